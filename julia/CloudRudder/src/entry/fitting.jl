@@ -1,0 +1,44 @@
+# Entry points of the fit.
+
+"The rates, then the probabilities of advancing. The buffer's length sets the number of phases."
+function fit_time(_, samples, result)
+    time = fit_coxian(samples; phases = cld(length(result), 2))
+    return deliver!(result, vcat(time.rates, time.advance))
+end
+
+function create_profile(_, starts, stops, classes, seed)
+    return keep(SharingProfile(Occupancy(starts, stops), classes, only(seed)))
+end
+
+"The estimate and its interval, then as many resampled estimates as fit. Returns whether it is known."
+function profile_cores(handle, interval, resampled)
+    estimate = estimate_cores(OBJECTS[handle]::SharingProfile)
+    deliver!(interval, [estimate.cores, estimate.low, estimate.high])
+    deliver!(resampled, estimate.resampled[1:length(resampled)])
+    return Int(estimate.known)
+end
+
+function profile_work(handle, cores, work)
+    return deliver!(work, recover_work((OBJECTS[handle]::SharingProfile).occupancy, only(cores)))
+end
+
+"The mean work of an interval in the first resamples, each on its own number of cores."
+function profile_resampled_work(handle, cores, work)
+    profile = OBJECTS[handle]::SharingProfile
+    return deliver!(work, [resampled_work(profile, i, k) for (i, k) in enumerate(cores)])
+end
+
+function smoothing_from_data(_, population, utilization, cores, smoothing)
+    return deliver!(smoothing, map(fit_smoothing, population, utilization, cores))
+end
+
+smoothing_for_poisson(_, cores, smoothing) = deliver!(smoothing, map(poisson_smoothing, cores))
+
+function processor_share(_, population, cores, smoothing, share)
+    return deliver!(share, map(share_at_population, population, cores, smoothing))
+end
+
+function queue_departures(_, arrivals, work, cores, departures)
+    expect_length(work, length(arrivals))
+    return deliver!(departures, sharing_departures(arrivals, work, only(cores)))
+end

@@ -1,0 +1,35 @@
+# Objects that Python holds by number. Python serialises its calls, so nothing here locks.
+
+const OBJECTS = Dict{Int64, Any}()
+const LAST_HANDLE = Ref{Int64}(0)
+const LAST_ERROR = Ref("")
+
+function keep(object)
+    OBJECTS[LAST_HANDLE[] += 1] = object
+    return LAST_HANDLE[]
+end
+
+"Forget these handles. Returns how many objects are left."
+function release(_, handles)
+    foreach(handle -> delete!(OBJECTS, handle), handles)
+    return length(OBJECTS)
+end
+
+"Copy the message of the last failure. Returns its length in bytes."
+function last_error(_, message)
+    bytes = min(ncodeunits(LAST_ERROR[]), length(message))
+    copyto!(message, 1, codeunits(LAST_ERROR[]), 1, bytes)
+    return bytes
+end
+
+function expect_length(buffer, expected)
+    length(buffer) == expected ||
+        throw(DimensionMismatch("a buffer holds $(length(buffer)) values, not $expected"))
+    return buffer
+end
+
+"Fill the caller's buffer, which must fit exactly."
+function deliver!(buffer, values)
+    copyto!(expect_length(buffer, length(values)), values)
+    return 0
+end

@@ -1,0 +1,75 @@
+# The table of C functions through which Python enters. Each has the signature
+#
+#     int64_t entry(int64_t handle, struct { void *data; int64_t length; } *buffers)
+#
+# and returns a count or handle, or -1 after an exception, whose message `last_error` then gives.
+# A signature has one letter per buffer: f for Float64, i for Int64 and b for bytes, in upper case
+# where Julia writes. Python reads the signatures from the table and checks its arrays by them.
+
+const SIGNATURES = [
+    :last_error => "B",
+    :release => "i",
+    :self_check => "i",
+    :create_network => "b",
+    :evaluate => "ffF",
+    :differentiate => "ffiF",
+    :latency_survival => "fifF",
+    :start_trajectory => "fi",
+    :advance_trajectory => "ffF",
+    :fit_time => "fF",
+    :create_profile => "ffii",
+    :profile_cores => "FF",
+    :profile_work => "fF",
+    :profile_resampled_work => "fF",
+    :smoothing_from_data => "fffF",
+    :smoothing_for_poisson => "fF",
+    :processor_share => "fffF",
+    :queue_departures => "fffF",
+]
+
+const ELEMENT_TYPES = Dict('f' => Float64, 'i' => Int64, 'b' => UInt8)
+
+struct Buffer
+    data::Ptr{Cvoid}
+    length::Int64
+end
+
+function borrow(::Type{T}, buffers::Ptr{Buffer}, position::Int) where {T}
+    buffer = unsafe_load(buffers, position)
+    return unsafe_wrap(Array, Ptr{T}(buffer.data), buffer.length)
+end
+
+@noinline function fail(@nospecialize(exception))
+    LAST_ERROR[] = invokelatest(sprint, showerror, exception)::String
+    return -1
+end
+
+guarded_name(name::Symbol) = Symbol(:guarded_, name)
+
+for (name, letters) in SIGNATURES
+    arrays = [:(borrow($(ELEMENT_TYPES[lowercase(c)]), buffers, $i)) for (i, c) in enumerate(letters)]
+    @eval function $(guarded_name(name))(handle::Int64, buffers::Ptr{Buffer})::Int64
+        try
+            return $name(handle, $(arrays...))
+        catch exception
+            return fail(exception)
+        end
+    end
+end
+
+"A row is a function and its label, `name:signature`. Symbols are never freed, so labels last."
+function store_row!(table::Ptr{Cvoid}, row::Int, entry::Ptr{Cvoid}, label::Symbol)
+    text = Ptr{Cvoid}(Base.unsafe_convert(Ptr{UInt8}, label))
+    unsafe_store!(Ptr{NTuple{2, Ptr{Cvoid}}}(table), (entry, text), row)
+end
+
+let rows = []
+    for (row, (name, letters)) in enumerate(SIGNATURES)
+        entry = :(@cfunction($(guarded_name(name)), Int64, (Int64, Ptr{Buffer})))
+        push!(rows, :(store_row!(table, $row, $entry, $(QuoteNode(Symbol(name, ':', letters))))))
+    end
+    @eval function fill_entry_table(table::Ptr{Cvoid})
+        $(rows...)
+        return nothing
+    end
+end

@@ -1,0 +1,130 @@
+# The core count k of a replica, from its traffic alone. With the right k, the work s that is
+# recovered for a request does not depend on the population n that it found on arrival:
+#
+#     cov(s(k), n) = 0
+#
+# Too small a k discounts busy periods too much and the covariance is negative; too large a k makes
+# it positive. It is linear in k between whole numbers. A root alone proves nothing, so the
+# recording is also resampled, in blocks of consecutive requests because neighbours are correlated.
+
+const BLOCKS = 40
+const RESAMPLES = 200
+"Fewer arrivals than this at a full replica say nothing about where it fills up."
+const FEWEST_CROWDED = 30
+
+"Sums by block of requests, for each core count of a grid."
+struct SharingProfile
+    occupancy::Occupancy
+    grid::Vector{Float64}
+    count::Vector{Float64}
+    work::Matrix{Float64}  # [block, cores]
+    covariance::Matrix{Float64}
+    picks::Vector{Vector{Int}}  # the blocks of each resample
+end
+
+function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}, seed::Integer)
+    intervals = length(occupancy.first_event)
+    length(classes) == intervals > 0 || throw(ArgumentError("every interval needs a class"))
+    blocks = clamp(intervals ÷ 4, 1, BLOCKS)
+    block = [cld(event * blocks, 2intervals) for event in occupancy.first_event]
+    grid = core_grid(max(maximum(occupancy.open), 1))
+
+    # Classes differ in size, so each is centred and scaled by itself.
+    crowding = centred(seen_on_arrival(occupancy), classes)
+    variances = class_means(map(abs2, centred(recover_work(occupancy, Inf), classes)), classes)
+    leverage = [n / (sqrt(variances[class]) + 1.0e-9) for (n, class) in zip(crowding, classes)]
+
+    count, work, covariance = zeros(blocks), zeros(blocks, length(grid)), zeros(blocks, length(grid))
+    foreach(b -> count[b] += 1, block)
+    for (column, cores) in enumerate(grid)
+        recovered = recover_work(occupancy, cores)
+        deviations = centred(recovered, classes)
+        for (i, b) in enumerate(block)
+            work[b, column] += recovered[i]
+            covariance[b, column] += deviations[i] * leverage[i]
+        end
+    end
+    random, occupied = Xoshiro(seed), unique(block)
+    picks = [rand(random, occupied, length(occupied)) for _ in 1:RESAMPLES]
+    return SharingProfile(occupancy, grid, count, work, covariance, picks)
+end
+
+"Whole numbers up to the highest population seen, thinning out above 16."
+function core_grid(most::Int)
+    grid = [1.0]
+    while last(grid) < most
+        push!(grid, min(last(grid) + max(floor(last(grid) / 8), 1), most))
+    end
+    return grid
+end
+
+function class_means(values::Vector{Float64}, classes)
+    sums, counts = zeros(maximum(classes)), zeros(maximum(classes))
+    for (value, class) in zip(values, classes)
+        sums[class] += value
+        counts[class] += 1
+    end
+    return map!(/, sums, sums, counts)
+end
+
+function centred(values::Vector{Float64}, classes)
+    means = class_means(values, classes)
+    return [value - means[class] for (value, class) in zip(values, classes)]
+end
+
+function picked_sum(table::VecOrMat{Float64}, column::Int, picks::Vector{Int})
+    total = 0.0
+    for block in picks
+        total += table[block, column]
+    end
+    return total
+end
+
+"The least k at which the covariance is no longer negative, or `Inf` if there is none."
+function covariance_root(profile::SharingProfile, picks::Vector{Int})
+    previous = 0.0
+    for (column, cores) in enumerate(profile.grid)
+        covariance = picked_sum(profile.covariance, column, picks)
+        if covariance >= 0
+            column == 1 && return cores
+            return cores - (cores - profile.grid[column - 1]) * covariance / (covariance - previous)
+        end
+        previous = covariance
+    end
+    return Inf
+end
+
+"The mean work of an interval in one resample, on this many cores."
+function resampled_work(profile::SharingProfile, resample::Int, cores::Float64)
+    (; grid, work, count) = profile
+    picks = profile.picks[resample]
+    above = min(searchsortedfirst(grid, cores), length(grid))
+    total = picked_sum(work, above, picks)
+    if cores < grid[above]
+        # Below one core, work is proportional to the core count.
+        floor, least = above == 1 ? (0.0, 0.0) : (grid[above - 1], picked_sum(work, above - 1, picks))
+        total = least + (total - least) * (cores - floor) / (grid[above] - floor)
+    end
+    return total / picked_sum(count, 1, picks)
+end
+
+"""
+    estimate_cores(occupancy, classes = ones; seed = 0) -> (; cores, low, high, known, resampled)
+
+A replica's core count with its 90% interval. `classes` numbers each interval's stage from 1. If
+`known` is false the data shows no more than that there are at least `low` cores.
+"""
+function estimate_cores(occupancy::Occupancy, classes = one.(occupancy.first_event); seed = 0)
+    return estimate_cores(SharingProfile(occupancy, classes, seed))
+end
+
+function estimate_cores(profile::SharingProfile)
+    cores = covariance_root(profile, collect(eachindex(profile.count)))
+    resampled = [covariance_root(profile, picks) for picks in profile.picks]
+    ranked = resampled[ranking(resampled)]
+    low = min(ranked[RESAMPLES ÷ 20], last(profile.grid))
+    high = ranked[end + 1 - RESAMPLES ÷ 20]
+    crowded = count(>(cores), seen_on_arrival(profile.occupancy))
+    known = crowded >= FEWEST_CROWDED && isfinite(ranked[end - RESAMPLES ÷ 100]) && high <= 2low
+    return (; cores, low, high = known ? high : Inf, known, resampled)
+end

@@ -1,0 +1,91 @@
+# Stiff integration of  dx/dt = f(x, t)  by ROS34PW2 (Rang and Angermann, 2005): four stages,
+# order 3, L-stable. With A ≈ ∂f/∂x, each stage solves
+#
+#     (I/γh - A) u_i = f(x + Σ a_ij u_j, t + c_i h) + Σ C_ij u_j / h
+#
+# It is a W-method: the order holds for any A. So a system may use a cheap part of its Jacobian,
+# in plain floats, whatever the number type of x. A system provides
+#
+#     slope!(dx, system, x, t)       f
+#     linearise!(system, x)          choose A
+#     solve_shifted!(b, system, σ)   overwrite b with (σI - A) \ b
+
+"The published coefficients, multiplied by Γ⁻¹ so that no product with A is needed."
+const ROS34PW2 = (
+    γ = 0.435866521508459,
+    a = [
+        [2.0],
+        [1.419217317455765, -0.25923221167297],
+        [4.184760482319161, -0.285192017355496, 2.294280360279042],
+    ],
+    C = [
+        [-4.588560720558084],
+        [-4.184760482319161, 0.285192017355496],
+        [-6.36817920012836, -6.795620944466837, 2.870098604331055],
+    ],
+    c = (0.0, 0.871733043016918, 0.731579957788852, 1.0),
+    advance = (4.184760482319163, -0.285192017355495, 2.294280360279042, 1.0),
+    error = (0.277749947658293, -1.403239895175999, 1.772630127667551, 0.5),
+)
+
+const MOST_STEPS = 1_000_000
+
+mutable struct Stepper{T}
+    const stages::NTuple{4, Vector{T}}
+    const trial::Vector{T}
+    const tolerance::Float64
+    step::Float64
+end
+
+Stepper(x::Vector, tolerance) = Stepper(ntuple(_ -> zero(x), 4), zero(x), tolerance, 1.0e-4)
+
+"Take one step of length `h` into `stepper.trial`. Returns its error as a multiple of the allowed."
+function try_step!(stepper::Stepper, system, x, t, h)
+    (; γ, a, C, c, advance, error) = ROS34PW2
+    (; stages, trial, tolerance) = stepper
+    for (i, stage) in enumerate(stages)
+        copyto!(trial, x)
+        for j in 1:(i - 1)
+            add_multiple!(trial, a[i - 1][j], stages[j])
+        end
+        slope!(stage, system, trial, t + c[i] * h)
+        for j in 1:(i - 1)
+            add_multiple!(stage, C[i - 1][j] / h, stages[j])
+        end
+        solve_shifted!(stage, system, 1 / (γ * h))
+    end
+    squares = 0.0
+    for n in eachindex(x)
+        u = map(stage -> @inbounds(stage[n]), stages)
+        trial[n] = x[n] + sum(map(*, advance, u))
+        squares += (magnitude(sum(map(*, error, u))) / (tolerance * (0.01 + magnitude(trial[n]))))^2
+    end
+    return sqrt(squares / length(x))
+end
+
+function add_multiple!(y, factor, x)
+    @inbounds for n in eachindex(y, x)
+        y[n] += factor * x[n]
+    end
+end
+
+"Advance `x` in place from time `from` to time `to`."
+function integrate!(x, stepper::Stepper, system, from, to)
+    t = Float64(from)
+    for _ in 1:MOST_STEPS
+        t >= to && return x
+        reaches_end = stepper.step >= to - t
+        h = reaches_end ? to - t : stepper.step
+        linearise!(system, x)
+        excess = try_step!(stepper, system, x, t, h)
+        proposed = h * (isnan(excess) ? 0.2 : clamp(0.9 / cbrt(excess), 0.2, 5.0))
+        if excess <= 1
+            copyto!(x, stepper.trial)
+            t = reaches_end ? Float64(to) : t + h
+            # A step cut short by the end says little about how long the next may be.
+            reaches_end && (proposed = max(proposed, stepper.step))
+        end
+        stepper.step = proposed
+    end
+    error("the integration needed more than $MOST_STEPS steps to get from $from s to $to s")
+end

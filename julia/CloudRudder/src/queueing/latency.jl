@@ -1,0 +1,207 @@
+# The latency of a request when every replica gives it the average processor share g.
+#
+# Times in sequence multiply their Laplace transforms and alternatives mix them, so one sweep from
+# the leaves gives the transform F of every endpoint on every replica:
+#
+#     compute    L_work(s / (g · speed))
+#     one call   C(s) = Σ_r weight_r · L_link(s)² · F_r(s)
+#     n calls    Σ_n P(n) C(s)^n
+#     parallel   C(s) of the call, among those made, that has the longest mean
+#
+# This equals the phase-type distribution (Aβ)' exp(diag(g) W t) 1 without building W.
+
+"""
+    Latency(network, setting = Setting(network), in_flight = stationary(...).in_flight)
+
+The latency distribution while `in_flight` requests are at the replicas. Ask it for
+[`mean_latency`](@ref), [`survival`](@ref) or [`latency_quantile`](@ref). It holds scratch space,
+so give each thread its own.
+"""
+struct Latency{T}
+    network::Network
+    weights::Vector{T}
+    stretch::Vector{T}  # by replica: seconds that one second of work takes
+    means::Vector{T}  # by endpoint and replica
+    shortest_first::IdDict{Vector{Branch}, Vector{Branch}}  # for each parallel step
+    transforms::Vector{Complex{T}}
+    delay_transforms::Vector{ComplexF64}
+end
+
+function Latency(
+    network::Network,
+    setting::Setting = Setting(network),
+    in_flight::AbstractVector = stationary(network, setting).in_flight,
+)
+    (; cores, smoothing, speed) = setting
+    stretch = [
+        inv(share_at_population(in_flight[r], cores[r], smoothing[r]) * speed[r])
+        for r in eachindex(network.replicas)
+    ]
+    return stretched_latency(network, setting.weights, stretch)
+end
+
+function stretched_latency(network::Network, weights::Vector{T}, stretch::Vector{T}) where {T}
+    latency = Latency{T}(
+        network,
+        weights,
+        stretch,
+        zeros(T, slot_count(network)),
+        IdDict{Vector{Branch}, Vector{Branch}}(),
+        Vector{Complex{T}}(undef, slot_count(network)),
+        Vector{ComplexF64}(undef, length(network.delays)),
+    )
+    for index in network.callees_first
+        route = network.routes[index]
+        for step in route.steps
+            step.kind == PARALLEL && rank_branches!(latency, route, step)
+            for (i, replica) in enumerate(route.replicas)
+                latency.means[route.offset + i] += step_mean(latency, step, i, replica)
+            end
+        end
+    end
+    return latency
+end
+
+function rank_branches!(latency::Latency, route::Route, step::Step)
+    means = zeros(length(step.branches))
+    for (b, branch) in enumerate(step.branches), (i, replica) in enumerate(route.replicas)
+        means[b] += primal(latency.weights[replica] * call_mean(latency, branch, i))
+    end
+    latency.shortest_first[step.branches] = step.branches[ranking(means)]
+end
+
+"The average over a route's replicas of a table by endpoint and replica."
+@inline function balanced(latency::Latency, table::Vector{V}, index::Int) where {V}
+    route, total = latency.network.routes[index], zero(V)
+    for (i, replica) in enumerate(route.replicas)
+        total += latency.weights[replica] * table[route.offset + i]
+    end
+    return total
+end
+
+function call_mean(latency::Latency, branch::Branch, caller::Int)
+    delay = mean_delay(latency.network, latency.weights, branch, caller)
+    return branch.callee == 0 ? delay : delay + balanced(latency, latency.means, branch.callee)
+end
+
+function step_mean(latency::Latency{T}, step::Step, i::Int, replica::Int) where {T}
+    step.kind == COMPUTE && return mean_time(step.work[i]) * latency.stretch[replica]
+    total = zero(T)
+    if step.kind == SEQUENTIAL
+        branch = only(step.branches)
+        total += mean_count(branch) * call_mean(latency, branch, i)
+    elseif step.kind == PARALLEL
+        for branch in latency.shortest_first[step.branches]
+            total += chance_of_any(branch) * (call_mean(latency, branch, i) - total)
+        end
+    end
+    return total
+end
+
+round_trip(one_way::ComplexF64) = one_way * one_way
+
+@inline function call_transform(latency::Latency{T}, branch::Branch, caller::Int) where {T}
+    (; network, weights, transforms, delay_transforms) = latency
+    branch.callee == 0 && return Complex{T}(delay_transforms[branch.delay])
+    callee, total = network.routes[branch.callee], zero(Complex{T})
+    @inbounds for (i, replica) in enumerate(callee.replicas)
+        link, served = branch.links[i, caller], weights[replica] * transforms[callee.offset + i]
+        total += link == 0 ? served : @inline(served * round_trip(delay_transforms[link]))
+    end
+    return total
+end
+
+@inline function step_transform(latency::Latency{T}, step::Step, i, replica, s) where {T}
+    step.kind == COMPUTE && return laplace(step.work[i], s, latency.stretch[replica])
+    if step.kind == SEQUENTIAL
+        branch = only(step.branches)
+        return repeated(call_transform(latency, branch, i), branch.counts)
+    end
+    total = one(Complex{T})
+    step.kind == ASYNC && return total
+    for branch in latency.shortest_first[step.branches]
+        total += chance_of_any(branch) * (call_transform(latency, branch, i) - total)
+    end
+    return total
+end
+
+"Σ P(n) once^n, by Horner's rule."
+@inline function repeated(once::Complex, counts::Vector{Float64})
+    length(counts) == 1 && return one(once)
+    total = counts[end] * once + counts[end - 1]
+    for n in (length(counts) - 2):-1:1
+        total = total * once + counts[n]
+    end
+    return total
+end
+
+function laplace(latency::Latency{T}, entry::Int, s::ComplexF64) where {T}
+    (; network, transforms, delay_transforms) = latency
+    for (i, delay) in enumerate(network.delays)
+        delay_transforms[i] = laplace(delay, s)
+    end
+    for index in network.callees_first
+        route = network.routes[index]
+        for (i, replica) in enumerate(route.replicas)
+            total = one(Complex{T})
+            for (n, step) in enumerate(route.steps)
+                factor = step_transform(latency, step, i, replica, s)
+                total = n == 1 ? factor : @inline(total * factor)
+            end
+            transforms[route.offset + i] = total
+        end
+    end
+    return over_entries(latency, transforms, entry)
+end
+
+function over_entries(latency::Latency, table::Vector{V}, entry::Int) where {V}
+    entry == 0 || return balanced(latency, table, latency.network.entries[entry].route)
+    total = zero(V)
+    for source in latency.network.entries
+        total += source.share * balanced(latency, table, source.route)
+    end
+    return total
+end
+
+"""
+    mean_latency(latency; entry = 0)
+
+The mean latency of one entry, or of all together for `entry = 0`.
+"""
+mean_latency(latency::Latency; entry::Int = 0) = over_entries(latency, latency.means, entry)
+
+"""
+    survival(latency, t; entry = 0)
+
+The probability that a request takes longer than `t`, to about 1e-6.
+"""
+function survival(latency::Latency{T}, t::Real; entry::Int = 0) where {T}
+    t > 1.0e-100 || return one(T)
+    t < 1.0e100 || return zero(T)
+    tail, _ = invert_laplace(s -> laplace(latency, entry, s), Float64(t))
+    return clamp(tail, zero(T), one(T))
+end
+
+"""
+    latency_quantile(latency, level; entry = 0)
+
+The time within which the fraction `level` of requests finish.
+"""
+function latency_quantile(latency::Latency, level::Real; entry::Int = 0)
+    0 < level < 1 || throw(ArgumentError("a quantile level must lie between 0 and 1"))
+    plain, tail = without_derivatives(latency), 1.0 - level
+    guess = mean_latency(plain; entry) * (0.6 - 0.4log(tail))
+    root = invert_survival(s -> laplace(plain, entry, s), tail, guess)
+    # One more Newton step, in the caller's number type, differentiates the root implicitly.
+    above, density = invert_laplace(s -> laplace(latency, entry, s), root)
+    excess = above - tail
+    # Between two far-apart modes the density vanishes, and the step would leave the root.
+    abs(primal(excess)) < 1.0e-4 * root * density || (excess -= primal(excess))
+    return root + excess / max(density, 1.0e-9 / root)
+end
+
+without_derivatives(latency::Latency{Float64}) = latency
+function without_derivatives(latency::Latency)
+    plain(values) = Float64[primal(value) for value in values]
+    return stretched_latency(latency.network, plain(latency.weights), plain(latency.stretch))
+end

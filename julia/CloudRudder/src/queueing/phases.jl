@@ -1,0 +1,147 @@
+# The call tree unrolled into phases, which trajectories need and stationary answers do not.
+#
+# Every call site has its own copy of the callee for each calling replica, so a reply returns to
+# the replica that asked. Three things are simplified, and none moves the stationary point:
+#
+#   - a repeated call is a loop with the same mean count and chance of none;
+#   - of parallel calls, the longest on an idle system is awaited and the others are spawned;
+#   - after a nested call, the replica that called the caller is drawn again by its weight.
+
+const MOST_PHASES = 2_000_000
+
+"""
+Phase `i` belongs to replica `queue[i]`, or to none (0), and ends at `rate[i]` times that replica's
+pace. What leaves it goes on by `moves[i]`. Apart from loops, moves lead to higher numbers.
+"""
+struct Phases{T}
+    queue::Vector{Int}
+    rate::Vector{Float64}
+    throughput::Vector{T}  # stationary, per request
+    moves::Vector{Vector{Pair{Int, T}}}
+    arrivals::Vector{Pair{Int, T}}
+end
+
+"A graph under construction. Positive nodes are phases; negative ones are junctions, passed at once."
+struct Unrolling{T}
+    phases::Phases{T}
+    junctions::Vector{Vector{Pair{Int, T}}}
+    idle::Latency{T}
+end
+
+function Phases(network::Network, setting::Setting{T}) where {T}
+    phases = Phases{T}([], [], [], [], [])
+    idle = stretched_latency(network, setting.weights, map(inv, setting.speed))
+    graph = Unrolling{T}(phases, [], idle)
+    outside = junction!(graph)
+    for source in vcat(network.entries, network.background)
+        door = junction!(graph)
+        connect!(graph, outside, door, source.share)
+        unroll_call!(graph, Branch(source.route, 0, [0.0, 1.0], zeros(Int, 0, 0)), [door], [one(T)], source.share)
+    end
+    follow!(phases.arrivals, graph, outside, one(T))
+    for (phase, moves) in enumerate(phases.moves)
+        phases.moves[phase] = Pair{Int, T}[]
+        for (node, fraction) in moves
+            follow!(phases.moves[phase], graph, node, fraction)
+        end
+    end
+    return phases
+end
+
+junction!(graph::Unrolling) = -length(push!(graph.junctions, []))
+
+function connect!(graph::Unrolling{T}, from::Int, to::Int, fraction) where {T}
+    push!(from > 0 ? graph.phases.moves[from] : graph.junctions[-from], to => T(fraction))
+end
+
+"Add to `moves` the phases that `node` leads to, passing through junctions."
+function follow!(moves, graph::Unrolling, node::Int, fraction)::Nothing
+    node > 0 && (push!(moves, node => fraction); return)
+    for (next, part) in graph.junctions[-node]
+        follow!(moves, graph, next, fraction * part)
+    end
+end
+
+"Append the phases of `time` after the junction `from`. Returns the junction at their end."
+function unroll_time!(graph::Unrolling{T}, from::Int, time::Coxian, queue::Int, flow::T) where {T}
+    (; phases) = graph
+    length(phases.rate) < MOST_PHASES ||
+        error("the call tree unrolls to over $MOST_PHASES phases, too many for a trajectory")
+    finished, reach = junction!(graph), 1.0
+    for (i, rate) in enumerate(time.rates)
+        flow *= reach
+        push!(phases.queue, queue)
+        push!(phases.rate, rate)
+        push!(phases.throughput, flow)
+        phase = length(push!(phases.moves, []))
+        connect!(graph, from, phase, reach)
+        from, reach = phase, get(time.advance, i, 0.0)
+        reach < 1 && connect!(graph, phase, finished, 1 - reach)
+    end
+    return finished
+end
+
+function unroll_link!(graph::Unrolling, from::Int, branch::Branch, i::Int, caller::Int, flow)
+    link = isempty(branch.links) ? 0 : branch.links[i, caller]
+    return link == 0 ? from : unroll_time!(graph, from, graph.idle.network.delays[link], 0, flow)
+end
+
+"""
+Unroll one call, made `visits` times per request by callers with these `shares`. `asks` has a
+junction for each caller. Returns the junctions at which their replies arrive.
+"""
+function unroll_call!(
+    graph::Unrolling{T}, branch::Branch, asks::Vector{Int}, shares::Vector{T}, visits::Float64,
+)::Vector{Int} where {T}
+    (; network, weights) = graph.idle
+    if branch.callee == 0
+        delay = network.delays[branch.delay]
+        return [unroll_time!(graph, a, delay, 0, visits * s) for (a, s) in zip(asks, shares)]
+    end
+    route = network.routes[branch.callee]
+    flows = [visits * weights[replica] * share for replica in route.replicas, share in shares]
+    cursors = zeros(Int, size(flows))
+    for (caller, ask) in enumerate(asks), (i, replica) in enumerate(route.replicas)
+        chosen = junction!(graph)
+        connect!(graph, ask, chosen, weights[replica])
+        cursors[i, caller] = unroll_link!(graph, chosen, branch, i, caller, flows[i, caller])
+    end
+    for step in route.steps
+        for caller in eachindex(asks), (i, work) in enumerate(step.work)
+            cursors[i, caller] =
+                unroll_time!(graph, cursors[i, caller], work, route.replicas[i], flows[i, caller])
+        end
+        branches = step.kind == PARALLEL ? graph.idle.shortest_first[step.branches] : step.branches
+        for (b, inner) in enumerate(branches)
+            awaited = step.kind == SEQUENTIAL || (step.kind == PARALLEL && b == length(branches))
+            looped = step.kind == SEQUENTIAL
+            unroll_branch!(graph, cursors, route, inner, shares, visits, awaited, looped)
+        end
+    end
+    replies = [junction!(graph) for _ in asks]
+    for caller in eachindex(asks), i in eachindex(route.replicas)
+        back = unroll_link!(graph, cursors[i, caller], branch, i, caller, flows[i, caller])
+        connect!(graph, back, replies[caller], 1.0)
+    end
+    return replies
+end
+
+"Unroll the calls of one branch of `route`, and move `cursors` past them if they are awaited."
+function unroll_branch!(graph, cursors, route::Route, branch::Branch, shares, visits, awaited, looped)
+    made, count = chance_of_any(branch), mean_count(branch)
+    count > 0 || return
+    asks = [junction!(graph) for _ in route.replicas]
+    replies = unroll_call!(graph, branch, asks, graph.idle.weights[route.replicas], visits * count)
+    last_reply = made / count
+    for (i, ask) in enumerate(asks)
+        looped && last_reply < 1 && connect!(graph, replies[i], ask, 1 - last_reply)
+        for (caller, share) in enumerate(shares)
+            connect!(graph, cursors[i, caller], ask, looped ? made : count)
+            awaited || continue
+            resumed = junction!(graph)
+            made < 1 && connect!(graph, cursors[i, caller], resumed, 1 - made)
+            connect!(graph, replies[i], resumed, last_reply * share)
+            cursors[i, caller] = resumed
+        end
+    end
+end

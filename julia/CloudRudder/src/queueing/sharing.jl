@@ -1,0 +1,73 @@
+# Processor sharing. With n requests on k cores each runs at speed min(1, k/n). The fluid model
+# puts a smooth function of the mean population x in its place,
+#
+#     g(x) = (1 + (x/k)^z)^(-1/z),
+#
+# and at utilisation ρ = x g / k this is  g = (1 - ρ^z)^(1/z).
+
+const SMOOTHING_RANGE = (1.0, 5.0)
+
+"The share of a core that a request gets when `population` requests are present on average."
+function share_at_population(population, cores, smoothing)
+    crowding = max(population, zero(population)) / cores
+    return (1 + crowding^smoothing)^(-1 / smoothing)
+end
+
+share_at_utilization(utilization, smoothing) = (1 - utilization^smoothing)^(1 / smoothing)
+
+"""
+    fit_smoothing(population, utilization, cores)
+
+The smoothing z, between 1 and 5, at which the fluid model holds `population` requests at this
+utilisation.
+"""
+function fit_smoothing(population, utilization, cores)
+    low, high = SMOOTHING_RANGE
+    for _ in 1:50
+        z = (low + high) / 2
+        too_idle = population * share_at_population(population, cores, z) < utilization * cores
+        too_idle ? (low = z) : (high = z)
+    end
+    return (low + high) / 2
+end
+
+"""
+The smoothing to use without a measurement: the one that gives the exact mean population of a
+processor-sharing queue with Poisson arrivals at 70% utilisation.
+"""
+function poisson_smoothing(cores)
+    cores > 100 && return last(SMOOTHING_RANGE)
+    utilization = 0.7
+    odds, total, population = 1.0, 1.0, 0.0
+    for n in 1:400
+        odds *= utilization * cores / min(n, cores)
+        total += odds
+        population += n * odds
+    end
+    return fit_smoothing(population / total, utilization, cores)
+end
+
+"When each request leaves a processor-sharing queue, given when it arrives and its work."
+function sharing_departures(arrivals::Vector{Float64}, work::Vector{Float64}, cores::Float64)
+    departures = similar(arrivals)
+    # `progress` is the work that a request present from the start would have received.
+    now = progress = 0.0
+    goals = Tuple{Float64, Int}[]
+    for request in push!(ranking(arrivals), 0)
+        arrival = request == 0 ? Inf : arrivals[request]
+        while !isempty(goals)
+            speed = min(1.0, cores / length(goals))
+            finish = now + (first(last(goals)) - progress) / speed
+            if finish > arrival
+                progress += speed * (arrival - now)
+                break
+            end
+            progress, finished = pop!(goals)
+            now = departures[finished] = finish
+        end
+        request == 0 && break
+        now, goal = arrival, (progress + work[request], request)
+        insert!(goals, searchsortedfirst(goals, goal; rev = true), goal)
+    end
+    return departures
+end

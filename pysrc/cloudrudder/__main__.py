@@ -1,0 +1,3 @@
+from cloudrudder.cli import main
+
+main()

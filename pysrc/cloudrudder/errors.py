@@ -1,0 +1,37 @@
+"""The exceptions that cloudrudder raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CloudRudderError(Exception):
+    """The base of all of them. The message is written for the user."""
+
+
+class InputError(CloudRudderError, ValueError):
+    """A file, name or value cannot be used. The message says where, and what to do."""
+
+
+class SetupError(CloudRudderError, RuntimeError):
+    """Julia cannot be found, installed or used in this process."""
+
+
+class JuliaError(CloudRudderError, RuntimeError):
+    """The Julia core threw an exception."""
+
+
+def listing(names: Iterable[str], most: int = 6) -> str:
+    """The names, separated by commas and cut short if there are many."""
+    shown = list(names)
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def unknown_name(place: str, kind: str, name: object, known: Iterable[str]) -> InputError:
+    """An error for a name that does not exist, which suggests the nearest one."""
+    choices = list(dict.fromkeys(known))
+    nearest = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.4)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return InputError(
+        f"{place}: there is no {kind} named {name!r}. {hint}Choose from: {listing(choices, 12)}."
+    )
