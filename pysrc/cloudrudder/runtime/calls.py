@@ -1,0 +1,133 @@
+"""The one call path into Julia. `julia/CloudRudder/src/entry/table.jl` is its other side."""
+
+import ctypes
+import os
+import struct
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cloudrudder.errors import JuliaError, SetupError
+from cloudrudder.runtime.bridges import Bridge, connect, wrong_thread
+
+_ELEMENT_TYPES = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "b": np.dtype(np.uint8)}
+_LONGEST_MESSAGE = 4096
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    function: Callable[[int, bytes], int]
+    buffers: list[tuple[np.dtype[Any], bool]]
+    """The element type of each buffer, and whether Julia writes to it."""
+    layout: struct.Struct
+
+    def __call__(self, handle: int, *arrays: NDArray[Any]) -> int:
+        fields: list[int] = []
+        for array, (dtype, written) in zip(arrays, self.buffers, strict=True):
+            flags = array.flags
+            if array.dtype != dtype or not flags.c_contiguous or (written and not flags.writeable):
+                raise TypeError(
+                    f"{self.name} needs a contiguous{', writable' * written} {dtype} array "
+                    f"as buffer {len(fields) // 2 + 1}"
+                )
+            fields += (_address(array), array.size)
+        return self.function(handle, self.layout.pack(*fields))
+
+
+def _address(array: NDArray[Any]) -> int:
+    try:
+        # Several times faster than `array.ctypes`, but only for writable, non-empty arrays.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
+class _Runtime:
+    """The state of this process's Julia."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.bridge: Bridge | None = None
+        self.entries: dict[str, _Entry] = {}
+        self.forked = False
+        # Finalisers run at any time and on any thread, so they only note what to free.
+        self.unused_handles: list[int] = []
+
+    def start(self) -> Bridge:
+        if self.forked:
+            raise SetupError(
+                "Julia cannot be used in a process that was forked after it started. Use the "
+                "'spawn' start method: multiprocessing.get_context('spawn')."
+            )
+        if self.bridge is None:
+            bridge = connect()
+            # A host such as juliacall expects the GIL to be held whenever Julia runs.
+            convention = ctypes.CFUNCTYPE if bridge.only_thread is None else ctypes.PYFUNCTYPE
+            prototype = convention(ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+            for label, address in bridge.entries.items():
+                name, letters = label.split(":")
+                buffers = [(_ELEMENT_TYPES[letter.lower()], letter.isupper()) for letter in letters]
+                layout = struct.Struct("Pq" * len(letters))
+                self.entries[name] = _Entry(name, prototype(address), buffers, layout)
+            self.bridge = bridge
+        if self.bridge.only_thread not in (None, threading.get_ident()):
+            raise wrong_thread()
+        return self.bridge
+
+    def raise_last_error(self) -> NoReturn:
+        message = np.empty(_LONGEST_MESSAGE, np.uint8)
+        length = self.entries["last_error"](0, message)
+        raise JuliaError(message[:length].tobytes().decode(errors="replace"))
+
+    def after_fork(self) -> None:
+        self.lock = threading.RLock()
+        self.forked = self.bridge is not None
+
+
+_runtime = _Runtime()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_runtime.after_fork)
+
+
+def start() -> Bridge:
+    """Start Julia unless it is running."""
+    with _runtime.lock:
+        return _runtime.start()
+
+
+def call(name: str, *arrays: NDArray[Any], handle: int = 0) -> int:
+    """Run an entry point on the caller's arrays, which are not copied."""
+    with _runtime.lock:
+        _runtime.start()
+        status = _runtime.entries[name](handle, *arrays)
+        if status < 0:
+            _runtime.raise_last_error()
+        return status
+
+
+def release_unused() -> int:
+    """Free the Julia objects that Python has dropped. Returns how many are still alive."""
+    with _runtime.lock:
+        unused = [_runtime.unused_handles.pop() for _ in range(len(_runtime.unused_handles))]
+        return call("release", np.array(unused, np.int64))
+
+
+class Handle:
+    """An object that an entry point creates. Julia keeps it for as long as this one lives."""
+
+    def __init__(self, creator: str, *arrays: NDArray[Any], owner: "Handle | None" = None) -> None:
+        release_unused()
+        self._number = call(creator, *arrays, handle=owner._number if owner else 0)
+        weakref.finalize(self, _runtime.unused_handles.append, self._number)
+
+    def call(self, name: str, *arrays: NDArray[Any]) -> int:
+        return call(name, *arrays, handle=self._number)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Julia handle means nothing in another process; pickle its data instead")

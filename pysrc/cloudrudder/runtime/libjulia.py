@@ -1,0 +1,95 @@
+"""The few functions of Julia's C interface that starting needs."""
+
+import ctypes
+import os
+import sys
+from ctypes import c_char_p, c_int, c_void_p
+from pathlib import Path
+from typing import Any
+
+from cloudrudder.errors import SetupError
+
+_MOST_ENTRIES = 256
+
+
+class LibJulia:
+    """Julia's runtime library. Use it only on Julia's own thread, and only while starting."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+
+    def _call(self, name: str, *arguments: Any, returns: Any = c_void_p) -> Any:
+        # Indexing gives a new function object, so that juliacall's own declarations stay intact.
+        function = self._library[name]
+        function.restype = returns
+        return function(*(c_void_p(a) if isinstance(a, int) else a for a in arguments))
+
+    def is_running(self) -> bool:
+        return hasattr(self._library, "jl_is_initialized") and bool(
+            self._call("jl_is_initialized", returns=c_int)
+        )
+
+    def owns_this_thread(self) -> bool:
+        return self._call("jl_get_pgcstack") is not None
+
+    def initialise(self, command: list[str], bindir: str, image: str) -> None:
+        words = (c_char_p * len(command))(*map(os.fsencode, command))
+        count, rest = c_int(len(command)), ctypes.cast(words, ctypes.POINTER(c_char_p))
+        self._call("jl_parse_opts", ctypes.byref(count), ctypes.byref(rest), returns=None)
+        has_1_12_name = hasattr(self._library, "jl_init_with_image_file")
+        name = "jl_init_with_image_file" if has_1_12_name else "jl_init_with_image"
+        self._call(name, os.fsencode(bindir), os.fsencode(image), returns=None)
+
+    def _global(self, module: int, name: str) -> int:
+        return int(self._call("jl_get_global", module, self._call("jl_symbol", name.encode())))
+
+    def _module(self, name: str) -> int:
+        return c_void_p.in_dll(self._library, f"jl_{name}_module").value or 0
+
+    def _base(self, name: str) -> int:
+        return self._global(self._module("base"), name)
+
+    def _apply(self, function: int, *arguments: int) -> int:
+        result = self._call(f"jl_call{len(arguments)}", function, *arguments)
+        if result is None:
+            exception = self._call("jl_exception_occurred")
+            text = self._call("jl_call2", self._base("sprint"), self._base("showerror"), exception)
+            message = self._call("jl_string_ptr", text, returns=c_char_p) if text else b"?"
+            raise SetupError(
+                f"Julia could not load the core: {message.decode(errors='replace')}\n"
+                "Run `cloudrudder doctor`."
+            )
+        return int(result)
+
+    def push_path(self, variable: str, folder: os.PathLike[str], *, first: bool) -> None:
+        """Add a folder to `LOAD_PATH` or `DEPOT_PATH`."""
+        push, paths = self._base("pushfirst!" if first else "push!"), self._base(variable)
+        self._apply(push, paths, self._call("jl_cstr_to_string", os.fsencode(folder)))
+
+    def pop_first_path(self, variable: str) -> None:
+        self._apply(self._base("popfirst!"), self._base(variable))
+
+    def load_entries(self, package: str) -> dict[str, int]:
+        """Load a package, and give the address of each entry point by its label.
+
+        Evaluating `using` would cost a fifth of a second to compile Julia's parser.
+        """
+        symbol = self._call("jl_symbol", package.encode())
+        module = self._apply(self._base("require"), self._module("main"), symbol)
+        # A first call moves this thread to the world in which the package's names exist.
+        fill = self._apply(self._base("getglobal"), module, self._call("jl_symbol", b"fill_entry_table"))
+        table = (c_void_p * (2 * _MOST_ENTRIES))()
+        self._apply(fill, self._call("jl_box_voidpointer", table))
+        rows = zip(table[0::2], table[1::2], strict=True)
+        return {ctypes.string_at(label).decode(): address for address, label in rows if address}
+
+    def step_aside(self, private_libraries: Path) -> None:
+        """Let Julia's collector and event loop run while this thread is in Python.
+
+        Without this, a call from another thread hangs at its first collection or I/O. From here
+        on, Julia may be entered only through the entry points.
+        """
+        self._call("jl_enter_threaded_region", returns=None)
+        # Only the internal library exports this one.
+        suffix = ".dylib" if sys.platform == "darwin" else ".so"
+        ctypes.CDLL(str(private_libraries / f"libjulia-internal{suffix}")).jl_gc_safe_enter()

@@ -1,0 +1,84 @@
+"""The Julia package: where its source is, and compiling it into the cache."""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+from cloudrudder.errors import SetupError
+from cloudrudder.runtime.cache import cache_folder, exclusive_cache
+from cloudrudder.runtime.locate import Julia
+from cloudrudder.runtime.progress import announce, working
+
+NAME = "CloudRudder"
+
+
+def source_folder() -> Path:
+    """Inside the package in a wheel; beside `pysrc` in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    in_wheel = package / "_julia" / NAME
+    return in_wheel if in_wheel.is_dir() else package.parent.parent / "julia" / NAME
+
+
+def depot_folder() -> Path:
+    return cache_folder() / "depot"
+
+
+def julia_environment() -> dict[str, str]:
+    """Variables that keep Julia out of the home folder and the user's own environments."""
+    return {
+        # The empty last entry stands for the depots that come with Julia.
+        "JULIA_DEPOT_PATH": f"{depot_folder()}{os.pathsep}",
+        "JULIA_LOAD_PATH": f"@{os.pathsep}@stdlib",
+    }
+
+
+def julia_options() -> list[str]:
+    return [f"--project={source_folder()}", "--startup-file=no"]
+
+
+def _marker(julia: Julia) -> tuple[Path, str]:
+    """The file that says that this source is compiled for this Julia, and what it must hold."""
+    source = source_folder()
+    place = hashlib.sha256(os.fsencode(f"{julia} {source}"))
+    content = hashlib.sha256()
+    for file in [source / "Project.toml", *sorted(source.glob("src/**/*.jl"))]:
+        content.update(file.read_bytes())
+    return depot_folder() / "ready" / place.hexdigest()[:16], content.hexdigest()
+
+
+def is_compiled(julia: Julia) -> bool:
+    marker, content = _marker(julia)
+    try:
+        return marker.read_text() == content
+    except OSError:
+        return False
+
+
+def compile_package(julia: Julia) -> None:
+    """Compile unless that is done. A child process does it, so Ctrl-C can end it."""
+    if is_compiled(julia):
+        return
+    with exclusive_cache():
+        if is_compiled(julia):
+            return
+        announce(f"Compiling the Julia core into {depot_folder()}, once. It takes under a minute.")
+        # Julia would use only half of the cores to write the package image.
+        threads = {"JULIA_IMAGE_THREADS": str(min(os.cpu_count() or 1, 8))}
+        with working("Compiling"):
+            result = subprocess.run(
+                [julia.executable, *julia_options(), str(Path(__file__).with_name("compile.jl"))],
+                env=threads | dict(os.environ) | julia_environment(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            if result.returncode != 0:
+                raise SetupError(
+                    f"Compiling the Julia core failed:\n{result.stderr.strip()[-2000:]}\n"
+                    f"Check that {cache_folder()} has room, or delete it to start afresh."
+                )
+        marker, content = _marker(julia)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.write_text(content)
