@@ -1,0 +1,85 @@
+"""From what the user names to the text of each file."""
+
+import glob
+import gzip
+import json
+import os
+import sys
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cloudrudder.errors import InputError
+
+PathName = str | os.PathLike[str]
+Files = PathName | Iterable[PathName]
+
+
+@dataclass(frozen=True)
+class InputFile:
+    path: Path | None
+    """None for standard input."""
+    in_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        return os.fsencode(self.path).decode(errors="replace") if self.path else "standard input"
+
+    @property
+    def stem(self) -> str:
+        """The name without its folder and endings: `web` for `logs/web.log.1.gz`."""
+        return Path(self.name).name.split(".")[0] or "service" if self.path else "stdin"
+
+    def read_text(self) -> str:
+        try:
+            data = self.path.read_bytes() if self.path else sys.stdin.buffer.read()
+        except OSError as error:
+            raise InputError(f"{self.name}: cannot read it ({error.strerror}).") from error
+        if data.startswith(b"\x1f\x8b"):
+            try:
+                data = gzip.decompress(data)
+            except (EOFError, OSError, zlib.error) as error:
+                raise InputError(
+                    f"{self.name}: the gzip data is cut off or damaged. Copy the file again."
+                ) from error
+        return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def path_names(files: Files) -> list[str]:
+    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+
+
+def find_files(files: Files) -> list[InputFile]:
+    """Every file that these paths, folders and glob patterns name, once. `-` is standard input."""
+    found: dict[Path | None, InputFile] = {}
+    for name in path_names(files):
+        for file in _expand(name):
+            found.setdefault(file.path and file.path.resolve(), file)
+    if not found:
+        raise InputError("No files were given. Name trace or log files, or a folder of them.")
+    return list(found.values())
+
+
+def _expand(name: str) -> list[InputFile]:
+    if name == "-":
+        return [InputFile(None)]
+    pattern = os.path.expanduser(name)  # noqa: PTH111
+    exists = os.path.exists(pattern)  # noqa: PTH110
+    matches = [pattern] if exists else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    if not matches:
+        raise InputError(f"{name}: there is no such file or folder. Check the path.")
+    files = []
+    for path in map(Path, matches):
+        files += _folder_files(path) if path.is_dir() else [InputFile(path)]
+    if not files:
+        raise InputError(f"{name}: the folder is empty. Name one that holds trace or log files.")
+    return files
+
+
+def _folder_files(folder: Path) -> list[InputFile]:
+    return [
+        InputFile(path, in_folder=True)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(p.startswith(".") for p in path.relative_to(folder).parts)
+    ]

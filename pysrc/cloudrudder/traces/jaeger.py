@@ -1,0 +1,82 @@
+"""The JSON of Jaeger's query API, which its web page also downloads."""
+
+from functools import partial
+from typing import Any
+
+from cloudrudder.traces import attributes
+from cloudrudder.traces.builder import BadRecord, Span
+from cloudrudder.traces.files import InputFile
+from cloudrudder.traces.json_records import Record
+from cloudrudder.traces.reader import MALFORMED, Reader
+from cloudrudder.traces.spans import Kind
+
+_KINDS = {kind.name.lower(): kind for kind in Kind}
+
+
+class JaegerReader(Reader):
+    name = "Jaeger JSON"
+
+    def recognises(self, record: Record) -> bool:
+        traces = record.get("data", [record])
+        return isinstance(traces, list) and (
+            not traces or any(isinstance(t, dict) and "spans" in t for t in traces)
+        )
+
+    def read(self, record: Record, file: InputFile, line: int) -> int:
+        added = 0
+        for trace in record.get("data", [record]):
+            try:
+                # A process id means something only inside its own trace.
+                processes = {key: _resource(p) for key, p in (trace.get("processes") or {}).items()}
+                added += self.add_each(trace["spans"], partial(self._span, processes), file, line)
+            except MALFORMED:
+                self.table.skip("a trace of the wrong shape", f"{file.name}, line {line}")
+        return added
+
+    def _span(self, processes: dict[str, attributes.Attributes], span: Record) -> Span:
+        embedded = span.get("process")
+        resource = _resource(embedded) if embedded else processes[span["processID"]]
+        tags = _tags(span)
+        trace, start = int(span["traceID"], 16), int(span["startTime"])
+        service = attributes.service_name(resource, tags, self.fields)
+        return Span(
+            trace,
+            _span_id(span["spanID"]),
+            _parent(span, trace),
+            _KINDS.get(tags.get("span.kind", ""), Kind.UNSPECIFIED),
+            1000 * start,
+            1000 * (start + int(span["duration"])),
+            service,
+            attributes.replica_name(resource, tags, self.fields) or service,
+            attributes.operation_name(span.get("operationName"), tags, self.fields),
+            attributes.peer_name(tags),
+            attributes.has_failed(tags),
+            attributes.keep_probability(tags, tags.get("w3c.tracestate")),
+        )
+
+
+def _tags(holder: Record) -> dict[str, Any]:
+    return {tag["key"]: tag.get("value") for tag in holder.get("tags") or ()}
+
+
+def _resource(process: Record) -> attributes.Attributes:
+    return _tags(process) | {"service.name": process["serviceName"]}
+
+
+def _span_id(text: str) -> int:
+    number = int(text, 16)
+    if number >> 64:
+        raise BadRecord("an id of the wrong length")
+    return number
+
+
+def _parent(span: Record, trace: int) -> int:
+    for relation in ("CHILD_OF", "FOLLOWS_FROM"):
+        for reference in span.get("references") or ():
+            if (
+                reference.get("refType", "CHILD_OF") == relation
+                and int(reference.get("traceID", span["traceID"]), 16) == trace
+                and (parent := _span_id(reference["spanID"]))
+            ):
+                return parent
+    return _span_id(span.get("parentSpanID") or "0")

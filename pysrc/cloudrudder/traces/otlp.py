@@ -1,0 +1,105 @@
+"""OTLP JSON, as the collector, the SDKs, Tempo and Jaeger's v3 API write it."""
+
+import base64
+from functools import partial
+from typing import Any
+
+from cloudrudder.traces import attributes
+from cloudrudder.traces.builder import BadRecord, Span
+from cloudrudder.traces.files import InputFile
+from cloudrudder.traces.json_records import Record
+from cloudrudder.traces.reader import Reader
+from cloudrudder.traces.spans import Kind
+
+_BATCH_KEYS = ("resourceSpans", "resource_spans", "batches")
+_SCOPE_KEYS = (
+    "scopeSpans",
+    "scope_spans",
+    "instrumentationLibrarySpans",
+    "instrumentation_library_spans",
+)
+_KINDS: dict[object, Kind] = {
+    spelling: kind for kind in Kind for spelling in (kind.value, f"SPAN_KIND_{kind.name}")
+}
+
+
+class OtlpReader(Reader):
+    name = "OTLP JSON"
+
+    def recognises(self, record: Record) -> bool:
+        return _batches(record) is not None
+
+    def read(self, record: Record, file: InputFile, line: int) -> int:
+        added = 0
+        for batch in _batches(record) or []:
+            convert = partial(self._span, _attributes(batch.get("resource") or {}))
+            for scope in _first_list(batch, _SCOPE_KEYS) or []:
+                added += self.add_each(scope.get("spans") or [], convert, file, line)
+        return added
+
+    def _span(self, resource: attributes.Attributes, span: Record) -> Span:
+        if "span_id" in span:
+            span = {_camel_case(key): value for key, value in span.items()}
+        tags = _attributes(span)
+        service = attributes.service_name(resource, tags, self.fields)
+        parent = span.get("parentSpanId")
+        return Span(
+            _identifier(span["traceId"], 16),
+            _identifier(span["spanId"], 8),
+            _identifier(parent, 8) if parent else 0,
+            _KINDS[span.get("kind") or 0],
+            _nanoseconds(span["startTimeUnixNano"]),
+            _nanoseconds(span["endTimeUnixNano"]),
+            service,
+            attributes.replica_name(resource, tags, self.fields) or service,
+            attributes.operation_name(span.get("name"), tags, self.fields),
+            attributes.peer_name(tags),
+            (span.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR")
+            or attributes.has_failed(tags),
+            attributes.keep_probability(tags, span.get("traceState")),
+        )
+
+
+def _first_list(record: Record, keys: tuple[str, ...]) -> list[Any] | None:
+    for key in keys:
+        if isinstance(value := record.get(key), list):
+            return value
+    return None
+
+
+def _batches(record: Record) -> list[Any] | None:
+    wrapped = record.get("trace") or record.get("result")
+    return _first_list(wrapped if isinstance(wrapped, dict) else record, _BATCH_KEYS)
+
+
+def _camel_case(key: str) -> str:
+    head, *rest = key.split("_")
+    return head + "".join(word.title() for word in rest)
+
+
+def _attributes(holder: Record) -> dict[str, Any]:
+    """Each value is wrapped in an object with one key, which names its type."""
+    return {
+        item["key"]: value
+        for item in holder.get("attributes") or ()
+        for value in (item.get("value") or {}).values()
+    }
+
+
+def _identifier(value: Any, size: int) -> int:
+    """An id of `size` bytes. Hex is valid base64 too, so the length decides."""
+    if isinstance(value, str) and len(value) <= 2 * size and not value.endswith("="):
+        number = int(value, 16)
+    else:
+        raw = base64.b64decode(value, b"-_") if isinstance(value, str) else bytes(list(value))
+        number = int(raw, 16) if len(raw) == 2 * size else int.from_bytes(raw)
+    if number >> (8 * size):
+        raise BadRecord("an id of the wrong length")
+    return number
+
+
+def _nanoseconds(value: Any) -> int:
+    if isinstance(value, dict):
+        # JavaScript's 64-bit integers, whose low half may be signed.
+        return int(value["high"]) << 32 | int(value["low"]) & 0xFFFFFFFF
+    return int(value)

@@ -1,0 +1,45 @@
+"""What a reader of one format provides."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+from cloudrudder.traces.builder import BadRecord, Span, SpanBuilder
+from cloudrudder.traces.files import InputFile
+from cloudrudder.traces.json_records import Record
+
+MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
+"""What picking apart JSON of the wrong shape raises."""
+
+
+class Reader:
+    """One instance reads all files of its format, so that it can join records across them."""
+
+    name: ClassVar[str]
+
+    def __init__(self, table: SpanBuilder, fields: Mapping[str, str]) -> None:
+        self.table = table
+        self.fields = fields
+
+    def recognises(self, record: Record) -> bool:
+        raise NotImplementedError
+
+    def read(self, record: Record, file: InputFile, line: int) -> int:
+        """Take what is good in the record and count what is not. Returns how many were good."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Add what had to wait for the last file."""
+
+    def add_each(
+        self, items: Iterable[Any], convert: Callable[[Any], Span], file: InputFile, line: int
+    ) -> int:
+        name, added = file.name, 0
+        for item in items:
+            try:
+                self.table.add(convert(item), name)
+                added += 1
+            except BadRecord as reason:
+                self.table.skip(str(reason), f"{name}, line {line}")
+            except MALFORMED:
+                self.table.skip("a field is missing or has the wrong type", f"{name}, line {line}")
+        return added

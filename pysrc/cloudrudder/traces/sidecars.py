@@ -1,0 +1,180 @@
+"""Joins access-log lines into traces. They share a request id, but name no parent."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cloudrudder.errors import InputError
+from cloudrudder.traces.builder import Span, SpanBuilder
+from cloudrudder.traces.spans import Kind
+
+_MOST_LINES_PER_REQUEST = 2000
+_ROUNDING = 2_000_000  # ns: start and duration are each cut to a millisecond
+_NOT_LOGGED = 2**63  # an id that no line has
+
+
+class Direction(Enum):
+    INBOUND = auto()
+    OUTBOUND = auto()
+    EXTERNAL = auto()
+    PLAIN = auto()
+    """A line of a proxy that is no sidecar: one request to one upstream."""
+
+
+class LogLine(NamedTuple):
+    request: str | int
+    """The request id, or a number of its own where the line has none."""
+    direction: Direction
+    start: int
+    end: int
+    address: str
+    """The pod that served the request."""
+    caller: str
+    service: str
+    operation: str
+    failed: bool
+    file: str
+    stem: str
+
+    @property
+    def duration(self) -> int:
+        return self.end - self.start
+
+
+def add_joined(lines: list[LogLine], table: SpanBuilder) -> None:
+    _require_request_ids(lines)
+    requests: dict[str | int, list[int]] = defaultdict(list)
+    for row in sorted(range(len(lines)), key=lambda row: lines[row].start):
+        requests[lines[row].request].append(row)
+
+    mesh = _Mesh(lines)
+    for rows in list(requests.values()):
+        if len(rows) > _MOST_LINES_PER_REQUEST:
+            reason = f"a request id on over {_MOST_LINES_PER_REQUEST} lines"
+            table.skip(reason, lines[rows[0]].file, len(rows))
+            del requests[lines[rows[0]].request]
+        elif len(rows) > 1:
+            mesh.join(rows)
+    mesh.name_services()
+    for rows in requests.values():
+        for row in rows:
+            table.add(mesh.span(row), lines[row].file)
+
+
+def _require_request_ids(lines: list[LogLine]) -> None:
+    directions = {line.direction for line in lines}
+    if {Direction.INBOUND, Direction.OUTBOUND} <= directions and all(
+        isinstance(line.request, int) for line in lines
+    ):
+        raise InputError(
+            f"{lines[0].file}: inbound and outbound lines cannot be joined without a request id. "
+            'Name its key with --field request_id=KEY, or log "request_id": "%REQ(X-REQUEST-ID)%".'
+        )
+
+
+def _commonest(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {key: value for (key, value), _ in reversed(Counter(pairs).most_common())}
+
+
+class _Mesh:
+    def __init__(self, lines: list[LogLine]) -> None:
+        self._lines = lines
+        self._parent: dict[int, int] = {}
+        self._inbound = [row for row, line in enumerate(lines) if line.direction is Direction.INBOUND]
+        served = [lines[row] for row in self._inbound]
+        self._pod_of_file = {line.file: line.stem for line in served}
+        self._pod_of_file |= _commonest((line.file, line.address) for line in served if line.address)
+        self._logged = {line.address for line in served}
+        self._service_of_pod: dict[str, str] = {}
+        self._mostly_called: set[str] = set()
+
+    def _pod(self, line: LogLine) -> str:
+        """The pod whose sidecar wrote the line, as far as the line alone tells."""
+        own = line.address if line.direction is Direction.INBOUND else line.caller
+        return own if own and own in self._logged else self._pod_of_file.get(line.file, "")
+
+    def join(self, rows: list[int]) -> None:
+        """Find the parents among one request's lines, which are in order of their start."""
+        lines = self._lines
+        inbound = [row for row in rows if lines[row].direction is Direction.INBOUND]
+        calls = [row for row in rows if lines[row].direction in (Direction.OUTBOUND, Direction.EXTERNAL)]
+        # Those with a known address go first. A retried call is one line, and names the last try.
+        for call in sorted(reversed(calls), key=lambda row: lines[row].address not in self._logged):
+            callee = self._callee(lines[call], [row for row in inbound if row not in self._parent])
+            if callee is not None:
+                self._parent[callee] = call
+            caller = self._caller(lines[call], [row for row in inbound if row != callee])
+            if caller is not None:
+                self._parent[call] = caller
+
+    def _callee(self, call: LogLine, free: list[int]) -> int | None:
+        lines = self._lines
+        if not call.address or call.direction is Direction.EXTERNAL:
+            return None
+        if call.address in self._logged:
+            same_pod = [row for row in free if lines[row].address == call.address]
+            fitting = [row for row in same_pod if lines[row].duration <= call.duration + _ROUNDING]
+            return (fitting or same_pod or [None])[-1]
+        # Through a gateway, or where inbound lines lack the pod's address, only durations can tell.
+        shorter = [r for r in free if lines[r].file != call.file and lines[r].duration <= call.duration]
+        return max(shorter, key=lambda row: lines[row].duration, default=None)
+
+    def _caller(self, call: LogLine, inbound: list[int]) -> int | None:
+        """The latest request to have begun on the same pod, if possible one that outlasts the call."""
+        lines = self._lines
+        names_pod = bool(call.caller) and call.caller in self._logged
+        begun = [
+            row
+            for row in inbound
+            if (lines[row].address == call.caller if names_pod else lines[row].file == call.file)
+            and lines[row].start <= call.start + _ROUNDING
+        ]
+        around = [row for row in begun if lines[row].end + _ROUNDING >= call.end]
+        return (around or begun or [None])[-1]
+
+    def name_services(self) -> None:
+        """A pod's service is what its callers call it, else what its own lines do, else its file."""
+        lines = self._lines
+        served = [(self._pod(lines[row]), lines[row]) for row in self._inbound]
+        joined = [
+            (self._pod(lines[row]), lines[self._parent[row]])
+            for row in self._inbound
+            if row in self._parent
+        ]
+        self._service_of_pod = (
+            _commonest((pod, line.service or line.stem) for pod, line in served)
+            | _commonest((line.address, line.service) for line in lines if line.direction is Direction.OUTBOUND and line.service)
+            | _commonest((pod, call.service) for pod, call in joined if call.service)
+        )
+        self._logged |= {call.address for _, call in joined}
+        totals, calls = Counter(pod for pod, _ in served), Counter(pod for pod, _ in joined)
+        self._mostly_called = {pod for pod, count in calls.items() if 2 * count > totals[pod]}
+
+    def span(self, row: int) -> Span:
+        line, parent = self._lines[row], self._parent.get(row)
+        pod = self._pod(line if parent is None or line.direction is Direction.INBOUND else self._lines[parent])
+        kind, service, peer = Kind.SERVER, self._service_of_pod.get(pod, line.stem), ""
+        # Logs start and stop at different times, so a line may have lost its parent.
+        expects_parent = pod in self._mostly_called if line.direction is Direction.INBOUND else bool(pod)
+        if line.direction is Direction.PLAIN:
+            service, pod, expects_parent = line.service or line.stem, line.address, False
+        elif line.direction is Direction.OUTBOUND and line.address and line.address not in self._logged:
+            # The callee's own log is not here, so this line stands for it, network time included.
+            service, pod = line.service or line.address, line.address
+        elif line.direction is not Direction.INBOUND:
+            kind = Kind.CLIENT
+            peer = line.service if line.direction is Direction.OUTBOUND else line.address
+        return Span(
+            line.request,
+            row + 1,
+            parent + 1 if parent is not None else _NOT_LOGGED if expects_parent else 0,
+            kind,
+            line.start,
+            line.end,
+            service,
+            pod or service,
+            line.operation,
+            peer,
+            line.failed,
+        )

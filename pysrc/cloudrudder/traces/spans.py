@@ -1,0 +1,95 @@
+"""The span table that every reader fills."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cloudrudder.arrays import Floats, Ints, Mask
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ROOT = -1
+"""In `parent`: the span names no parent."""
+ORPHAN = -2
+"""In `parent`: the span's parent is not in the files."""
+
+
+class Kind(IntEnum):
+    """Numbered as in OTLP."""
+
+    UNSPECIFIED = 0
+    INTERNAL = 1
+    SERVER = 2
+    CLIENT = 3
+    PRODUCER = 4
+    CONSUMER = 5
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """How many records were left out for one reason, and where the first is."""
+
+    count: int
+    first: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spans:
+    """Spans in order of their start. Use `to_frame()` to look at them.
+
+    The columns are cloudrudder's working form, and may change between releases.
+    """
+
+    names: tuple[str, ...]
+    """The text that `service`, `pool`, `replica`, `operation` and `peer` index. 0 is empty."""
+    trace: Ints
+    parent: Ints
+    kind: Ints
+    start: Ints
+    """Nanoseconds since 1970, on the clock of the span's own host."""
+    end: Ints
+    service: Ints
+    pool: Ints
+    replica: Ints
+    operation: Ints
+    peer: Ints
+    """What a client span says that it calls."""
+    failed: Mask
+    kept: Floats
+    """The probability that sampling kept the trace; NaN if it was sampled at an unknown rate."""
+    source: str
+    """The files, for messages."""
+    skipped: dict[str, Skipped] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    entry: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.trace)
+
+    def __repr__(self) -> str:
+        return f"<Spans: {len(self):,} from {self.source}>"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per span. `parent` is a row number, -1 for a root and -2 for an orphan."""
+        import pandas as pd
+
+        names = np.array(self.names, dtype=object)
+        return pd.DataFrame(
+            {
+                "trace": self.trace,
+                "parent": self.parent,
+                "service": names[self.service],
+                "pool": names[self.pool],
+                "replica": names[self.replica],
+                "operation": names[self.operation],
+                "kind": np.array([kind.name.lower() for kind in Kind])[self.kind],
+                "start": pd.to_datetime(self.start, unit="ns", utc=True),
+                "duration": (self.end - self.start) / 1e9,
+                "failed": self.failed,
+                "sample_rate": self.kept,
+            }
+        )

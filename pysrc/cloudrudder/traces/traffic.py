@@ -1,0 +1,130 @@
+"""The requests in a span table: which are covered, over what time, and how they were sampled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cloudrudder.arrays import Floats, Ints, Mask
+from cloudrudder.traces.entries import find_entries
+from cloudrudder.traces.spans import ORPHAN, Spans
+from cloudrudder.traces.visits import Calls, Visits, find_visits
+
+# A silence is a break in the recording if it is this long, and this many times a long usual gap.
+_SHORTEST_BREAK = 20 * 10**9
+_BREAK_FACTOR = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Traffic:
+    """The masks and `weight` are by visit."""
+
+    spans: Spans
+    visits: Visits
+    calls: Calls
+    seconds: float
+    """The length of the window, from the first complete request to the last, less breaks."""
+    in_window: Mask
+    is_entry: Mask
+    """Covered by predictions: an entry in the window that did not fail."""
+    is_failed_entry: Mask
+    weight: Floats
+    """The real visits that each recorded one stands for."""
+    is_sampled: bool
+    warnings: tuple[str, ...]
+
+    @property
+    def durations(self) -> Floats:
+        return (self.spans.end - self.spans.start)[self.visits.row] / 1e9
+
+    @property
+    def is_background(self) -> Mask:
+        return (self.visits.caller < 0) & self.in_window & ~self.is_entry
+
+    @property
+    def sample_rate(self) -> float:
+        weights = self.weight[self.is_entry if self.is_entry.any() else self.visits.caller < 0]
+        return round(1 / float(weights.mean()), 12)
+
+    def rate(self, selection: Mask | Ints) -> float:
+        return float(self.weight[selection].sum()) / self.seconds
+
+
+def find_traffic(spans: Spans) -> Traffic:
+    visits, calls = find_visits(spans)
+    is_entry, warnings = find_entries(spans, visits)
+    failed = spans.failed[visits.row]
+    start, end = spans.start[visits.row], spans.end[visits.row]
+
+    broken_traces = spans.trace[np.r_[np.flatnonzero(spans.parent == ORPHAN), calls.row[calls.is_lost]]]
+    is_broken = np.isin(spans.trace[visits.row], broken_traces)
+    # Files start and stop at different times. Only where all are running are requests complete.
+    anchors = is_entry & ~failed & ~is_broken
+    if 2 * anchors.sum() <= (is_entry & ~failed).sum():
+        anchors = is_entry if is_entry.any() else visits.caller < 0
+    firsts, lasts, seconds = _stretches(start[anchors], end[anchors])
+    stretch = np.searchsorted(firsts, start[visits.root], side="right") - 1
+    in_window = (stretch >= 0) & (start[visits.root] <= lasts[stretch])
+    is_entry &= in_window
+
+    kept = spans.kept[visits.row[visits.root]]
+    warnings += _record_warnings(spans)
+    warnings += _sampling_warnings(kept[is_entry if is_entry.any() else visits.caller < 0])
+    if len(firsts) > 1:
+        warnings.append(
+            f"The files hold {len(firsts)} stretches of traffic with long silences between them. "
+            "Rates leave the silences out, and a fit takes all stretches as one steady load."
+        )
+    if (share := (is_entry & is_broken).sum() / max(is_entry.sum(), 1)) > 0.02:
+        warnings.append(
+            f"{share:.0%} of the requests lack spans, which blurs where their time went. "
+            "Check that every replica's file is here, for the same period."
+        )
+    if (is_entry & failed).sum() > 0.01 * is_entry.sum():
+        warnings.append(
+            f"{(is_entry & failed).sum() / is_entry.sum():.1%} of the requests failed. "
+            "They add load, but latency covers only the others."
+        )
+    return Traffic(
+        spans,
+        visits,
+        calls,
+        seconds,
+        in_window,
+        is_entry=is_entry & ~failed,
+        is_failed_entry=is_entry & failed,
+        weight=1 / np.nan_to_num(kept, nan=1.0),
+        is_sampled=bool((kept[is_entry] != 1).any()),
+        warnings=tuple(warnings),
+    )
+
+
+def _stretches(start: Ints, end: Ints) -> tuple[Ints, Ints, float]:
+    """The first and last start of each unbroken stretch, and the seconds that they cover."""
+    gaps = np.diff(start)
+    usual = np.quantile(gaps, 0.95, method="lower") if len(gaps) else 0
+    heads = np.r_[0, np.flatnonzero(gaps > max(_SHORTEST_BREAK, _BREAK_FACTOR * float(usual))) + 1]
+    tails = np.r_[heads[1:], len(start)] - 1
+    # One request that hangs for minutes must not stretch the window.
+    overhang = np.minimum(np.maximum.reduceat(end, heads) - start[tails], max(10 * usual, 1))
+    return start[heads], start[tails], max(float((start[tails] - start[heads] + overhang).sum()), 1) / 1e9
+
+
+def _record_warnings(spans: Spans) -> list[str]:
+    return [*spans.notes] + [
+        f"Skipped {skipped.count:,} record{'s' * (skipped.count != 1)}: {reason} (first: {skipped.first})."
+        for reason, skipped in spans.skipped.items()
+    ]
+
+
+def _sampling_warnings(kept: Floats) -> list[str]:
+    if np.isnan(kept).any():
+        return [
+            "The traces were sampled at no fixed rate, so the request rate is too low by an unknown "
+            "factor. Give the fraction kept with --sample-rate."
+        ]
+    if (kept < 1).any():
+        return [
+            f"The traces are sampled at {100 / np.mean(1 / kept):.3g}%. Rates are scaled up to make "
+            "up for it."
+        ]
+    return []

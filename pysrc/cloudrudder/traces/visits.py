@@ -1,0 +1,76 @@
+"""From spans to visits, each one request's stay on one replica, and the calls between them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cloudrudder.arrays import Ints, Mask
+from cloudrudder.traces.columns import climb, number_rows
+from cloudrudder.traces.spans import Kind, Spans
+
+EXTERNAL = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Visits:
+    row: Ints
+    """The span that covers the visit. Internal spans below it are part of it."""
+    caller: Ints
+    """The visit that made the call, or -1."""
+    root: Ints
+    depth: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Calls:
+    visit: Ints
+    row: Ints
+    """The client span, or the callee's span where the call has no client span of its own."""
+    callee: Ints
+    """The visit that served the call, or `EXTERNAL`."""
+    is_lost: Mask
+    """The callee's span is missing though such calls have one. `callee` is then a like call's."""
+
+
+def find_visits(spans: Spans) -> tuple[Visits, Calls]:
+    has_parent = spans.parent >= 0
+    parent = np.where(has_parent, spans.parent, np.arange(len(spans)))
+    is_client = np.isin(spans.kind, (Kind.CLIENT, Kind.PRODUCER))
+    is_server = np.isin(spans.kind, (Kind.SERVER, Kind.CONSUMER))
+    moved = (spans.service != spans.service[parent]) | (spans.replica != spans.replica[parent])
+    begins = ~has_parent | moved | (is_server & is_client[parent])
+
+    row = np.flatnonzero(begins)
+    visit_of = (np.cumsum(begins) - 1)[climb(parent, begins)[0]]
+    caller = np.where(has_parent[row], visit_of[parent[row]], -1)
+    visits = Visits(row, caller, *climb(caller, caller < 0))
+
+    # Client spans nest (a library inside a library). The outermost one is the call.
+    is_outer = is_client & (begins | ~is_client[climb(parent, is_client | begins)[0][parent]])
+    outer = climb(parent, is_outer | begins)[0]
+    callee = np.flatnonzero(caller >= 0)
+    via = outer[parent[row[callee]]]
+    callees_below = np.bincount(via, minlength=len(spans))
+    traced_row = np.where(is_outer[via] & (callees_below[via] == 1), via, row[callee])
+
+    bare = np.flatnonzero(is_outer & (callees_below == 0))
+    stand_in = _stand_ins(spans, via[is_outer[via]], callee[is_outer[via]], bare)
+    return visits, Calls(
+        visit=np.concatenate([caller[callee], visit_of[bare]]),
+        row=np.concatenate([traced_row, bare]),
+        callee=np.concatenate([callee, stand_in]),
+        is_lost=np.concatenate([np.zeros(len(callee), bool), stand_in != EXTERNAL]),
+    )
+
+
+def _stand_ins(spans: Spans, traced: Ints, callees: Ints, bare: Ints) -> Ints:
+    """For client spans with no callee: that of a like span if most have one, else `EXTERNAL`."""
+    rows = np.concatenate([traced, bare])
+    sort, firsts = number_rows(spans.service[rows], spans.operation[rows], spans.peer[rows])
+    traced_sort, bare_sort = sort[: len(traced)], sort[len(traced) :]
+    usual = np.full(len(firsts), EXTERNAL)
+    usual[traced_sort] = callees
+    count = np.bincount(traced_sort, minlength=len(firsts))
+    usual[count < np.bincount(bare_sort, minlength=len(firsts))] = EXTERNAL
+    # A call that failed may never have arrived.
+    return np.where(spans.failed[bare], EXTERNAL, usual[bare_sort])
