@@ -1,1 +1,32 @@
+"""Traces in, a queueing model and the cheapest load-balancer weights out.
+
+Importing starts nothing: Julia is found or installed at the first fit or prediction.
+"""
+
+from cloudrudder.errors import CloudRudderError, InputError, JuliaError, SetupError
+from cloudrudder.model import examples
+from cloudrudder.model.fitting.fit import fit
+from cloudrudder.model.model import Model, load
+from cloudrudder.model.results import Prediction
+from cloudrudder.planning.optimizing import optimize
+from cloudrudder.planning.plan import Plan
+from cloudrudder.traces.reading import read_traces
+from cloudrudder.traces.summary import inspect
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "CloudRudderError",
+    "InputError",
+    "JuliaError",
+    "Model",
+    "Plan",
+    "Prediction",
+    "SetupError",
+    "examples",
+    "fit",
+    "inspect",
+    "load",
+    "optimize",
+    "read_traces",
+]

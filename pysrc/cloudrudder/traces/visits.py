@@ -8,8 +8,6 @@ from cloudrudder.arrays import Ints, Mask
 from cloudrudder.traces.columns import climb, number_rows
 from cloudrudder.traces.spans import Kind, Spans
 
-EXTERNAL = -1
-
 
 @dataclass(frozen=True, eq=False)
 class Visits:
@@ -27,9 +25,9 @@ class Calls:
     row: Ints
     """The client span, or the callee's span where the call has no client span of its own."""
     callee: Ints
-    """The visit that served the call, or `EXTERNAL`."""
+    """The visit that served the call, or -1."""
     is_lost: Mask
-    """The callee's span is missing though such calls have one. `callee` is then a like call's."""
+    """The callee's span is missing though such calls have one. Otherwise, no callee means an external call."""
 
 
 def find_visits(spans: Spans) -> tuple[Visits, Calls]:
@@ -54,23 +52,18 @@ def find_visits(spans: Spans) -> tuple[Visits, Calls]:
     traced_row = np.where(is_outer[via] & (callees_below[via] == 1), via, row[callee])
 
     bare = np.flatnonzero(is_outer & (callees_below == 0))
-    stand_in = _stand_ins(spans, via[is_outer[via]], callee[is_outer[via]], bare)
     return visits, Calls(
         visit=np.concatenate([caller[callee], visit_of[bare]]),
         row=np.concatenate([traced_row, bare]),
-        callee=np.concatenate([callee, stand_in]),
-        is_lost=np.concatenate([np.zeros(len(callee), bool), stand_in != EXTERNAL]),
+        callee=np.concatenate([callee, np.full(len(bare), -1)]),
+        is_lost=np.concatenate([np.zeros(len(callee), bool), _are_lost(spans, via[is_outer[via]], bare)]),
     )
 
 
-def _stand_ins(spans: Spans, traced: Ints, callees: Ints, bare: Ints) -> Ints:
-    """For client spans with no callee: that of a like span if most have one, else `EXTERNAL`."""
+def _are_lost(spans: Spans, traced: Ints, bare: Ints) -> Mask:
+    """Whether most client spans like each of the `bare` ones have a callee."""
     rows = np.concatenate([traced, bare])
-    sort, firsts = number_rows(spans.service[rows], spans.operation[rows], spans.peer[rows])
-    traced_sort, bare_sort = sort[: len(traced)], sort[len(traced) :]
-    usual = np.full(len(firsts), EXTERNAL)
-    usual[traced_sort] = callees
-    count = np.bincount(traced_sort, minlength=len(firsts))
-    usual[count < np.bincount(bare_sort, minlength=len(firsts))] = EXTERNAL
+    likeness, firsts = number_rows(spans.service[rows], spans.operation[rows], spans.peer[rows])
+    with_callee, without = (np.bincount(part, minlength=len(firsts)) for part in np.split(likeness, [len(traced)]))
     # A call that failed may never have arrived.
-    return np.where(spans.failed[bare], EXTERNAL, usual[bare_sort])
+    return (with_callee >= without)[likeness[len(traced) :]] & ~spans.failed[bare]

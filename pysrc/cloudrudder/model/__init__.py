@@ -1,0 +1,1 @@
+"""The service model: describe, fit, predict, save."""

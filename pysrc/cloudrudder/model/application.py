@@ -1,0 +1,138 @@
+"""An application as a call tree, with tables of replicas and links. Plain data, never changed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Literal
+
+from cloudrudder.model.distribution import Distribution
+from cloudrudder.model.names import Names
+
+Mode = Literal["sequential", "parallel", "async"]
+CoresSource = Literal["given", "estimated", "sibling", "assumed"]
+EndpointKey = tuple[str, str]
+"""A service and the name of one of its endpoints."""
+
+
+@dataclass(frozen=True)
+class Replica:
+    service: str
+    name: str
+    pool: str = ""
+    cores: float = 1.0
+    smoothing: float | None = None
+    """None for the value that suits Poisson arrivals on this many cores."""
+    weight: float = 1.0
+    speed: float = 1.0
+    cores_source: CoresSource = "given"
+
+
+@dataclass(frozen=True)
+class Compute:
+    """`work` holds on every replica that `by_replica` does not name."""
+
+    work: Distribution | None
+    by_replica: dict[str, Distribution] = field(default_factory=dict)
+
+    def on(self, replica: str) -> Distribution:
+        work = self.by_replica.get(replica, self.work)
+        assert work is not None
+        return work
+
+
+@dataclass(frozen=True)
+class Call:
+    callee: EndpointKey
+    counts: tuple[float, ...] = (0.0, 1.0)
+    """The probabilities of 0, 1, 2, ... calls."""
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A call to something that is not traced. Load and replicas do not change its delay."""
+
+    name: str
+    delay: Distribution
+    counts: tuple[float, ...] = (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A sequential group has one call, whose repeats follow each other."""
+
+    mode: Mode
+    calls: tuple[Call | Wait, ...]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    steps: tuple[Compute | Group, ...]
+    rate: float = 0.0
+    """Requests a second from outside that predictions cover. Above 0, this is an entry."""
+    background_rate: float = 0.0
+    """Requests a second from outside that only add load."""
+
+    def calls(self) -> Iterator[Call]:
+        for step in self.steps:
+            if isinstance(step, Group):
+                yield from (call for call in step.calls if isinstance(call, Call))
+
+
+@dataclass(frozen=True)
+class Link:
+    """The one-way delay between two ends, each a service and a replica (None for all of them)."""
+
+    caller: tuple[str, str | None]
+    callee: tuple[str, str | None]
+    delay: Distribution
+
+
+@dataclass(frozen=True)
+class Application:
+    replicas: tuple[Replica, ...]
+    """Those of one service are next to each other."""
+    endpoints: dict[EndpointKey, Endpoint]
+    links: tuple[Link, ...] = ()
+
+    @cached_property
+    def names(self) -> Names:
+        return Names([(replica.service, replica.pool, replica.name) for replica in self.replicas])
+
+    @cached_property
+    def entries(self) -> list[EndpointKey]:
+        return [key for key, endpoint in self.endpoints.items() if endpoint.rate > 0]
+
+    @cached_property
+    def rate(self) -> float:
+        return sum(endpoint.rate for endpoint in self.endpoints.values())
+
+    @cached_property
+    def background_share(self) -> float:
+        background = sum(endpoint.background_rate for endpoint in self.endpoints.values())
+        return background / (background + self.rate)
+
+    @cached_property
+    def shares(self) -> list[float]:
+        """Each replica's part of its service's traffic."""
+        totals = {
+            service: sum(self.replicas[member].weight for member in members)
+            for service, members in self.names.services.items()
+        }
+        return [replica.weight / totals[replica.service] for replica in self.replicas]
+
+    def callers_first(self) -> list[EndpointKey]:
+        """Raises `graphlib.CycleError` if endpoints call each other in a circle."""
+        callees = {key: [call.callee for call in e.calls()] for key, e in self.endpoints.items()}
+        return list(TopologicalSorter(callees).static_order())[::-1]
+
+    @cached_property
+    def visits(self) -> dict[str, float]:
+        """The requests that each service gets for one request to the entries."""
+        flow = {key: e.rate + e.background_rate for key, e in self.endpoints.items()}
+        visits = dict.fromkeys(self.names.services, 0.0)
+        for key in self.callers_first():
+            visits[key[0]] += flow[key] / self.rate
+            for call in self.endpoints[key].calls():
+                flow[call.callee] += flow[key] * sum(n * p for n, p in enumerate(call.counts))
+        return visits

@@ -1,0 +1,49 @@
+"""The distribution of a time: work on a core, or a delay."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cloudrudder import runtime
+from cloudrudder.arrays import Floats
+
+FITTED_PHASES = 3
+SHORTEST_MEAN = 1e-6
+"""Millisecond logs show fast stages as zero, and a phase needs a finite rate."""
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """A Coxian: phase i lasts an exponential time, then goes on with probability `advance[i]`."""
+
+    rates: tuple[float, ...]
+    advance: tuple[float, ...]
+    samples: Floats | None = None
+    """Some of the measurements that it was fitted to, in their recorded order."""
+
+    @classmethod
+    def erlang(cls, mean: float, phases: int) -> "Distribution":
+        return cls((phases / mean,) * phases, (1.0,) * (phases - 1))
+
+    @classmethod
+    def with_spread(cls, mean: float, cv: float) -> "Distribution":
+        """The shortest one with this mean and coefficient of variation."""
+        variation = cv * cv
+        if variation >= 1:
+            return cls((2 / mean, 1 / (mean * variation)), (1 / (2 * variation),))
+        # A mixture of Erlang distributions with n - 1 and n phases.
+        n = math.ceil(1 / variation - 1e-9)
+        root = math.sqrt(max(n * (1 + variation) - n * n * variation, 0))
+        short = min(max((n * variation - root) / (1 + variation), 0), 1)
+        return cls(((n - short) / mean,) * n, ((1.0,) * (n - 2) + (1 - short,))[: n - 1])
+
+    @classmethod
+    def fit(cls, samples: Floats, kept: Floats | None = None) -> "Distribution":
+        """The most likely one, by EM. Its mean is that of the samples."""
+        if samples.mean() < SHORTEST_MEAN:
+            return cls.erlang(SHORTEST_MEAN, 1)
+        result = np.empty(2 * FITTED_PHASES - 1)
+        runtime.call("fit_time", np.ascontiguousarray(samples), result)
+        values = result.tolist()
+        return cls(tuple(values[:FITTED_PHASES]), tuple(values[FITTED_PHASES:]), kept)

@@ -1,0 +1,1 @@
+"""From a span table to a model."""

@@ -1,0 +1,105 @@
+"""Each replica's core count and smoothing, and the work hidden in its response times."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from cloudrudder import runtime
+from cloudrudder.arrays import Floats, Ints
+from cloudrudder.model.application import CoresSource
+from cloudrudder.model.fluid import poisson_smoothing
+
+DRAWS = 40
+THESIS_CORES = 4.0
+_IDLE = 0.1
+"""Below this utilisation there is too little queueing to measure the smoothing."""
+_THESIS_IDLE_SMOOTHING = 5.0
+_UNKNOWN_RANGE = 4.0
+"""An assumed core count is cautious. Its draws go up to this many times as much."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cores:
+    count: float
+    source: CoresSource
+    draws: Floats
+
+    @classmethod
+    def given(cls, count: float) -> "Cores":
+        return cls(count, "given", np.full(DRAWS, count))
+
+
+@dataclass(frozen=True, eq=False)
+class Sharing:
+    """One replica, fitted for one core count."""
+
+    cores: Cores
+    smoothing: float | None
+    work: Floats
+    """By compute interval."""
+    draws: Floats
+    """[draw, (cores, smoothing, speed)], as factors on the fitted values."""
+
+
+class ReplicaRecord:
+    """The compute intervals of one replica, over all of its endpoints."""
+
+    def __init__(
+        self, start: Floats, stop: Floats, classes: Ints, rate: float, *, is_sampled: bool, seed: int
+    ) -> None:
+        """`rate` is the real number of intervals a second, and `classes` counts from 1."""
+        self._profile = runtime.Handle("create_profile", start, stop, classes, np.array([seed], np.int64))
+        self._durations, self._rate, self._is_sampled = stop - start, rate, is_sampled
+        self._population = rate * float(self._durations.mean())
+        self._random = np.random.default_rng(seed)
+
+        interval, draws = np.empty(3), np.empty(DRAWS)
+        is_known = self._profile.call("profile_cores", interval, draws) and not is_sampled
+        count, self.low, self.high = interval.tolist()
+        self.estimate = Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
+        if is_sampled:
+            # Most requests are not in the data, so it shows no bound. Take half-idle cores.
+            self.low = float(max(math.ceil(2 * self._population), 1))
+
+    def choose_cores(self, siblings: list[Cores]) -> Cores:
+        """Its own estimate, else its siblings', else the fewest that the data allows."""
+        if self.estimate:
+            return self.estimate
+        if self._population == 0:
+            return Cores.given(math.inf)  # a proxy that only passes requests on
+        spread = _UNKNOWN_RANGE ** self._random.permutation(np.linspace(0, 1, DRAWS))
+        if not siblings:
+            return Cores(self.low, "assumed", self.low * spread)
+        count = max(float(np.median([sibling.count for sibling in siblings])), self.low)
+        # Siblings can truly differ, so the draws range from half to twice their count.
+        return Cores(count, "sibling", np.maximum(count * spread / math.sqrt(_UNKNOWN_RANGE), self.low))
+
+    def fit(self, cores: Cores, *, as_thesis: bool = False) -> Sharing:
+        if math.isinf(cores.count):
+            return Sharing(cores, None, self._durations, np.ones((DRAWS, 3)))
+        # Position 0 is the recording itself, and the others are its resamples.
+        counts = np.append(cores.count, cores.draws)
+        population = np.append(self._population, self._rate * self._mean_work(np.full(DRAWS, np.inf)))
+        smoothing, is_measured = poisson_smoothing(counts), False
+        if self._is_sampled:
+            # Concurrency is hidden, so take the work at which the model gives the measured times.
+            share = np.empty_like(counts)
+            runtime.call("processor_share", population, counts, smoothing, share)
+            work, load = self._durations * share[0], population * share
+        else:
+            work = np.empty_like(self._durations)
+            self._profile.call("profile_work", counts[:1], work)
+            load = self._rate * np.append(work.mean(), self._mean_work(cores.draws))
+            is_measured = load[0] / cores.count > _IDLE
+            if is_measured:
+                runtime.call("smoothing_from_data", population, load / counts, counts, smoothing)
+        unmeasured = _THESIS_IDLE_SMOOTHING if as_thesis and not self._is_sampled else None
+        speed = np.divide(load[0], load, out=np.ones_like(load), where=load > 0)
+        draws = np.column_stack([counts / counts[0], smoothing / smoothing[0], speed])[1:]
+        return Sharing(cores, float(smoothing[0]) if is_measured else unmeasured, work, draws)
+
+    def _mean_work(self, cores: Floats) -> Floats:
+        work = np.empty_like(cores)
+        self._profile.call("profile_resampled_work", cores, work)
+        return work

@@ -1,0 +1,168 @@
+"""The visits and calls of the recording's window, numbered by replica and by endpoint."""
+
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from cloudrudder.arrays import Floats, Ints, Mask
+from cloudrudder.model.application import EndpointKey
+from cloudrudder.traces.columns import number_rows
+from cloudrudder.traces.spans import Kind, Spans
+from cloudrudder.traces.traffic import Traffic
+
+# Names that hold an id or a query would otherwise make an endpoint of every request.
+_MOST_NAMES_PER_SERVICE = 30
+_OTHER = "(other)"
+
+
+@dataclass(frozen=True, eq=False)
+class VisitTable:
+    """Times are nanoseconds from the start of the recording."""
+
+    replica: Ints
+    endpoint: Ints
+    start: Ints
+    duration: Ints
+    weight: Floats
+    is_entry: Mask
+    is_background: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class CallTable:
+    visit: Ints
+    target: Ints
+    """An endpoint's number, or that of an external name after the last endpoint."""
+    callee: Ints
+    """The visit that served the call, or -1."""
+    start: Ints
+    """Nanoseconds from the start of the calling visit."""
+    duration: Ints
+    on_own_clock: Mask
+    """Timed by the caller. Otherwise the times are the callee's."""
+    is_message: Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    replicas: list[tuple[str, str, str]]
+    """The service, pool and name of each, in sorted order."""
+    endpoints: list[EndpointKey]
+    externals: list[str]
+    visits: VisitTable
+    calls: CallTable
+    resolution: int
+    """The clock's step in nanoseconds."""
+
+
+def build_tree(traffic: Traffic) -> Tree:
+    spans, inside = traffic.spans, traffic.in_window
+    rows, renumbered = traffic.visits.row[inside], np.cumsum(inside) - 1
+    replica, replicas = _number_replicas(spans, rows)
+
+    made = inside[traffic.calls.visit]
+    call_rows, visit = traffic.calls.row[made], renumbered[traffic.calls.visit[made]]
+    is_traced = traffic.calls.callee[made] >= 0
+    callee = np.where(is_traced, renumbered[traffic.calls.callee[made]], -1)
+
+    operation = _common_names(spans.service[rows], spans.operation[rows])
+    # Failed requests take other paths and times, so they get endpoints of their own.
+    failed = traffic.is_failed_entry[inside].astype(np.int64)
+    endpoint, firsts, level = _acyclic_endpoints(
+        [spans.service[rows], operation, failed], traffic.visits.depth[inside], visit[is_traced], callee[is_traced]
+    )
+    endpoints = []
+    for v in firsts:
+        marks = (" (failed)" if failed[v] else "") + (f" (depth {level[v]})" if level[v] else "")
+        endpoints.append((spans.names[spans.service[rows[v]]], _label(spans, operation[v]) + marks))
+
+    target = np.where(is_traced, endpoint[callee], -1)
+    # A call whose callee's span was lost counts like the others that its endpoint makes there.
+    usual = _usual_targets(spans, call_rows, endpoint[visit], target)
+    target = np.where(traffic.calls.is_lost[made], usual, target)
+    external, externals = _number_externals(spans, call_rows[target < 0])
+    target[target < 0] = len(endpoints) + external
+
+    origin, durations = spans.start[0], spans.end - spans.start
+    is_client = np.isin(spans.kind[call_rows], (Kind.CLIENT, Kind.PRODUCER))
+    return Tree(
+        replicas,
+        endpoints,
+        externals,
+        VisitTable(
+            replica,
+            endpoint,
+            spans.start[rows] - origin,
+            durations[rows],
+            traffic.weight[inside],
+            traffic.is_entry[inside],
+            traffic.is_background[inside],
+        ),
+        CallTable(
+            visit,
+            target,
+            callee,
+            spans.start[call_rows] - spans.start[rows[visit]],
+            durations[call_rows],
+            on_own_clock=is_client & (~is_traced | (call_rows != rows[callee])),
+            is_message=np.isin(spans.kind[call_rows], (Kind.PRODUCER, Kind.CONSUMER)),
+        ),
+        resolution=next((step for step in (10**6, 10**3) if not (durations % step).any()), 1),
+    )
+
+
+def _number_replicas(spans: Spans, rows: Ints) -> tuple[Ints, list[tuple[str, str, str]]]:
+    numbers, firsts = number_rows(spans.service[rows], spans.replica[rows])
+    labels = [
+        (spans.names[spans.service[row]], spans.names[spans.pool[row]], spans.names[spans.replica[row]])
+        for row in rows[firsts]
+    ]
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    return np.argsort(order)[numbers], [labels[number] for number in order]
+
+
+def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[str]]:
+    peer = _common_names(spans.service[rows], spans.peer[rows])
+    operation = _common_names(spans.service[rows], spans.operation[rows])
+    numbers, firsts = number_rows(peer, operation)
+    return numbers, [f"{_label(spans, peer[c])} {_label(spans, operation[c])}".strip() for c in firsts]
+
+
+def _label(spans: Spans, code: int) -> str:
+    return _OTHER if code < 0 else spans.names[code]
+
+
+def _common_names(service: Ints, name: Ints) -> Ints:
+    """`name`, with -1 in place of all but the most frequent ones of each service."""
+    numbers, firsts = number_rows(service, name)
+    order = np.lexsort((-np.bincount(numbers), service[firsts]))
+    owners = service[firsts][order]
+    rank = np.empty(len(firsts), np.int64)
+    rank[order] = np.arange(len(order)) - np.searchsorted(owners, owners)
+    return np.where(rank[numbers] < _MOST_NAMES_PER_SERVICE, name, -1)
+
+
+def _acyclic_endpoints(columns: list[Ints], depth: Ints, callers: Ints, callees: Ints) -> tuple[Ints, Ints, Ints]:
+    """Number the endpoints. One that is on a circle of calls is split by its depth in the trace."""
+    level = np.zeros(len(depth), np.int64)
+    while True:
+        endpoint, firsts = number_rows(*columns, level)
+        _, edges = number_rows(endpoint[callers], endpoint[callees])
+        graph: TopologicalSorter[int] = TopologicalSorter()
+        for edge in edges:
+            graph.add(int(endpoint[callers[edge]]), int(endpoint[callees[edge]]))
+        try:
+            graph.prepare()
+        except CycleError as error:
+            level = np.where(np.isin(endpoint, error.args[1]), depth, level)
+        else:
+            return endpoint, firsts, level
+
+
+def _usual_targets(spans: Spans, rows: Ints, caller: Ints, target: Ints) -> Ints:
+    """For each call, the target of a like call from the same endpoint that has one, else -1."""
+    numbers, firsts = number_rows(caller, spans.operation[rows], spans.peer[rows])
+    usual = np.full(len(firsts), -1)
+    usual[numbers[target >= 0]] = target[target >= 0]
+    return usual[numbers]

@@ -1,0 +1,67 @@
+"""What a NAME stands for: a service, a pool or a replica, or SERVICE/NAME where that is ambiguous."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from cloudrudder.errors import InputError, unknown_name
+from cloudrudder.units import parse_number
+
+Members = tuple[int, ...]
+"""Positions in the table of replicas."""
+
+
+class Names:
+    def __init__(self, replicas: Sequence[tuple[str, str, str]]) -> None:
+        """`replicas` holds the service, pool and name of each."""
+        self.service_of = [service for service, _, _ in replicas]
+        self.services: dict[str, Members] = {}
+        self.targets: dict[str, dict[str, Members]] = defaultdict(dict)
+        """What each service's balancer chooses between: its pools, and replicas that are in none."""
+        parts: dict[tuple[str, str], Members] = {}
+        for index, (service, pool, name) in enumerate(replicas):
+            self.services[service] = (*self.services.get(service, ()), index)
+            target = pool or name
+            self.targets[service][target] = (*self.targets[service].get(target, ()), index)
+            parts[service, name] = (index,)
+        parts |= {(s, name): m for s, targets in self.targets.items() for name, m in targets.items()}
+
+        self._parts: dict[str, dict[str, Members]] = defaultdict(dict)
+        for (service, name), members in parts.items():
+            self._parts[name][service] = self._parts[f"{service}/{name}"][service] = members
+        uses = Counter(name for _, _, name in replicas)
+        self.labels = [name if uses[name] == 1 else f"{s}/{name}" for s, _, name in replicas]
+        """What results call each replica."""
+
+    def label(self, service: str, target: str) -> str:
+        return target if len(self._parts[target]) == 1 else f"{service}/{target}"
+
+    def members(self, name: str, place: str) -> Members:
+        """The replicas of a service, or else of a pool or replica."""
+        return self.services.get(name) or self.part(name, place)
+
+    def part(self, name: str, place: str) -> Members:
+        """The replicas of a pool, or one replica."""
+        found = self._parts.get(name)
+        if found and len(found) == 1:
+            return next(iter(found.values()))
+        if found:
+            spellings = " or ".join(f"{service}/{name}" for service in found)
+            raise InputError(f"{place}: several services have a {name!r}. Write {spellings}.")
+        if name in self.services:
+            choices = ", ".join(self.targets[name])
+            raise InputError(f"{place}: {name!r} is a service. Name its replicas or pools: {choices}.")
+        targets = [self.label(s, target) for s, names in self.targets.items() for target in names]
+        known = [*targets, *self.labels, *self.services]
+        raise unknown_name(place, "replica, pool or service", name, known)
+
+    def by_replica(
+        self, values: Mapping[str, float], option: str, *, zero: bool = False, infinite: bool = False
+    ) -> dict[int, float]:
+        """Spread values by NAME over the replicas. A replica's wins over its pool's or service's."""
+        named = []
+        for name, value in values.items():
+            place = f"{option} {name}"
+            number = parse_number(value, place, zero=zero, infinite=infinite)
+            named.append((self.members(name, place), number))
+        named.sort(key=lambda item: -len(item[0]))
+        return {member: number for members, number in named for member in members}

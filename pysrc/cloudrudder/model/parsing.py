@@ -1,0 +1,230 @@
+"""From the description that people write (docs/models.md) to an application."""
+
+import math
+from graphlib import CycleError
+from typing import Any, cast, get_args
+
+import numpy as np
+
+from cloudrudder.errors import unknown_name
+from cloudrudder.model.application import (
+    Application,
+    Call,
+    Compute,
+    CoresSource,
+    Endpoint,
+    EndpointKey,
+    Group,
+    Link,
+    Replica,
+    Wait,
+)
+from cloudrudder.model.distribution import Distribution
+from cloudrudder.model.names import Names
+from cloudrudder.model.place import Place
+from cloudrudder.traces.entries import entry_name
+
+FORMAT_VERSION = 1
+
+_REPLICA_KEYS = ("cores", "smoothing", "speed", "weight", "pool", "cores_source")
+_ENDPOINT_KEYS = ("steps", "rate", "background_rate")
+_MOST_PHASES = 400
+_MOST_CALLS = 10_000
+
+
+def check_format_version(top: Place) -> None:
+    version = top.table().get("format_version", FORMAT_VERSION)
+    if version.number() > FORMAT_VERSION:
+        raise top.error(
+            f"this model has format version {version.value}, from a newer cloudrudder; this one "
+            f"reads up to {FORMAT_VERSION}. Upgrade cloudrudder to open it."
+        )
+
+
+def parse_application(description: Any, file: str) -> Application:
+    top = Place(description, file)
+    check_format_version(top)
+    top.table("format_version", "phases", "services", "links")
+    return _Parser(top).application()
+
+
+class _Parser:
+    def __init__(self, top: Place) -> None:
+        self._top = top
+        self._phases = top.get("phases", 1).whole(1, _MOST_PHASES)
+        self._replicas: list[Replica] = []
+        self._endpoints: dict[EndpointKey, Place] = {}
+        for name, service in top["services"].items():
+            service.table("replicas", "endpoints", *_ENDPOINT_KEYS, *_REPLICA_KEYS[:3])
+            self._replicas += _replicas(name, service)
+            self._endpoints |= {(name, label): place for label, place in _endpoints(service)}
+        self._names = Names([(r.service, r.pool, r.name) for r in self._replicas])
+
+    def application(self) -> Application:
+        endpoints = {key: self._endpoint(key[0], place) for key, place in self._endpoints.items()}
+        links = [link for place in self._top.get("links", []).elements() for link in self._links(place)]
+        application = Application(tuple(self._replicas), endpoints, tuple(links))
+        if not application.entries:
+            raise self._top.error("no requests arrive. Give a service or an endpoint a `rate`.")
+        try:
+            application.callers_first()
+        except CycleError as error:
+            circle = " -> ".join(entry_name(*key) for key in reversed(error.args[1]))
+            raise self._top.error(
+                f"calls go in a circle: {circle}. Give the inner call an endpoint of its own."
+            ) from None
+        return application
+
+    def _endpoint(self, service: str, place: Place) -> Endpoint:
+        steps = tuple(self._step(service, step) for step in place["steps"].elements())
+        if not any(isinstance(step, Compute) for step in steps):
+            raise place["steps"].error('an endpoint needs some work of its own. Add a step like "1ms".')
+        rates = (place.get(key, 0).number(zero=True) for key in ("rate", "background_rate"))
+        return Endpoint(steps, *rates)
+
+    def _step(self, service: str, step: Place) -> Compute | Group:
+        if "call" in step or "wait" in step:
+            return Group("sequential", (self._call(step),))
+        for mode in ("parallel", "async"):
+            if mode in step:
+                calls = step.table(mode)[mode].elements()
+                if not calls:
+                    raise step.error(f"`{mode}` is empty. List its calls, or remove it.")
+                return Group(mode, tuple(self._call(call) for call in calls))
+        if "work" in step or "by_replica" in step:
+            return self._compute(service, step.table("work", "by_replica"))
+        if isinstance(step.value, dict):
+            step.table("call", "wait", "parallel", "async", "work", "mean", "cv", "phases", "rates", "advance")
+        return Compute(self._distribution(step))
+
+    def _compute(self, service: str, step: Place) -> Compute:
+        work = self._distribution(step["work"]) if "work" in step else None
+        own = [self._replicas[member] for member in self._names.services[service]]
+        given = {name: self._distribution(p) for name, p in step.get("by_replica", {}).items()}
+        known = [replica.name for replica in own] + [replica.pool for replica in own if replica.pool]
+        for name in given.keys() - set(known):
+            raise unknown_name(str(step["by_replica"]), f"replica of {service}", name, known)
+        by_replica = {r.name: time for r in own if (time := given.get(r.name) or given.get(r.pool))}
+        for replica in own:
+            if work is None and replica.name not in by_replica:
+                raise step.error(f"{replica.name} has no work. Name it in `by_replica`, or add `work`.")
+        return Compute(work, by_replica)
+
+    def _call(self, place: Place) -> Call | Wait:
+        if isinstance(place.value, str):
+            place = Place({"call": place.value}, place.file, place.path)
+        counts = _counts(place.table().get("count", 1))
+        if "wait" in place:
+            place.table("wait", "name", "count")
+            return Wait(place.get("name", "").text(), self._distribution(place["wait"]), counts)
+        service = place.table("call", "endpoint", "count")["call"].text()
+        if service not in self._names.services:
+            raise unknown_name(str(place), "service", service, self._names.services)
+        offered = [label for owner, label in self._endpoints if owner == service]
+        if "endpoint" not in place and len(offered) > 1:
+            raise place.error(f"{service} has several endpoints. Add one: endpoint = {offered[0]!r}.")
+        endpoint = place.get("endpoint", offered[0]).text()
+        if endpoint not in offered:
+            raise unknown_name(str(place), f"endpoint of {service}", endpoint, offered)
+        return Call((service, endpoint), counts)
+
+    def _distribution(self, place: Place) -> Distribution:
+        if "rates" in place:
+            return _coxian(place.table("rates", "advance", "samples"))
+        if "cv" in place:
+            mean = place.table("mean", "cv")["mean"].seconds()
+            return Distribution.with_spread(mean, place["cv"].between(_MOST_PHASES**-0.5, 100))
+        if isinstance(place.value, dict):
+            phases = place.table("mean", "phases", "cv").get("phases", self._phases)
+            return Distribution.erlang(place["mean"].seconds(), phases.whole(1, _MOST_PHASES))
+        return Distribution.erlang(place.seconds(), self._phases)
+
+    def _links(self, place: Place) -> list[Link]:
+        delay = self._distribution(place.table("from", "to", "delay")["delay"])
+        return [Link(a, b, delay) for a in self._ends(place["from"]) for b in self._ends(place["to"])]
+
+    def _ends(self, place: Place) -> list[tuple[str, str | None]]:
+        """A NAME, or the pair [service, replica], which no character in a name can confuse."""
+        if place.is_list:
+            pair = tuple(part.text() for part in place.elements())
+            known = [(replica.service, replica.name) for replica in self._replicas]
+            if pair not in known:
+                raise unknown_name(str(place), "replica", "/".join(pair), map("/".join, known))
+            return [(pair[0], pair[1])]
+        if place.text() in self._names.services:
+            return [(place.value, None)]
+        members = self._names.part(place.value, str(place))
+        return [(self._replicas[member].service, self._replicas[member].name) for member in members]
+
+
+def _replicas(service: str, place: Place) -> list[Replica]:
+    """A service without `replicas` has one of its own name. Its settings are the replicas' defaults."""
+    listed = place.get("replicas", {service: {}})
+    if listed.is_list:
+        names = [name.text() for name in listed.elements()]
+        if len(set(names)) < len(names):
+            raise listed.error("a name is listed twice. Give every replica its own.")
+        listed = Place({name: {} for name in names}, listed.file, listed.path)
+    replicas = []
+    for name, own in listed.items():
+        own.table(*_REPLICA_KEYS)
+        cores, smoothing, speed = (
+            (own if key in own else place).get(key, default)
+            for key, default in (("cores", 1), ("smoothing", None), ("speed", 1))
+        )
+        source = own.get("cores_source", "given").text()
+        if source not in get_args(CoresSource):
+            raise unknown_name(str(own), "cores_source", source, get_args(CoresSource))
+        replicas.append(
+            Replica(
+                service,
+                name,
+                own.get("pool", "").text(),
+                cores.number(infinite=True),
+                None if smoothing.value is None else smoothing.between(1, 100),
+                own.get("weight", 1).number(zero=True),
+                speed.number(),
+                cast(CoresSource, source),
+            )
+        )
+    if not any(replica.weight for replica in replicas):
+        raise listed.error("no replica takes traffic. Give at least one a weight above 0.")
+    weighted = ["weight" in own for _, own in listed.items()]
+    if any(weighted) and not all(weighted):
+        raise listed.error("only some replicas have a weight. Give one to all of them, or to none.")
+    return replicas
+
+
+def _endpoints(service: Place) -> list[tuple[str, Place]]:
+    """A service without `endpoints` is its own, unnamed one."""
+    if "endpoints" not in service:
+        return [("", service)]
+    for key in _ENDPOINT_KEYS:
+        if key in service:
+            raise service.error(f"`{key}` stands beside `endpoints`. Move it into one of them.")
+    endpoints = [(name, place.table(*_ENDPOINT_KEYS)) for name, place in service["endpoints"].items()]
+    if not endpoints:
+        raise service["endpoints"].error("it is empty. Add an endpoint with `steps`.")
+    return endpoints
+
+
+def _counts(place: Place) -> tuple[float, ...]:
+    """A list is the probabilities of 0, 1, 2, ... calls. 2.3 is two calls, and a third at 30%."""
+    if place.is_list:
+        probabilities = tuple(part.between(0, 1) for part in place.elements())
+        if not math.isclose(total := sum(probabilities), 1, abs_tol=1e-6):
+            raise place.error(f"the probabilities of 0, 1, 2, ... calls add up to {total:g}, not 1.")
+        return tuple(p / total for p in probabilities) if abs(total - 1) > 1e-12 else probabilities
+    always, chance = divmod(place.between(0, _MOST_CALLS), 1)
+    return (0.0,) * int(always) + ((1 - chance, chance) if chance else (1.0,))
+
+
+def _coxian(place: Place) -> Distribution:
+    rates = tuple(rate.number() for rate in place["rates"].elements())
+    advance = tuple(chance.between(0, 1) for chance in place.get("advance", []).elements())
+    if len(advance) != len(rates) - 1:
+        raise place.error("`advance` must have one value fewer than `rates`.")
+    samples = place.get("samples", None)
+    if samples.value is not None and not isinstance(samples.value, np.ndarray):
+        raise samples.error("only a saved model holds samples. Remove the key.")
+    return Distribution(rates, advance, samples.value)

@@ -1,0 +1,106 @@
+"""What a model answers. Times are seconds and rates are per second."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from cloudrudder.arrays import Floats
+from cloudrudder.traces.latency import Latency
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class LatencyInterval:
+    """A low and a high value for each figure. High is infinite if the fit allows overload."""
+
+    mean: tuple[float, float]
+    p50: tuple[float, float]
+    p95: tuple[float, float]
+    p99: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ReplicaPrediction:
+    service: str
+    pool: str | None
+    share: float
+    rate: float
+    utilization: float
+    """The load as a fraction of the cores. 1 or more is overload."""
+    in_flight: float
+    """The mean number of requests computing here. Infinite under overload."""
+    cores: float
+    cores_source: str
+
+
+@dataclass(frozen=True)
+class EntryPrediction:
+    rate: float
+    latency: Latency | None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The long-run behaviour at one rate and one set of weights. Under overload, latency is None."""
+
+    latency: Latency | None
+    latency_interval: LatencyInterval | None
+    stable: bool
+    overloaded: tuple[str, ...]
+    rate: float
+    weights: dict[str, dict[str, float]]
+    replicas: dict[str, ReplicaPrediction]
+    in_transit: float
+    """The mean number of requests on links or waiting for external calls."""
+    entries: dict[str, EntryPrediction]
+    background_share: float
+    """The fraction of all arriving requests that add load but that `latency` does not cover."""
+    method: str
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per replica."""
+        import pandas as pd
+
+        rows = {name: asdict(replica) for name, replica in self.replicas.items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("replica")
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """The derivatives of one figure."""
+
+    weights: dict[str, float]
+    """By the share of each pool or replica, while the others of its service give way in proportion."""
+    rate: float
+
+
+@dataclass(frozen=True)
+class Gradient:
+    cost: float
+    latency: float
+    d_cost: Slopes
+    d_latency: Slopes
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per weight."""
+        import pandas as pd
+
+        return pd.DataFrame({"d_cost": self.d_cost.weights, "d_latency": self.d_latency.weights})
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """Mean populations over time. Each array has one value per time."""
+
+    times: Floats
+    in_flight: dict[str, Floats]
+    in_transit: Floats
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The requests in flight: one row per time, one column per replica."""
+        import pandas as pd
+
+        return pd.DataFrame(self.in_flight, index=pd.Index(self.times, name="time"))

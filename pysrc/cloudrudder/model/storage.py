@@ -1,0 +1,129 @@
+"""Model files: TOML written by hand, or a zip of one JSON manifest and `.npy` arrays."""
+
+import io
+import json
+import os
+import tomllib
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import tomli_w
+
+from cloudrudder.atomic import replacing
+from cloudrudder.errors import InputError
+from cloudrudder.model.application import Application
+from cloudrudder.model.describing import describe_application
+from cloudrudder.model.evidence import Evidence, Recording
+from cloudrudder.model.parsing import FORMAT_VERSION, check_format_version, parse_application
+from cloudrudder.model.place import Place
+
+_MANIFEST = "manifest.json"
+_KIND = "cloudrudder model"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_ARRAY = "$array"
+
+
+def is_model_file(path: Path) -> bool:
+    if path.suffix.lower() in (".toml", ".zip", ".model"):
+        return True
+    try:
+        # Reading from a pipe would take the bytes away from the reader of traces.
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE
+    except OSError:
+        pass
+    return False
+
+
+def write_model(path: str | os.PathLike[str], application: Application, evidence: Evidence | None) -> None:
+    if Path(path).suffix.lower() == ".toml":
+        content = tomli_w.dumps(describe_application(application, samples=False)).encode()
+    else:
+        content = _archive(application, evidence)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _archive(application: Application, evidence: Evidence | None) -> bytes:
+    manifest: dict[str, Any] = {
+        "kind": _KIND,
+        "format_version": FORMAT_VERSION,
+        "application": describe_application(application, samples=True),
+    }
+    if evidence:
+        manifest["recording"], manifest["draws"] = evidence.recording, evidence.draws
+        manifest["thesis"] = describe_application(evidence.thesis, samples=False)
+    members: dict[str, bytes] = {}
+
+    def store(array: np.ndarray) -> dict[str, str]:
+        name, data = f"arrays/{len(members)}.npy", io.BytesIO()
+        np.save(data, array, allow_pickle=False)
+        members[name] = data.getvalue()
+        return {_ARRAY: name}
+
+    text = msgspec.json.format(msgspec.json.encode(manifest, enc_hook=store))
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, data in {_MANIFEST: text, **members}.items():
+            # A bare ZipInfo has a fixed date, so that equal models give equal files.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[Application, Evidence | None]:
+    file = os.fspath(path)
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{file}: cannot read it ({error.strerror}). Check the path.") from error
+    if not content.strip():
+        raise InputError(f"{file}: the file is empty. Fit or write the model again.")
+    if content.startswith(_ZIP_SIGNATURE):
+        return _read_archive(content, file)
+    try:
+        description = tomllib.loads(content.decode(json.detect_encoding(content)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{file}: this is neither a saved model nor valid TOML: {error}. Correct it there."
+        ) from error
+    return parse_application(description, file), None
+
+
+def _read_archive(content: bytes, file: str) -> tuple[Application, Evidence | None]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if _MANIFEST not in archive.namelist():
+                raise InputError(f"{file}: this zip file is not a model. Unpack it if it holds traces.")
+
+            def load(table: dict[str, Any]) -> Any:
+                if not isinstance(table.get(_ARRAY), str):
+                    return table
+                return np.load(io.BytesIO(archive.read(table[_ARRAY])), allow_pickle=False)
+
+            # The version comes first: a newer format may keep its arrays differently.
+            check_format_version(Place(json.loads(archive.read(_MANIFEST)), file))
+            manifest = json.loads(archive.read(_MANIFEST), object_hook=load)
+        if manifest.get("kind") != _KIND:
+            raise InputError(f"{file}: this is not a cloudrudder model. Make one with `cloudrudder fit`.")
+        application = parse_application(manifest["application"], file)
+        return application, _evidence(manifest, application, file) if "recording" in manifest else None
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{file}: the model is cut off or damaged ({error}). Copy it again, or fit it again."
+        ) from error
+
+
+def _evidence(manifest: dict[str, Any], application: Application, file: str) -> Evidence:
+    recording = msgspec.convert(manifest["recording"], Recording)
+    draws, thesis = np.asarray(manifest["draws"], float), parse_application(manifest["thesis"], file)
+    count = len(application.replicas)
+    if draws.shape[1:] != (3, count) or {len(recording.utilization), len(thesis.replicas)} != {count}:
+        raise ValueError("its tables disagree on the number of replicas")
+    return Evidence(recording, draws, thesis)

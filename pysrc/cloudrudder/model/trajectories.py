@@ -1,0 +1,54 @@
+"""Populations over time, under a rate that may change."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cloudrudder.arrays import Floats
+from cloudrudder.errors import InputError, listing, unknown_name
+from cloudrudder.model.predictor import Predictor
+from cloudrudder.model.results import Trajectory
+from cloudrudder.model.setting import Rate, resolve_rate
+
+RateOverTime = Rate | Sequence[float] | Floats | Callable[[float], float]
+_FEWEST_STEPS = 2000
+
+
+def follow(
+    predictor: Predictor, times: ArrayLike, rate: RateOverTime, shares: Sequence[float], start: str
+) -> Trajectory:
+    asked = np.array(times, float)
+    if asked.ndim != 1 or not len(asked) or not np.isfinite(asked).all() or (np.diff(asked) <= 0).any():
+        raise InputError("times: give seconds in increasing order, such as np.linspace(0, 10, 101).")
+    if start not in ("empty", "stationary"):
+        raise unknown_name("start", "start", start, ["empty", "stationary"])
+    grid, rates = _rate_steps(predictor, asked, rate)
+    fluid, labels = predictor.fluid, predictor.application.names.labels
+    first = fluid.setting(float(rate(asked[0]) if callable(rate) else rates[0]), shares)
+    if start == "stationary":
+        predictor.require_stable(first)
+    path = fluid.trajectory(first, grid, rates, stationary=start == "stationary")
+    *in_flight, in_transit = path[np.searchsorted(grid, asked)].T
+
+    peak = float(rates[: max(len(grid) - 1, 1)].max())
+    levels = zip(labels, predictor.utilization(fluid.setting(peak, shares)), strict=True)
+    full = listing(f"{label} at {level:.0%}" for label, level in levels if level >= 1)
+    warning = f"Overloaded at {peak:g} requests a second: {full}. Queues grow for as long as that lasts."
+    return Trajectory(asked, dict(zip(labels, in_flight, strict=True)), in_transit, (warning,) if full else ())
+
+
+def _rate_steps(predictor: Predictor, times: Floats, rate: RateOverTime) -> tuple[Floats, Floats]:
+    """Times that include those asked for, and the rate that holds from each to the next."""
+    grid = times
+    if callable(rate):
+        grid = np.union1d(times, np.linspace(times[0], times[-1], _FEWEST_STEPS + 1))
+        middles = np.append((grid[:-1] + grid[1:]) / 2, grid[-1])
+        rates = np.array([rate(time) for time in middles.tolist()], float)
+    elif isinstance(rate, np.ndarray | Sequence) and not isinstance(rate, str):
+        rates = np.array(rate, float)
+    else:
+        rates = np.full(len(times), resolve_rate(predictor.application, rate))
+    if rates.shape != grid.shape or not (np.isfinite(rates) & (rates >= 0)).all():
+        raise InputError("rate: give a number, a function of time or one rate per time, none negative.")
+    return grid, rates

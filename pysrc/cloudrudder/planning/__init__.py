@@ -1,0 +1,1 @@
+"""Costs, limits and the search for weights."""

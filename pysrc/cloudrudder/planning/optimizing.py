@@ -1,0 +1,135 @@
+"""From a model, limits and prices to a plan."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from cloudrudder.errors import InputError
+from cloudrudder.model.fitting.fit import group_flag
+from cloudrudder.model.model import Model, predictor_of
+from cloudrudder.model.results import Prediction
+from cloudrudder.model.setting import Rate, resolve_rate
+from cloudrudder.planning.balancers import Balancers
+from cloudrudder.planning.costs import CostFunction, resolve_cost
+from cloudrudder.planning.limits import Limit, parse_limits
+from cloudrudder.planning.obstacles import find_obstacle
+from cloudrudder.planning.plan import LimitCheck, Plan
+from cloudrudder.planning.problem import Outcome, Problem
+from cloudrudder.planning.search import search
+from cloudrudder.units import format_duration
+
+_SMALLEST_GAIN = 1e-4
+
+
+def optimize(
+    model: Model,
+    slo: str | Iterable[str],
+    cost: Mapping[str, float] | CostFunction | None = None,
+    *,
+    cost_per: str = "in-flight",
+    min_share: float | None = None,
+    max_change: float | None = None,
+    rate: Rate = None,
+    method: str = "auto",
+) -> Plan:
+    """The weights, over all balancers at once, that cost least while the predicted latency meets `slo`.
+
+    Today's weights are kept if they meet the limits and the gain is within the fit's uncertainty.
+
+    Args:
+        model: A fitted or hand-written model.
+        slo: One or more limits, such as `"p95=550ms"` or `"web:GET /cart:p99=1s"`.
+        cost: Prices by service, pool or replica, or a function of a `Prediction`. What is not
+            named is free. With no cost, the aim is the lowest latency.
+        cost_per: What a price is for: a request `"in-flight"`, one `"request"` a second, or a
+            `"replica"`.
+        min_share: The least that any pool or replica gets. By default 1%, or today's if less.
+        max_change: The most that any share moves from today's.
+        rate: As for `Model.predict`.
+        method: As for `Model.predict`.
+    """
+    if not isinstance(model, Model):
+        raise InputError("optimize takes a model. Call optimize(fit(read_traces(files)), ...).")
+    limits, predictor = parse_limits(slo), predictor_of(model, method)
+    application = predictor.application
+    requests, balancers = resolve_rate(application, rate), Balancers(application, min_share, max_change)
+    if balancers.freedom == 0 and model.recording and model.recording.alternatives:
+        flags = " ".join(group_flag(services) for services in model.recording.alternatives)
+        raise InputError(
+            "Every service has one replica, so there are no weights to choose. If the services below "
+            f"are interchangeable, read the files with:\n  {flags}"
+        )
+    problem = Problem(predictor, requests, balancers, limits, resolve_cost(application, cost, cost_per, requests))
+    today, best = problem.outcome(balancers.today), search(problem)
+
+    bottleneck = None
+    if today.strain <= 1 and balancers.allows(today.point) and (reason := _reason_to_stay(problem, today, best)):
+        best = today
+    elif best.strain <= 1:
+        aim = "fastest" if problem.cost is None else "cheapest"
+        reason = f"These are the {aim} weights whose predicted latency is within the limit."
+    else:
+        bottleneck, reason = find_obstacle(problem, best, limits)
+
+    before, after = (predictor.predict_setting(problem.setting(o.point)) for o in (today, best))
+    return Plan(
+        weights=after.weights,
+        replica_counts={name: len(members) for name, members in application.names.services.items()},
+        cost=None if problem.cost is None else best.cost,
+        today_cost=None if problem.cost is None else today.cost,
+        feasible=best.strain <= 1,
+        changed=not np.allclose(best.point, today.point, rtol=0, atol=1e-6),
+        latency=after.latency,
+        limits=tuple(
+            LimitCheck(limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1)
+            for limit, now, then in zip(limits, today.strains.tolist(), best.strains.tolist(), strict=True)
+        ),
+        bottleneck=bottleneck,
+        reason=reason,
+        today=before,
+        recommended=after,
+        warnings=after.warnings + (_risk_warnings(after, limits) if best.strain <= 1 else ()),
+    )
+
+
+def _reason_to_stay(problem: Problem, today: Outcome, best: Outcome) -> str:
+    """Empty if moving from today's weights, which meet the limits, gains more than noise could."""
+    if problem.balancers.freedom == 0:
+        return "Every service has one replica, so there are no weights to choose. The limit is met."
+    gain = today.cost - best.cost
+    if best.strain > 1 or gain <= _SMALLEST_GAIN * abs(today.cost):
+        return "Today's weights meet the limit, and no others do better."
+    redrawn = (problem.predictor.redrawn(problem.setting(o.point)) for o in (today, best))
+    gains = np.array(
+        [
+            problem.outcome(today.point, now).cost - problem.outcome(best.point, then).cost
+            for now, then in zip(*redrawn, strict=True)
+        ]
+    )
+    if not len(gains):
+        return ""
+    from scipy.special import chdtri
+
+    # The search has picked the luckiest of many directions, so the bar rises with their number
+    # (Scheffé). Draws that overload either point have no gain to compare.
+    finite = gains[np.isfinite(gains)]
+    noise = math.sqrt(chdtri(problem.balancers.freedom, 0.05)) * finite.std() if len(finite) else math.inf
+    if gain > noise:
+        return ""
+    return (
+        "Today's weights meet the limit. The best others gain "
+        f"{gain / (abs(today.cost) or 1):.1%}, which is within the uncertainty of the fit."
+    )
+
+
+def _risk_warnings(prediction: Prediction, limits: list[Limit]) -> tuple[str, ...]:
+    warnings = []
+    for limit in limits:
+        _, high = getattr(prediction.latency_interval, limit.figure, (0, 0))
+        if limit.entry is None and high > limit.seconds:
+            warnings.append(
+                f"The limit holds for the central prediction, but the fit allows a {limit.figure} of up to "
+                f"{format_duration(high)}. For a margin, ask for a lower limit or use --max-change."
+            )
+    return tuple(warnings)

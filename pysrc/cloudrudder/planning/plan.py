@@ -1,0 +1,52 @@
+"""What `optimize` answers."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cloudrudder.model.results import Prediction
+from cloudrudder.traces.latency import Latency
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class LimitCheck:
+    """One limit, and the figure that it limits. In seconds; infinite under overload."""
+
+    name: str
+    limit: float
+    today: float
+    recommended: float
+    holds: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The cheapest weights that meet the limits, or the closest if `feasible` is false."""
+
+    weights: dict[str, dict[str, float]]
+    """By service, then by pool or replica. Each service's sum to 1."""
+    replica_counts: dict[str, int]
+    cost: float | None
+    """None without prices; infinite under overload."""
+    today_cost: float | None
+    feasible: bool
+    changed: bool
+    latency: Latency | None
+    limits: tuple[LimitCheck, ...]
+    bottleneck: str | None
+    """The replica that is most in the way, if no weights meet the limits."""
+    reason: str
+    """Why these weights, in a sentence or two."""
+    today: Prediction
+    recommended: Prediction
+    warnings: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per replica, today and as recommended."""
+        import pandas as pd
+
+        frames = {"today": self.today.to_frame(), "recommended": self.recommended.to_frame()}
+        columns = ["share", "utilization", "in_flight"]
+        return pd.concat({name: frame[columns] for name, frame in frames.items()}, axis=1)
