@@ -8,7 +8,7 @@ from cloudrudder.model.evidence import Recording
 from cloudrudder.traces.entries import entry_name
 from cloudrudder.units import format_duration
 
-_BUSY = 0.7
+_BUSY = 0.6
 _FAR_FROM_RECORDED = 0.2
 _POOR_FIT = 0.15
 
@@ -28,7 +28,7 @@ def prediction_warnings(
     if any(busy := [level > _BUSY for level in utilization]):
         warnings.append(
             f"Busy: {_levels(application, utilization, busy)} of capacity. The fluid model gives every "
-            "request the average processor share, so the real p95 and p99 will be higher."
+            "request the average processor share, so the real p95 and p99 are likely to be higher."
         )
     if recording:
         far = [u > before + _FAR_FROM_RECORDED for u, before in zip(utilization, recording.utilization, strict=True)]

@@ -1,6 +1,5 @@
 """From a model, limits and prices to a plan."""
 
-import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -12,14 +11,13 @@ from cloudrudder.model.results import Prediction
 from cloudrudder.model.setting import Rate, resolve_rate
 from cloudrudder.planning.balancers import Balancers
 from cloudrudder.planning.costs import CostFunction, resolve_cost
+from cloudrudder.planning.gains import surest_move
 from cloudrudder.planning.limits import Limit, parse_limits
 from cloudrudder.planning.obstacles import find_obstacle
 from cloudrudder.planning.plan import LimitCheck, Plan
-from cloudrudder.planning.problem import Outcome, Problem
+from cloudrudder.planning.problem import Problem
 from cloudrudder.planning.search import search
 from cloudrudder.units import format_duration
-
-_SMALLEST_GAIN = 1e-4
 
 
 def optimize(
@@ -63,14 +61,12 @@ def optimize(
     problem = Problem(predictor, requests, balancers, limits, resolve_cost(application, cost, cost_per, requests))
     today, best = problem.outcome(balancers.today), search(problem)
 
-    bottleneck = None
-    if today.strain <= 1 and balancers.allows(today.point) and (reason := _reason_to_stay(problem, today, best)):
-        best = today
-    elif best.strain <= 1:
-        aim = "fastest" if problem.cost is None else "cheapest"
-        reason = f"These are the {aim} weights whose predicted latency is within the limit."
-    else:
+    bottleneck, reason = None, ""
+    if today.strain <= 1 and balancers.allows(today.point):
+        best, reason = surest_move(problem, today, best)
+    elif best.strain > 1:
         bottleneck, reason = find_obstacle(problem, best, limits)
+    aim = "fastest" if problem.cost is None else "cheapest"
 
     before, after = (predictor.predict_setting(problem.setting(o.point)) for o in (today, best))
     return Plan(
@@ -86,40 +82,10 @@ def optimize(
             for limit, now, then in zip(limits, today.strains.tolist(), best.strains.tolist(), strict=True)
         ),
         bottleneck=bottleneck,
-        reason=reason,
+        reason=reason or f"These are the {aim} weights whose predicted latency is within the limit.",
         today=before,
         recommended=after,
         warnings=after.warnings + (_risk_warnings(after, limits) if best.strain <= 1 else ()),
-    )
-
-
-def _reason_to_stay(problem: Problem, today: Outcome, best: Outcome) -> str:
-    """Empty if moving from today's weights, which meet the limits, gains more than noise could."""
-    if problem.balancers.freedom == 0:
-        return "Every service has one replica, so there are no weights to choose. The limit is met."
-    gain = today.cost - best.cost
-    if best.strain > 1 or gain <= _SMALLEST_GAIN * abs(today.cost):
-        return "Today's weights meet the limit, and no others do better."
-    redrawn = (problem.predictor.redrawn(problem.setting(o.point)) for o in (today, best))
-    gains = np.array(
-        [
-            problem.outcome(today.point, now).cost - problem.outcome(best.point, then).cost
-            for now, then in zip(*redrawn, strict=True)
-        ]
-    )
-    if not len(gains):
-        return ""
-    from scipy.special import chdtri
-
-    # The search has picked the luckiest of many directions, so the bar rises with their number
-    # (Scheffé). Draws that overload either point have no gain to compare.
-    finite = gains[np.isfinite(gains)]
-    noise = math.sqrt(chdtri(problem.balancers.freedom, 0.05)) * finite.std() if len(finite) else math.inf
-    if gain > noise:
-        return ""
-    return (
-        "Today's weights meet the limit. The best others gain "
-        f"{gain / (abs(today.cost) or 1):.1%}, which is within the uncertainty of the fit."
     )
 
 

@@ -27,14 +27,14 @@ class EnvoyReader(Reader):
         self._keys = log_keys(fields)
         self._lines: dict[LogLine, None] = {}
         self._count = 0
-        self._checked_files: set[InputFile] = set()
+        self._checked_files: set[str] = set()
 
     def recognises(self, record: Record) -> bool:
         return self._keys["start_time"] in record and self._keys["duration"] in record
 
     def read(self, record: Record, file: InputFile, line: int) -> int:
-        if file not in self._checked_files:
-            self._checked_files.add(file)
+        if file.name not in self._checked_files:
+            self._checked_files.add(file.name)
             self._check_keys(record, f"{file.name}, line {line}")
         try:
             parsed = self._parse(record, file)

@@ -8,6 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from cloudrudder.errors import InputError
@@ -22,11 +23,11 @@ class InputFile:
     """None for standard input."""
     in_folder: bool = False
 
-    @property
+    @cached_property
     def name(self) -> str:
         return os.fsencode(self.path).decode(errors="replace") if self.path else "standard input"
 
-    @property
+    @cached_property
     def stem(self) -> str:
         """The name without its folder and endings: `web` for `logs/web.log.1.gz`."""
         return Path(self.name).name.split(".")[0] or "service" if self.path else "stdin"

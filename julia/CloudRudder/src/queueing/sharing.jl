@@ -67,7 +67,7 @@ function sharing_departures(arrivals::Vector{Float64}, work::Vector{Float64}, co
         end
         request == 0 && break
         now, goal = arrival, (progress + work[request], request)
-        insert!(goals, searchsortedfirst(goals, goal; rev = true), goal)
+        insert!(goals, searchsortedfirst(goals, goal, Base.Order.Reverse), goal)
     end
     return departures
 end

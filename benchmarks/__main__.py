@@ -1,0 +1,32 @@
+import argparse
+import importlib
+import json
+import sys
+
+BENCHMARKS = {
+    "gradient": "cost, p95 and their gradient on the 33-phase model, against diffrax",
+    "fit": "reading and fitting 4,000 requests",
+    "startup": "the first compile, and whole commands",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("name", nargs="?", choices=list(BENCHMARKS))
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    arguments = parser.parse_args()
+    if arguments.name is None:
+        for name, description in BENCHMARKS.items():
+            print(f"{name:10}{description}")
+        return
+    rows = importlib.import_module(f"benchmarks.{arguments.name}").run()
+    if arguments.json:
+        json.dump({"rows": [vars(row) | {"ratio": row.ratio} for row in rows]}, sys.stdout, indent=2)
+        print()
+        return
+    for row in rows:
+        against = f"; peer {row.peer:.3g} {row.unit}; ratio {row.ratio:.3g}" if row.peer else ""
+        print(f"{row.name}: {row.ours:.3g} {row.unit}{against}")
+
+
+main()

@@ -1,0 +1,31 @@
+"""Reading and fitting a window of about 4,000 requests, with Julia already running."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import cloudrudder as cr
+from benchmarks.recordings import FACEDETECT_FIELDS, FACEDETECT_GROUP, facedetect_window
+from benchmarks.timing import Row, median_seconds
+from cloudrudder.traces.spans import Spans
+from cloudrudder.traces.synthetic import Shop
+
+
+def _rows(name: str, read: Callable[[], Spans]) -> list[Row]:
+    return [
+        Row(f"read {name}, no peer", median_seconds(read, 5)),
+        Row(f"fit {name}, no peer", median_seconds(partial(cr.fit, read()), 15)),
+    ]
+
+
+def run() -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "shop.json"
+        file.write_text(json.dumps(Shop(seed=0).to_otlp()))
+        rows = _rows("the demo's 20,000 OTLP spans", partial(cr.read_traces, file))
+    if window := facedetect_window():
+        read = partial(cr.read_traces, window, field=FACEDETECT_FIELDS, group=FACEDETECT_GROUP)
+        rows += _rows("the thesis's 12,000 Istio log lines", read)
+    return rows

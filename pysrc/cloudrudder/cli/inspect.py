@@ -1,0 +1,60 @@
+from cloudrudder.cli import options
+from cloudrudder.cli.output import print_json, print_table, say, warn
+from cloudrudder.cli.tables import FIGURES, latency_cells
+from cloudrudder.model.names import Names
+from cloudrudder.traces import summary
+
+
+def inspect(
+    files: options.Files,
+    field: options.Field = None,
+    group: options.Group = None,
+    cores: options.Cores = None,
+    entry: options.Entry = None,
+    exclude: options.Exclude = None,
+    sample_rate: options.SampleRate = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what trace or log files hold. This needs no Julia."""
+    reading = options.Reading(field, group, cores, entry, exclude, sample_rate)
+    found = summary.inspect(reading.spans(files))
+    replicas = [
+        (name, next((pool for pool, members in service.pools.items() if replica in members), ""), replica)
+        for name, service in found.services.items()
+        for replica in service.replicas
+    ]
+    # Core counts change nothing here, but a wrong name is better found before a fit.
+    Names(replicas).by_replica(reading.core_counts(), "--cores", infinite=True)
+    if as_json:
+        print_json(found)
+    else:
+        _print_summary(found, replicas)
+    warn(found.warnings)
+
+
+def _print_summary(found: summary.Summary, replicas: list[tuple[str, str, str]]) -> None:
+    rate = f" over {found.seconds:,.1f} s: {found.rate:.4g} requests a second" if found.rate else ""
+    say(f"{found.spans:,} spans in {found.traces:,} trace{'s' * (found.traces > 1)}{rate}.")
+    if found.background_share:
+        say(f"Other roots, orphans and failed requests are {found.background_share:.2%} of what arrives.")
+    say()
+    rows = [
+        [name, f"{one.requests:,}", f"{one.rate:.4g}" if one.rate else "", *latency_cells(one.latency)]
+        for name, one in found.entries.items()
+    ]
+    if found.latency and (len(rows) != 1 or found.background_share):
+        rows.append(["(all root spans)", "", "", *latency_cells(found.latency)])
+    print_table(["entry", "requests", "requests/s", *FIGURES], rows)
+    print_table(
+        ["service", "replica", "requests", *FIGURES],
+        (
+            [
+                name,
+                f"{pool} ({replica})" if pool else replica,
+                f"{found.services[name].requests[replica]:,}",
+                *latency_cells(found.services[name].latency[replica]),
+            ]
+            for name, pool, replica in replicas
+        ),
+        names=2,
+    )

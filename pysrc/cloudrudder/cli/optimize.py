@@ -1,0 +1,66 @@
+from typing import Annotated
+
+import typer
+
+from cloudrudder.cli import options
+from cloudrudder.cli.output import complain, print_json, printable, warn
+from cloudrudder.cli.tables import print_plan
+from cloudrudder.planning import optimizing
+from cloudrudder.planning.limits import parse_limits
+from cloudrudder.planning.plan import Plan
+
+_NO_WEIGHTS_MEET_THE_LIMIT = 3
+
+
+def optimize(
+    source: options.Source,
+    slo: Annotated[list[str], typer.Option(metavar="[ENTRY:]p95=550ms", help="A latency limit.")],
+    cost: Annotated[
+        options.Texts,
+        typer.Option(metavar="NAME=PRICE", help="A price. With none, the aim is the lowest latency."),
+    ] = None,
+    cost_per: Annotated[
+        str, typer.Option(metavar="in-flight|request|replica", help="What a price is for.")
+    ] = "in-flight",
+    min_share: Annotated[
+        float | None, typer.Option(metavar="S", help="The least share of a pool or replica. [default: 0.01]")
+    ] = None,
+    max_change: Annotated[
+        float | None, typer.Option(metavar="D", help="The most that any share may move.")
+    ] = None,
+    rate: options.Rate = None,
+    method: options.Method = "auto",
+    field: options.Field = None,
+    group: options.Group = None,
+    cores: options.Cores = None,
+    entry: options.Entry = None,
+    exclude: options.Exclude = None,
+    sample_rate: options.SampleRate = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the cheapest weights that meet a latency limit."""
+    parse_limits(slo)  # before a long read
+    prices = options.pairs(cost, "--cost", "b1=3")
+    plan = optimizing.optimize(
+        options.Reading(field, group, cores, entry, exclude, sample_rate).model(source),
+        slo,
+        prices,
+        cost_per=cost_per,
+        min_share=min_share,
+        max_change=max_change,
+        rate=rate,
+        method=method,
+    )
+    if as_json:
+        print_json(plan)
+    else:
+        print_plan(plan)
+    conclude(plan, as_json=as_json)
+
+
+def conclude(plan: Plan, *, as_json: bool) -> None:
+    warn(plan.warnings)
+    if not plan.feasible:
+        if as_json:
+            complain("error", printable(plan.reason))
+        raise typer.Exit(_NO_WEIGHTS_MEET_THE_LIMIT)

@@ -1,0 +1,107 @@
+"""The options that several commands share, and what they read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cloudrudder.cli.output import warn
+from cloudrudder.errors import InputError, unknown_name
+from cloudrudder.model import examples
+from cloudrudder.model.fitting.fit import fit
+from cloudrudder.model.model import Model, load
+from cloudrudder.model.storage import is_model_file
+from cloudrudder.traces.reading import read_traces
+from cloudrudder.traces.spans import Spans
+
+Texts = list[str] | None
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILES...", help="Trace or log files, folders, or - for standard input.")
+]
+Source = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE...",
+        help="Trace or log files, folders, - for standard input, a model, or example:two_backends.",
+    ),
+]
+Field = Annotated[Texts, _option("--field", "OURS=THEIRS", "A key that the files name differently.")]
+Group = Annotated[Texts, _option("--group", "SERVICE=A,B", "Treat services A and B as pools of one.")]
+Cores = Annotated[Texts, _option("--cores", "NAME=N", "A core count that you know.")]
+Entry = Annotated[Texts, _option("--entry", "SERVICE[:OPERATION]", "The requests that latency covers.")]
+Exclude = Annotated[Texts, _option("--exclude", "GLOB", "Operations that only add load.")]
+SampleRate = Annotated[float | None, _option("--sample-rate", "F", "The fraction of traces that was kept.")]
+Rate = Annotated[str | None, _option("--rate", "R", "Requests a second, or 2x for twice the recorded.")]
+Method = Annotated[str, _option("--method", "auto|fluid|thesis", "thesis assumes four cores everywhere.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def pairs(texts: Texts, option: str, example: str) -> dict[str, Any]:
+    """`NAME=VALUE` options. Values stay text, for the library to check."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = text.rpartition("=")
+        if not name or not value:
+            raise InputError(f"{option} {text}: expected a name, = and a value, such as {example}.")
+        if found.setdefault(name, value) != value:
+            raise InputError(f"{option}: {name} is given twice, as {found[name]} and {value}. Keep one.")
+    return found
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The flags that say how to read files."""
+
+    field: Texts
+    group: Texts
+    cores: Texts
+    entry: Texts
+    exclude: Texts
+    sample_rate: float | None
+
+    def core_counts(self) -> dict[str, Any]:
+        return pairs(self.cores, "--cores", "backend=4")
+
+    def spans(self, files: list[str]) -> Spans:
+        for file in filter(_is_model, files):
+            raise InputError(f"{file}: this is a model, not traces. Give it alone to predict or optimize.")
+        return read_traces(
+            files,
+            field=pairs(self.field, "--field", "start_time=timestamp"),
+            group=pairs(self.group, "--group", "backend=v1,v2"),
+            entry=self.entry or (),
+            exclude=self.exclude or (),
+            sample_rate=self.sample_rate,
+        )
+
+    def model(self, source: list[str]) -> Model:
+        cores = self.core_counts()
+        if len(source) > 1 or not _is_model(source[0]):
+            return fit(self.spans(source), cores=cores)
+        for name, value in vars(self).items():
+            if value is not None and value != [] and name != "cores":
+                flag = "--" + name.replace("_", "-")
+                raise InputError(f"{source[0]}: {flag} is for reading traces. Give it to `cloudrudder fit`.")
+        model = _example(source[0]) if source[0].startswith("example:") else load(source[0])
+        if cores and model.recording:
+            warn(["With a fitted model, --cores asks what other hardware would do. To correct the fit, fit again."])
+        return model.replace(cores=cores) if cores else model
+
+
+def _is_model(name: str) -> bool:
+    return name.startswith("example:") or is_model_file(Path(name))
+
+
+def _example(text: str) -> Model:
+    name = text.removeprefix("example:").replace("-", "_")
+    if name not in examples.__all__:
+        raise unknown_name(text, "example", name, examples.__all__)
+    model: Model = getattr(examples, name)()
+    return model

@@ -1,0 +1,52 @@
+"""Results go to standard output; warnings and errors to standard error."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_PIPE_WIDTH = 200
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not be able to steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def complain(kind: str, message: str) -> None:
+    # Not wrapped, so that the flags in a message can be pasted.
+    lines = "\n".join(printable(line) for line in message.split("\n"))
+    print(f"{kind}: {lines}", file=sys.stderr)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for warning in warnings:
+        complain("warning", printable(warning))
+
+
+def print_json(result: object) -> None:
+    """Infinite numbers become null."""
+    print(msgspec.json.format(msgspec.json.encode(result)).decode())
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, names: int = 1) -> None:
+    """The first `names` columns are text, and the others numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="left" if column < names else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    console.print(table)
+    console.print()

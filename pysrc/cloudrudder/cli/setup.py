@@ -1,0 +1,14 @@
+from cloudrudder.cli import options
+from cloudrudder.cli.output import print_json, say
+from cloudrudder.runtime import self_check
+from cloudrudder.runtime.cache import cache_folder
+from cloudrudder.runtime.locate import find_julia
+
+
+def setup(as_json: options.Json = False) -> None:
+    """Install Julia and compile the core now, so that later runs need no network."""
+    started, julia = self_check.report(), find_julia()
+    if as_json:
+        print_json({"julia": julia and julia.executable, "cache": str(cache_folder()), "start": started})
+    else:
+        say(f"Ready: {started}. The cache is {cache_folder()}")

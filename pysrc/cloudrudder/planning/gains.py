@@ -1,0 +1,53 @@
+"""Whether a move away from today's weights gains more than the noise of the fit could."""
+
+import math
+
+import numpy as np
+
+from cloudrudder.planning.problem import Outcome, Problem
+
+_SMALLEST_GAIN = 1e-4
+_PARTS_OF_THE_WAY = (0.5, 0.25)
+_NORMAL_90 = 1.2816
+
+
+def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcome, str]:
+    """`best`, a point part of the way there, or `today`, which meets the limits. And why."""
+    if problem.balancers.freedom == 0:
+        return today, "Every service has one replica, so there are no weights to choose."
+    gain = (today.cost - best.cost) / (abs(today.cost) or 1)
+    if best.strain > 1 or gain <= _SMALLEST_GAIN:
+        return today, "Today's weights meet the limit, and no others do better."
+    if _is_sure(problem, today, best):
+        return best, ""
+    for part in _PARTS_OF_THE_WAY:
+        nearer = problem.outcome(today.point + part * (best.point - today.point))
+        if nearer.strain <= 1 and _is_sure(problem, today, nearer):
+            return nearer, (
+                f"These go {part:.0%} of the way to the best weights, as far as the fit is sure of a "
+                "gain. Record again with them to go further."
+            )
+    return today, (
+        f"Today's weights meet the limit. The best others gain {gain:.1%}, which is within the "
+        "uncertainty of the fit."
+    )
+
+
+def _is_sure(problem: Problem, today: Outcome, moved: Outcome) -> bool:
+    from scipy.special import chdtri
+
+    redrawn = (problem.predictor.redrawn(problem.setting(o.point)) for o in (today, moved))
+    gains = [
+        problem.outcome(today.point, now).cost - problem.outcome(moved.point, then).cost
+        for now, then in zip(*redrawn, strict=True)
+    ]
+    gain = today.cost - moved.cost
+    # A draw that overloads both points prefers neither.
+    gains = [one for one in gains if not math.isnan(one)]
+    if not gains:
+        return gain > 0
+    # The spread comes from a quantile, since a draw near overload would swamp a variance.
+    spread = max(gain - float(np.quantile(gains, 0.1, method="lower")), 0) / _NORMAL_90
+    # The search has picked the luckiest of many directions, so the bar rises with their number
+    # (Scheffé's method).
+    return gain > math.sqrt(chdtri(problem.balancers.freedom, 0.05)) * spread

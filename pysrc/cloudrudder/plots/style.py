@@ -1,0 +1,27 @@
+"""Colours and matplotlib settings."""
+
+from contextlib import AbstractContextManager
+
+import matplotlib as mpl
+from cycler import cycler
+
+# From Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
+COLORS = {"model": "#0072B2", "recommended": "#009E73", "limit": "#D55E00", "today": "#555555"}
+
+
+def style() -> AbstractContextManager[None]:
+    """Make and save figures inside `with style():`. Global settings are left alone."""
+    return mpl.rc_context(
+        {
+            "axes.prop_cycle": cycler(color=[*COLORS.values(), "#E69F00", "#CC79A7", "#56B4E9"]),
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlelocation": "left",
+            "figure.constrained_layout.use": True,
+            "legend.frameon": False,
+            "lines.linewidth": 2,
+            "savefig.dpi": 130,
+            # Names come from users' traces, and a dollar sign in one is not mathematics.
+            "text.parse_math": False,
+        }
+    )
