@@ -21,7 +21,9 @@ def main() -> None:
         return
     rows = importlib.import_module(f"benchmarks.{arguments.name}").run()
     if arguments.json:
-        json.dump({"rows": [vars(row) | {"ratio": row.ratio} for row in rows]}, sys.stdout, indent=2)
+        json.dump(
+            {"rows": [vars(row) | {"ratio": row.ratio} for row in rows]}, sys.stdout, indent=2
+        )
         print()
         return
     for row in rows:

@@ -35,29 +35,37 @@ def compile_peer(
         classes += [(link["delay"], -1), (work, queue), (link["delay"], -1)]
     classes.append((after["work"], 0))
     rates = np.concatenate([time["rates"] for time, _ in classes])
-    member = np.repeat([queue for _, queue in classes], _PHASES) == np.arange(len(replicas))[:, None]
+    queues = np.repeat([queue for _, queue in classes], _PHASES)
+    member = (queues == np.arange(len(replicas))[:, None]).astype(float)
 
     size, firsts = len(rates), _PHASES * (1 + 3 * np.arange(len(prices)))
     onward = np.eye(size, k=1)
     onward[_PHASES - 1] = onward[firsts + 3 * _PHASES - 1] = 0
     onward[firsts + 3 * _PHASES - 1, size - _PHASES] = 1
-    entry = np.eye(size)[0]
+    entry, rejoins = np.eye(size)[[0, size - _PHASES]]
+    follows, returning = np.append(0, onward.diagonal(1)) * (1 - rejoins), onward[:, size - _PHASES]
 
     def share(x: jax.Array) -> jax.Array:
-        crowding = jnp.maximum(member @ x, 1e-30) / cores
-        return 1 + ((1 + crowding**smoothing) ** (-1 / smoothing) - 1) @ member
+        crowding = jnp.maximum((member * x).sum(axis=1), 1e-30) / cores
+        return jnp.append((1 + crowding**smoothing) ** (-1 / smoothing), 1)[queues]
+
+    def slope(_t: jax.Array, x: jax.Array, split: jax.Array) -> jax.Array:
+        # W is nearly bidiagonal, and using that is faster than a product with the matrix.
+        leaving = rates * share(x) * x
+        arriving = follows * jnp.roll(leaving, 1) + split * leaving[_PHASES - 1]
+        return arriving + rejoins * (returning * leaving).sum() + inflow * entry - leaving
 
     def figures(weights: jax.Array) -> jax.Array:
         routing = jnp.asarray(onward).at[_PHASES - 1, firsts].set(weights / weights.sum())
         moves = rates[:, None] * (routing - jnp.eye(size))
         x = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda _t, x, w: (share(x) * x) @ w + inflow * entry),
+            diffrax.ODETerm(slope),
             diffrax.Tsit5(),
             0.0,
             horizon,
             None,
             jnp.zeros(size),
-            args=moves,
+            args=routing[_PHASES - 1],
             stepsize_controller=diffrax.PIDController(rtol=1e-6, atol=1e-8),
             adjoint=diffrax.ForwardMode(),
         ).ys[0]
@@ -65,8 +73,8 @@ def compile_peer(
 
         def newton(t: jax.Array, g: jax.Array) -> jax.Array:
             state = expm(g * t)[0]
-            slope = jax.lax.stop_gradient((state @ g).sum() / state.sum())
-            return t - jnp.log(state.sum() / 0.05) / slope
+            hazard = jax.lax.stop_gradient(-(state @ g).sum() / state.sum())
+            return t + jnp.log(state.sum() / 0.05) / hazard
 
         p95 = 1.8 * x.sum() / inflow
         for _ in range(_NEWTON_STEPS):

@@ -23,7 +23,9 @@ def ours(model: cr.Model, horizon: float | None, weights: dict[str, float]) -> l
 
 
 def random_weights(random: np.random.Generator, count: int) -> list[dict[str, float]]:
-    return [dict(zip(PRICES, row, strict=True)) for row in random.dirichlet([8] * 3, count).tolist()]
+    return [
+        dict(zip(PRICES, row, strict=True)) for row in random.dirichlet([8] * 3, count).tolist()
+    ]
 
 
 def run() -> list[Row]:
@@ -36,7 +38,10 @@ def run() -> list[Row]:
         print("diffrax is not installed: pip install -e '.[bench]'", file=sys.stderr)
 
     rows = []
-    for name, horizon, calls in (("closed form", None, 500), ("both integrate the ODE", HORIZON, 25)):
+    for name, horizon, calls in (
+        ("closed form", None, 500),
+        ("both integrate the ODE", HORIZON, 25),
+    ):
         own = partial(ours, model, horizon)
         for weights in random_weights(random, 3):
             numbers = own(weights)
@@ -48,5 +53,11 @@ def run() -> list[Row]:
             own_seconds += timings(own, random_weights(random, calls))
             peer_seconds += timings(peer, random_weights(random, _PEER_CALLS)) if peer else []
         peer_median = statistics.median(peer_seconds) if peer else None
-        rows.append(Row(f"gradient, {name}, vs diffrax (Tsit5, compiled)", statistics.median(own_seconds), peer_median))
+        rows.append(
+            Row(
+                f"gradient, {name}, vs diffrax (Tsit5, compiled)",
+                statistics.median(own_seconds),
+                peer_median,
+            )
+        )
     return rows

@@ -16,7 +16,9 @@ def _measure(arguments: list[str], environment: dict[str, str]) -> tuple[float, 
     """The seconds and the peak megabytes of one command."""
     began = time.perf_counter()
     command = [sys.executable, "-m", "cloudrudder", *arguments]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as child:
         _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
         raise RuntimeError(f"{' '.join(command)} failed")
@@ -31,10 +33,16 @@ def run() -> list[Row]:
         flags += ["--slo=p95=550ms", "--cost=backend-v1=3", "--cost=backend-v2=1"]
         commands["optimize on the thesis's logs"] = ["optimize", str(window), *flags]
     with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "CLOUDRUDDER_CACHE": cache, "CLOUDRUDDER_JULIA": ready_julia().executable}
+        environment = {
+            **os.environ,
+            "CLOUDRUDDER_CACHE": cache,
+            "CLOUDRUDDER_JULIA": ready_julia().executable,
+        }
         rows = [Row("first compile, no peer", _measure(["setup"], environment)[0])]
         for name, arguments in commands.items():
-            seconds, megabytes = zip(*(_measure(arguments, environment) for _ in range(5)), strict=True)
+            seconds, megabytes = zip(
+                *(_measure(arguments, environment) for _ in range(5)), strict=True
+            )
             rows.append(Row(f"{name}, no peer", statistics.median(seconds)))
             rows.append(Row(f"{name}, peak memory, no peer", max(megabytes), unit="MB"))
     return rows

@@ -20,19 +20,31 @@ print({name: round(share, 3) for name, share in best.items()}, f"cost {plan.cost
 splits = [(b1 / 50, b3 / 50) for b1 in range(51) for b3 in range(51 - b1)]
 predictions = [model.predict(weights={"b1": b1, "b3": b3}) for b1, b3 in splits]
 p95 = [p.latency.p95 if p.stable else np.inf for p in predictions]
-cost = [sum(price * p.replicas[name].in_flight for name, price in PRICES.items()) for p in predictions]
+cost = [
+    sum(price * p.replicas[name].in_flight for name, price in PRICES.items()) for p in predictions
+]
 
 with style():
     figure, axes = plt.subplots(1, 2, figsize=(10, 4.2))
-    panels = [("Cost", cost, np.arange(5, 21)), ("p95 (s)", p95, np.arange(0.45, 0.91, 0.05))]
+    panels = [("Cost", cost, np.arange(3, 20)), ("p95 (s)", p95, np.arange(0.45, 0.91, 0.05))]
     for axis, (title, values, levels) in zip(axes, panels, strict=True):
         points = np.transpose(splits)
         capped = np.minimum(values, 2 * levels[-1])
-        figure.colorbar(axis.tricontourf(*points, capped, levels, cmap="Blues", extend="max"))
-        axis.tricontour(*points, np.minimum(p95, 2), [LIMIT], colors=COLORS["limit"], linestyles="--")
+        figure.colorbar(axis.tricontourf(*points, capped, levels, cmap="viridis_r", extend="max"))
+        axis.tricontour(
+            *points, np.minimum(p95, 2), [LIMIT], colors=COLORS["limit"], linestyles="--"
+        )
         axis.plot([], "--", color=COLORS["limit"], label="p95 limit")
         axis.plot(today["b1"], today["b3"], "s", color=COLORS["today"], mec="white", label="today")
-        axis.plot(best["b1"], best["b3"], "o", color=COLORS["recommended"], mec="white", label="recommended")
+        axis.plot(
+            best["b1"],
+            best["b3"],
+            "o",
+            color=COLORS["recommended"],
+            mec="white",
+            clip_on=False,
+            label="recommended",
+        )
         axis.set(title=title, xlabel="share of b1", ylabel="share of b3", aspect=1)
         axis.legend()
     figure.savefig("three_backends.png")

@@ -23,7 +23,8 @@ _RERUN_REQUESTS = 100_000
 
 def demo(
     save: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Keep the traces, to try the other commands on.")
+        str | None,
+        typer.Option(metavar="FILE", help="Keep the traces, to try the other commands on."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="S", help="The generator's seed.")] = 0,
     as_json: options.Json = False,
@@ -45,7 +46,9 @@ def demo(
         say(f"  cloudrudder optimize {shlex.quote(save or 'shop.json')} --slo {LIMIT} {costs}")
         say()
         print_plan(plan)
-        say(f"As a check, the shop ran again with them. Its real p95: {format_duration(rerun.p95)}.")
+        say(
+            f"As a check, the shop ran again with them. Its real p95: {format_duration(rerun.p95)}."
+        )
         if not save:
             say("To try the other commands on these traces: cloudrudder demo --save shop.json")
     conclude(plan, as_json=as_json)

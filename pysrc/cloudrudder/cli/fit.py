@@ -15,7 +15,12 @@ def fit(
     files: options.Files,
     output: Annotated[
         str,
-        typer.Option("--output", "-o", metavar="MODEL", help="The file to write. NAME.toml gives one to edit."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="MODEL",
+            help="The file to write. NAME.toml gives one to edit.",
+        ),
     ],
     field: options.Field = None,
     group: options.Group = None,
@@ -28,18 +33,30 @@ def fit(
     """Fit a model to traces or logs, and save it."""
     reading = options.Reading(field, group, cores, entry, exclude, sample_rate)
     model = fitting.fit(reading.spans(files), cores=reading.core_counts())
-    if any(not file.in_folder and file.path and file.path.resolve() == Path(output).resolve() for file in find_files(files)):
-        raise InputError(f"{output}: this is one of the input files. Choose another name for the model.")
+    if any(
+        not file.in_folder and file.path and file.path.resolve() == Path(output).resolve()
+        for file in find_files(files)
+    ):
+        raise InputError(
+            f"{output}: this is one of the input files. Choose another name for the model."
+        )
     today, recording = model.predict(), model.recording
     assert recording is not None
     model.save(output)
     if as_json:
-        print_json({"model": output, "recording": recording, "fitted": today, "warnings": today.warnings})
+        print_json(
+            {"model": output, "recording": recording, "fitted": today, "warnings": today.warnings}
+        )
     else:
-        say(f"Fitted {recording.requests:,} requests over {recording.seconds:,.1f} s: {coverage(today)}.")
+        say(
+            f"Fitted {recording.requests:,} requests over {recording.seconds:,.1f} s: {coverage(today)}."
+        )
         say()
         print_replicas(today)
-        rows = [["measured", *latency_cells(recording.latency)], ["model", *latency_cells(today.latency)]]
+        rows = [
+            ["measured", *latency_cells(recording.latency)],
+            ["model", *latency_cells(today.latency)],
+        ]
         print_table(["latency", *FIGURES], rows)
         say(f"Saved {output}")
     warn(today.warnings)

@@ -19,7 +19,11 @@ def inspect(
     reading = options.Reading(field, group, cores, entry, exclude, sample_rate)
     found = summary.inspect(reading.spans(files))
     replicas = [
-        (name, next((pool for pool, members in service.pools.items() if replica in members), ""), replica)
+        (
+            name,
+            next((pool for pool, members in service.pools.items() if replica in members), ""),
+            replica,
+        )
         for name, service in found.services.items()
         for replica in service.replicas
     ]
@@ -36,10 +40,17 @@ def _print_summary(found: summary.Summary, replicas: list[tuple[str, str, str]])
     rate = f" over {found.seconds:,.1f} s: {found.rate:.4g} requests a second" if found.rate else ""
     say(f"{found.spans:,} spans in {found.traces:,} trace{'s' * (found.traces > 1)}{rate}.")
     if found.background_share:
-        say(f"Other roots, orphans and failed requests are {found.background_share:.2%} of what arrives.")
+        say(
+            f"Other roots, orphans and failed requests are {found.background_share:.2%} of what arrives."
+        )
     say()
     rows = [
-        [name, f"{one.requests:,}", f"{one.rate:.4g}" if one.rate else "", *latency_cells(one.latency)]
+        [
+            name,
+            f"{one.requests:,}",
+            f"{one.rate:.4g}" if one.rate else "",
+            *latency_cells(one.latency),
+        ]
         for name, one in found.entries.items()
     ]
     if found.latency and (len(rows) != 1 or found.background_share):

@@ -17,13 +17,16 @@ def optimize(
     slo: Annotated[list[str], typer.Option(metavar="[ENTRY:]p95=550ms", help="A latency limit.")],
     cost: Annotated[
         options.Texts,
-        typer.Option(metavar="NAME=PRICE", help="A price. With none, the aim is the lowest latency."),
+        typer.Option(
+            metavar="NAME=PRICE", help="A price. With none, the aim is the lowest latency."
+        ),
     ] = None,
     cost_per: Annotated[
         str, typer.Option(metavar="in-flight|request|replica", help="What a price is for.")
     ] = "in-flight",
     min_share: Annotated[
-        float | None, typer.Option(metavar="S", help="The least share of a pool or replica. [default: 0.01]")
+        float | None,
+        typer.Option(metavar="S", help="The least share of a pool or replica. [default: 0.01]"),
     ] = None,
     max_change: Annotated[
         float | None, typer.Option(metavar="D", help="The most that any share may move.")

@@ -23,7 +23,10 @@ def _option(name: str, metavar: str, text: str) -> Any:
 
 
 Files = Annotated[
-    list[str], typer.Argument(metavar="FILES...", help="Trace or log files, folders, or - for standard input.")
+    list[str],
+    typer.Argument(
+        metavar="FILES...", help="Trace or log files, folders, or - for standard input."
+    ),
 ]
 Source = Annotated[
     list[str],
@@ -32,14 +35,26 @@ Source = Annotated[
         help="Trace or log files, folders, - for standard input, a model, or example:two_backends.",
     ),
 ]
-Field = Annotated[Texts, _option("--field", "OURS=THEIRS", "A key that the files name differently.")]
-Group = Annotated[Texts, _option("--group", "SERVICE=A,B", "Treat services A and B as pools of one.")]
+Field = Annotated[
+    Texts, _option("--field", "OURS=THEIRS", "A key that the files name differently.")
+]
+Group = Annotated[
+    Texts, _option("--group", "SERVICE=A,B", "Treat services A and B as pools of one.")
+]
 Cores = Annotated[Texts, _option("--cores", "NAME=N", "A core count that you know.")]
-Entry = Annotated[Texts, _option("--entry", "SERVICE[:OPERATION]", "The requests that latency covers.")]
+Entry = Annotated[
+    Texts, _option("--entry", "SERVICE[:OPERATION]", "The requests that latency covers.")
+]
 Exclude = Annotated[Texts, _option("--exclude", "GLOB", "Operations that only add load.")]
-SampleRate = Annotated[float | None, _option("--sample-rate", "F", "The fraction of traces that was kept.")]
-Rate = Annotated[str | None, _option("--rate", "R", "Requests a second, or 2x for twice the recorded.")]
-Method = Annotated[str, _option("--method", "auto|fluid|thesis", "thesis assumes four cores everywhere.")]
+SampleRate = Annotated[
+    float | None, _option("--sample-rate", "F", "The fraction of traces that was kept.")
+]
+Rate = Annotated[
+    str | None, _option("--rate", "R", "Requests a second, or 2x for twice the recorded.")
+]
+Method = Annotated[
+    str, _option("--method", "auto|fluid|thesis", "thesis assumes four cores everywhere.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -51,7 +66,9 @@ def pairs(texts: Texts, option: str, example: str) -> dict[str, Any]:
         if not name or not value:
             raise InputError(f"{option} {text}: expected a name, = and a value, such as {example}.")
         if found.setdefault(name, value) != value:
-            raise InputError(f"{option}: {name} is given twice, as {found[name]} and {value}. Keep one.")
+            raise InputError(
+                f"{option}: {name} is given twice, as {found[name]} and {value}. Keep one."
+            )
     return found
 
 
@@ -71,7 +88,9 @@ class Reading:
 
     def spans(self, files: list[str]) -> Spans:
         for file in filter(_is_model, files):
-            raise InputError(f"{file}: this is a model, not traces. Give it alone to predict or optimize.")
+            raise InputError(
+                f"{file}: this is a model, not traces. Give it alone to predict or optimize."
+            )
         return read_traces(
             files,
             field=pairs(self.field, "--field", "start_time=timestamp"),
@@ -88,10 +107,16 @@ class Reading:
         for name, value in vars(self).items():
             if value is not None and value != [] and name != "cores":
                 flag = "--" + name.replace("_", "-")
-                raise InputError(f"{source[0]}: {flag} is for reading traces. Give it to `cloudrudder fit`.")
+                raise InputError(
+                    f"{source[0]}: {flag} is for reading traces. Give it to `cloudrudder fit`."
+                )
         model = _example(source[0]) if source[0].startswith("example:") else load(source[0])
         if cores and model.recording:
-            warn(["With a fitted model, --cores asks what other hardware would do. To correct the fit, fit again."])
+            warn(
+                [
+                    "With a fitted model, --cores asks what other hardware would do. To correct the fit, fit again."
+                ]
+            )
         return model.replace(cores=cores) if cores else model
 
 

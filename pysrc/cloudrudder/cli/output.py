@@ -44,7 +44,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, names
     """The first `names` columns are text, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, heading in enumerate(headings):
-        table.add_column(Text(heading), justify="left" if column < names else "right", overflow="fold")
+        table.add_column(
+            Text(heading), justify="left" if column < names else "right", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)

@@ -9,6 +9,8 @@ def setup(as_json: options.Json = False) -> None:
     """Install Julia and compile the core now, so that later runs need no network."""
     started, julia = self_check.report(), find_julia()
     if as_json:
-        print_json({"julia": julia and julia.executable, "cache": str(cache_folder()), "start": started})
+        print_json(
+            {"julia": julia and julia.executable, "cache": str(cache_folder()), "start": started}
+        )
     else:
         say(f"Ready: {started}. The cache is {cache_folder()}")

@@ -17,7 +17,13 @@ def latency_cells(latency: Latency | None) -> list[str]:
 
 
 def _number(value: float) -> str:
-    return "overload" if math.isinf(value) else f"{value:,.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
+    return (
+        "overload"
+        if math.isinf(value)
+        else f"{value:,.0f}"
+        if value >= 1000
+        else f"{value:#.3g}".rstrip(".")
+    )
 
 
 def _replica_label(name: str, replica: ReplicaPrediction) -> str:
@@ -56,12 +62,22 @@ def print_prediction(prediction: Prediction) -> None:
     say(f"At {coverage(prediction)}.")
     say()
     print_replicas(prediction)
-    rows = [["all entries" if len(prediction.entries) > 1 else "predicted", *latency_cells(prediction.latency)]]
+    rows = [
+        [
+            "all entries" if len(prediction.entries) > 1 else "predicted",
+            *latency_cells(prediction.latency),
+        ]
+    ]
     intervals = astuple(prediction.latency_interval) if prediction.latency_interval else ()
     if any(low < high for low, high in intervals):
-        rows += [[name, *(format_duration(pair[i]) for pair in intervals)] for i, name in enumerate(("  low", "  high"))]
+        rows += [
+            [name, *(format_duration(pair[i]) for pair in intervals)]
+            for i, name in enumerate(("  low", "  high"))
+        ]
     if len(prediction.entries) > 1:
-        rows += [[name, *latency_cells(entry.latency)] for name, entry in prediction.entries.items()]
+        rows += [
+            [name, *latency_cells(entry.latency)] for name, entry in prediction.entries.items()
+        ]
     print_table(["latency", *FIGURES], rows)
 
 
@@ -70,7 +86,14 @@ def print_plan(plan: Plan) -> None:
     say(f"At {coverage(plan.today)}.")
     say()
     print_table(
-        ["service", "replica", "weight\ntoday", f"weight\n{proposed}", "utilisation\ntoday", f"utilisation\n{proposed}"],
+        [
+            "service",
+            "replica",
+            "weight\ntoday",
+            f"weight\n{proposed}",
+            "utilisation\ntoday",
+            f"utilisation\n{proposed}",
+        ],
         (
             [
                 now.service,
@@ -80,7 +103,9 @@ def print_plan(plan: Plan) -> None:
                 f"{now.utilization:.0%}",
                 f"{then.utilization:.0%}",
             ]
-            for (name, now), then in zip(plan.today.replicas.items(), plan.recommended.replicas.values(), strict=True)
+            for (name, now), then in zip(
+                plan.today.replicas.items(), plan.recommended.replicas.values(), strict=True
+            )
         ),
         names=2,
     )
@@ -92,10 +117,15 @@ def _figure_rows(plan: Plan) -> list[list[str]]:
     rows = {}
     if plan.cost is not None and plan.today_cost is not None:
         rows["cost"] = [_number(plan.today_cost), _number(plan.cost), ""]
-    for name, now, then in zip(FIGURES, latency_cells(plan.today.latency), latency_cells(plan.latency), strict=True):
+    for name, now, then in zip(
+        FIGURES, latency_cells(plan.today.latency), latency_cells(plan.latency), strict=True
+    ):
         rows[name] = [now, then, ""]
     for check in sorted(plan.limits, key=lambda check: -check.limit):
-        figures = ["overload" if math.isinf(t) else format_duration(t) for t in (check.today, check.recommended)]
+        figures = [
+            "overload" if math.isinf(t) else format_duration(t)
+            for t in (check.today, check.recommended)
+        ]
         rows[check.name] = [*figures, format_duration(check.limit)]
     return [[name, *cells] for name, cells in rows.items()]
 

@@ -31,7 +31,10 @@ def prediction_warnings(
             "request the average processor share, so the real p95 and p99 are likely to be higher."
         )
     if recording:
-        far = [u > before + _FAR_FROM_RECORDED for u, before in zip(utilization, recording.utilization, strict=True)]
+        far = [
+            u > before + _FAR_FROM_RECORDED
+            for u, before in zip(utilization, recording.utilization, strict=True)
+        ]
         if any(far):
             warnings.append(
                 f"Far busier than in the recording: {_levels(application, utilization, far)} of "
@@ -42,7 +45,9 @@ def prediction_warnings(
 
 def fit_warnings(measured_p95: float, fitted_p95: float | None) -> list[str]:
     if fitted_p95 is None:
-        return ["The model is overloaded at the recorded setting, so it does not describe this recording."]
+        return [
+            "The model is overloaded at the recorded setting, so it does not describe this recording."
+        ]
     if abs(fitted_p95 - measured_p95) <= _POOR_FIT * measured_p95:
         return []
     return [

@@ -31,7 +31,9 @@ def describe_application(application: Application, *, samples: bool) -> Table:
         own = {name: time(work) for name, work in one.by_replica.items()}
         return ({"work": time(one.work)} if one.work else {}) | ({"by_replica": own} if own else {})
 
-    services: Table = {name: {"replicas": {}, "endpoints": {}} for name in application.names.services}
+    services: Table = {
+        name: {"replicas": {}, "endpoints": {}} for name in application.names.services
+    }
     for replica in application.replicas:
         services[replica.service]["replicas"][replica.name] = _replica(replica)
     for (service, name), endpoint in application.endpoints.items():
@@ -49,7 +51,9 @@ def _replica(replica: Replica) -> Table:
     # JSON has no infinity, and the parser reads it from text.
     table: Table = {"cores": "inf" if replica.cores == float("inf") else replica.cores}
     optional = {"smoothing": None, "speed": 1, "pool": "", "cores_source": "given"}
-    table |= {key: value for key, unset in optional.items() if (value := getattr(replica, key)) != unset}
+    table |= {
+        key: value for key, unset in optional.items() if (value := getattr(replica, key)) != unset
+    }
     return table | {"weight": replica.weight}
 
 

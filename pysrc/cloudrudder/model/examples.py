@@ -33,7 +33,9 @@ def three_backends() -> Model:
 
 
 def _face_detection(rate: float, backends: dict[str, tuple[dict[str, Any], float]]) -> Model:
-    replicas = {name: {"smoothing": b["smoothing"], "weight": w} for name, (b, w) in backends.items()}
+    replicas = {
+        name: {"smoothing": b["smoothing"], "weight": w} for name, (b, w) in backends.items()
+    }
     work = {name: backend["work"] for name, (backend, _) in backends.items()}
     steps = ["25ms", {"call": "backend"}, "13ms"]
     return Model.from_dict(

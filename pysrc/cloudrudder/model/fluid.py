@@ -68,7 +68,9 @@ class Fluid:
         self._network.call("latency_survival", setting, np.array([entry], np.int64), times, tails)
         return tails
 
-    def trajectory(self, setting: Floats, times: Floats, rates: Floats, *, stationary: bool) -> Floats:
+    def trajectory(
+        self, setting: Floats, times: Floats, rates: Floats, *, stationary: bool
+    ) -> Floats:
         """A row for each time: the requests in flight at each replica, then those in transit."""
         start = np.array([stationary], np.int64)
         run = runtime.Handle("start_trajectory", setting, start, owner=self._network)
@@ -100,7 +102,11 @@ class _Description:
     def tables(self) -> dict[str, Any]:
         application, ends = self._application, self._ends
         services: dict[str, dict[str, Any]] = {
-            service: {"name": ends[service, None], "replicas": [f"r{i}" for i in members], "endpoints": []}
+            service: {
+                "name": ends[service, None],
+                "replicas": [f"r{i}" for i in members],
+                "endpoints": [],
+            }
             for service, members in application.names.services.items()
         }
         arrivals = []
@@ -128,7 +134,9 @@ class _Description:
         return {"work": {f"r{i}": _time(step.on(replicas[i].name)) for i in members}}
 
     def _call(self, call: Call | Wait) -> dict[str, Any]:
-        target = self._address(call.callee) if isinstance(call, Call) else {"delay": _time(call.delay)}
+        target = (
+            self._address(call.callee) if isinstance(call, Call) else {"delay": _time(call.delay)}
+        )
         return target | {"counts": call.counts}
 
 

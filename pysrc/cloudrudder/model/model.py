@@ -66,7 +66,9 @@ class Model:
         """What the model was fitted to. None for one written by hand."""
         return self._evidence.recording if self._evidence else None
 
-    def predict(self, rate: Rate = None, weights: Weights | None = None, *, method: str = "auto") -> Prediction:
+    def predict(
+        self, rate: Rate = None, weights: Weights | None = None, *, method: str = "auto"
+    ) -> Prediction:
         """Latency, utilisation and requests in flight in the long run."""
         return predictor_of(self, method).predict(*self._resolve(rate, weights))
 
@@ -104,15 +106,15 @@ class Model:
         fluid equations. Otherwise they are those of the stationary point, and overload is an error.
         """
         if not 0.1 <= percentile <= 99.99:
-            raise InputError(f"percentile: {percentile} is out of range. Use 0.1 to 99.99, such as 95.")
-        if method not in self._differentiators:
-            self._differentiators[method] = Differentiator(predictor_of(self, method))
-        return self._differentiators[method](
-            *self._resolve(rate, weights),
-            self._prices(cost or {}),
-            percentile / 100,
-            math.inf if horizon is None else parse_number(horizon, "horizon"),
-        )
+            raise InputError(
+                f"percentile: {percentile} is out of range. Use 0.1 to 99.99, such as 95."
+            )
+        differentiator, prices = self._differentiators.get(method), cost or {}
+        if differentiator is None or differentiator.cost != prices:
+            differentiator = Differentiator(predictor_of(self, method), prices)
+            self._differentiators[method] = differentiator
+        seconds = math.inf if horizon is None else parse_number(horizon, "horizon")
+        return differentiator(*self._resolve(rate, weights), percentile / 100, seconds)
 
     def trajectory(
         self,
@@ -140,7 +142,8 @@ class Model:
         method: str = "auto",
     ) -> "pd.DataFrame":
         """A row for every combination of these rates and weights. Under overload, figures are NaN."""
-        prices = None if cost is None else self._prices(cost)
+        names = self._application.names
+        prices = None if cost is None else names.by_replica(cost, "--cost", zero=True)
         return sweep_table(predictor_of(self, method), rate, weights or {}, prices)
 
     def replace(
@@ -163,7 +166,9 @@ class Model:
         def changed(application: Application) -> Application:
             pairs = zip(application.replicas, changes, strict=True)
             endpoints = {
-                key: dataclasses.replace(e, rate=e.rate * scale, background_rate=e.background_rate * scale)
+                key: dataclasses.replace(
+                    e, rate=e.rate * scale, background_rate=e.background_rate * scale
+                )
                 for key, e in application.endpoints.items()
             }
             replicas = tuple(dataclasses.replace(replica, **change) for replica, change in pairs)
@@ -177,15 +182,14 @@ class Model:
     def _resolve(self, rate: Rate, weights: Weights | None) -> tuple[float, list[float]]:
         return resolve_rate(self._application, rate), resolve_shares(self._application, weights)
 
-    def _prices(self, cost: ByName) -> dict[int, float]:
-        return self._application.names.by_replica(cost, "--cost", zero=True)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._application, self._evidence)
 
     def __repr__(self) -> str:
         application = self._application
-        services = listing(f"{name} x{len(members)}" for name, members in application.names.services.items())
+        services = listing(
+            f"{name} x{len(members)}" for name, members in application.names.services.items()
+        )
         return f"<Model: {services}; {application.rate:.4g} requests a second>"
 
 

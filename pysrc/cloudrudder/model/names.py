@@ -23,7 +23,9 @@ class Names:
             target = pool or name
             self.targets[service][target] = (*self.targets[service].get(target, ()), index)
             parts[service, name] = (index,)
-        parts |= {(s, name): m for s, targets in self.targets.items() for name, m in targets.items()}
+        parts |= {
+            (s, name): m for s, targets in self.targets.items() for name, m in targets.items()
+        }
 
         self._parts: dict[str, dict[str, Members]] = defaultdict(dict)
         for (service, name), members in parts.items():
@@ -49,13 +51,20 @@ class Names:
             raise InputError(f"{place}: several services have a {name!r}. Write {spellings}.")
         if name in self.services:
             choices = ", ".join(self.targets[name])
-            raise InputError(f"{place}: {name!r} is a service. Name its replicas or pools: {choices}.")
+            raise InputError(
+                f"{place}: {name!r} is a service. Name its replicas or pools: {choices}."
+            )
         targets = [self.label(s, target) for s, names in self.targets.items() for target in names]
         known = [*targets, *self.labels, *self.services]
         raise unknown_name(place, "replica, pool or service", name, known)
 
     def by_replica(
-        self, values: Mapping[str, float], option: str, *, zero: bool = False, infinite: bool = False
+        self,
+        values: Mapping[str, float],
+        option: str,
+        *,
+        zero: bool = False,
+        infinite: bool = False,
     ) -> dict[int, float]:
         """Spread values by NAME over the replicas. A replica's wins over its pool's or service's."""
         named = []

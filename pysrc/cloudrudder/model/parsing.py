@@ -62,7 +62,9 @@ class _Parser:
 
     def application(self) -> Application:
         endpoints = {key: self._endpoint(key[0], place) for key, place in self._endpoints.items()}
-        links = [link for place in self._top.get("links", []).elements() for link in self._links(place)]
+        links = [
+            link for place in self._top.get("links", []).elements() for link in self._links(place)
+        ]
         application = Application(tuple(self._replicas), endpoints, tuple(links))
         if not application.entries:
             raise self._top.error("no requests arrive. Give a service or an endpoint a `rate`.")
@@ -78,7 +80,9 @@ class _Parser:
     def _endpoint(self, service: str, place: Place) -> Endpoint:
         steps = tuple(self._step(service, step) for step in place["steps"].elements())
         if not any(isinstance(step, Compute) for step in steps):
-            raise place["steps"].error('an endpoint needs some work of its own. Add a step like "1ms".')
+            raise place["steps"].error(
+                'an endpoint needs some work of its own. Add a step like "1ms".'
+            )
         rates = (place.get(key, 0).number(zero=True) for key in ("rate", "background_rate"))
         return Endpoint(steps, *rates)
 
@@ -94,20 +98,35 @@ class _Parser:
         if "work" in step or "by_replica" in step:
             return self._compute(service, step.table("work", "by_replica"))
         if isinstance(step.value, dict):
-            step.table("call", "wait", "parallel", "async", "work", "mean", "cv", "phases", "rates", "advance")
+            step.table(
+                "call",
+                "wait",
+                "parallel",
+                "async",
+                "work",
+                "mean",
+                "cv",
+                "phases",
+                "rates",
+                "advance",
+            )
         return Compute(self._distribution(step))
 
     def _compute(self, service: str, step: Place) -> Compute:
         work = self._distribution(step["work"]) if "work" in step else None
         own = [self._replicas[member] for member in self._names.services[service]]
         given = {name: self._distribution(p) for name, p in step.get("by_replica", {}).items()}
-        known = [replica.name for replica in own] + [replica.pool for replica in own if replica.pool]
+        known = [replica.name for replica in own] + [
+            replica.pool for replica in own if replica.pool
+        ]
         for name in given.keys() - set(known):
             raise unknown_name(str(step["by_replica"]), f"replica of {service}", name, known)
         by_replica = {r.name: time for r in own if (time := given.get(r.name) or given.get(r.pool))}
         for replica in own:
             if work is None and replica.name not in by_replica:
-                raise step.error(f"{replica.name} has no work. Name it in `by_replica`, or add `work`.")
+                raise step.error(
+                    f"{replica.name} has no work. Name it in `by_replica`, or add `work`."
+                )
         return Compute(work, by_replica)
 
     def _call(self, place: Place) -> Call | Wait:
@@ -122,7 +141,9 @@ class _Parser:
             raise unknown_name(str(place), "service", service, self._names.services)
         offered = [label for owner, label in self._endpoints if owner == service]
         if "endpoint" not in place and len(offered) > 1:
-            raise place.error(f"{service} has several endpoints. Add one: endpoint = {offered[0]!r}.")
+            raise place.error(
+                f"{service} has several endpoints. Add one: endpoint = {offered[0]!r}."
+            )
         endpoint = place.get("endpoint", offered[0]).text()
         if endpoint not in offered:
             raise unknown_name(str(place), f"endpoint of {service}", endpoint, offered)
@@ -141,7 +162,9 @@ class _Parser:
 
     def _links(self, place: Place) -> list[Link]:
         delay = self._distribution(place.table("from", "to", "delay")["delay"])
-        return [Link(a, b, delay) for a in self._ends(place["from"]) for b in self._ends(place["to"])]
+        return [
+            Link(a, b, delay) for a in self._ends(place["from"]) for b in self._ends(place["to"])
+        ]
 
     def _ends(self, place: Place) -> list[tuple[str, str | None]]:
         """A NAME, or the pair [service, replica], which no character in a name can confuse."""
@@ -202,7 +225,9 @@ def _endpoints(service: Place) -> list[tuple[str, Place]]:
     for key in _ENDPOINT_KEYS:
         if key in service:
             raise service.error(f"`{key}` stands beside `endpoints`. Move it into one of them.")
-    endpoints = [(name, place.table(*_ENDPOINT_KEYS)) for name, place in service["endpoints"].items()]
+    endpoints = [
+        (name, place.table(*_ENDPOINT_KEYS)) for name, place in service["endpoints"].items()
+    ]
     if not endpoints:
         raise service["endpoints"].error("it is empty. Add an endpoint with `steps`.")
     return endpoints
@@ -213,7 +238,9 @@ def _counts(place: Place) -> tuple[float, ...]:
     if place.is_list:
         probabilities = tuple(part.between(0, 1) for part in place.elements())
         if not math.isclose(total := sum(probabilities), 1, abs_tol=1e-6):
-            raise place.error(f"the probabilities of 0, 1, 2, ... calls add up to {total:g}, not 1.")
+            raise place.error(
+                f"the probabilities of 0, 1, 2, ... calls add up to {total:g}, not 1."
+            )
         return tuple(p / total for p in probabilities) if abs(total - 1) > 1e-12 else probabilities
     always, chance = divmod(place.between(0, _MOST_CALLS), 1)
     return (0.0,) * int(always) + ((1 - chance, chance) if chance else (1.0,))

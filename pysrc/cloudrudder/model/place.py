@@ -77,7 +77,9 @@ class Place:
 
     def seconds(self) -> float:
         """A time with a unit, or a bare number of seconds."""
-        seconds = parse_duration(self.value, str(self)) if isinstance(self.value, str) else self.number()
+        seconds = (
+            parse_duration(self.value, str(self)) if isinstance(self.value, str) else self.number()
+        )
         if not 1e-9 <= seconds <= 1e6:
             raise self.error(f"{seconds:g} s is out of range. Use a time from 1 ns to 10 days.")
         return seconds

@@ -49,7 +49,9 @@ class Predictor:
             return ALL_ENTRIES
         if len(found) > 1:
             example = entry_name(*keys[found[0]])
-            raise InputError(f"{place}: {entry!r} has several entries. Name one, such as {example!r}.")
+            raise InputError(
+                f"{place}: {entry!r} has several entries. Name one, such as {example!r}."
+            )
         if not found:
             raise unknown_name(place, "entry", entry, (entry_name(*key) for key in keys))
         return found[0] + 1
@@ -60,7 +62,9 @@ class Predictor:
             raise InputError(overload_message(self.application, utilization) + " Lower the rate.")
 
     def utilization(self, setting: Floats) -> list[float]:
-        levels: list[float] = self.fluid.evaluate(setting, make_query([]))[self.fluid.utilization].tolist()
+        levels: list[float] = self.fluid.evaluate(setting, make_query([]))[
+            self.fluid.utilization
+        ].tolist()
         return levels
 
     def redrawn(self, setting: Floats) -> Iterator[Floats]:
@@ -81,7 +85,10 @@ class Predictor:
         rate, shares = float(setting[0]), setting[fluid.weights].tolist()
         numbers = [ALL_ENTRIES, *range(1, len(entries) + 1)] if len(entries) > 1 else [ALL_ENTRIES]
         answers = fluid.evaluate(setting, make_query([(n, f) for n in numbers for f in _FIGURES]))
-        utilization, in_flight = answers[fluid.utilization].tolist(), answers[fluid.in_flight].tolist()
+        utilization, in_flight = (
+            answers[fluid.utilization].tolist(),
+            answers[fluid.in_flight].tolist(),
+        )
         labels, stable = application.names.labels, max(utilization) < 1
         rows = answers[fluid.latencies].reshape(-1, len(_FIGURES))
         latencies = [Latency(*row) if stable else None for row in rows.tolist()]
@@ -89,7 +96,9 @@ class Predictor:
             latency=latencies[0],
             latency_interval=self._interval(setting, rows[0]) if stable and interval else None,
             stable=stable,
-            overloaded=tuple(label for label, level in zip(labels, utilization, strict=True) if level >= 1),
+            overloaded=tuple(
+                label for label, level in zip(labels, utilization, strict=True) if level >= 1
+            ),
             rate=rate,
             weights=balancer_weights(application, shares),
             replicas={
@@ -107,7 +116,9 @@ class Predictor:
             },
             in_transit=float(answers[fluid.in_transit]),
             entries={
-                entry_name(*key): EntryPrediction(rate * application.endpoints[key].rate / application.rate, latency)
+                entry_name(*key): EntryPrediction(
+                    rate * application.endpoints[key].rate / application.rate, latency
+                )
                 for key, latency in zip(entries, latencies[-len(entries) :], strict=True)
             },
             background_share=application.background_share,
@@ -124,6 +135,8 @@ class Predictor:
             low = np.minimum(central, np.quantile(drawn, 0.05, axis=0, method="lower"))
             high = np.maximum(central, np.quantile(drawn, 0.95, axis=0, method="higher"))
             if self.recording.fitted_latency:
-                miss = np.divide(astuple(self.recording.latency), astuple(self.recording.fitted_latency))
+                miss = np.divide(
+                    astuple(self.recording.latency), astuple(self.recording.fitted_latency)
+                )
                 low, high = low * np.minimum(miss, 1), high * np.maximum(miss, 1)
         return LatencyInterval(*zip(low.tolist(), high.tolist(), strict=True))

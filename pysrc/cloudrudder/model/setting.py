@@ -49,6 +49,9 @@ def resolve_shares(application: Application, weights: Weights | None) -> list[fl
         if total == 0:
             raise InputError(f"--weight: all weights of {service} are 0. Give one some traffic.")
         for members, weight in named:
+            if len(members) == 1:
+                shares[members[0]] = weight / total
+                continue
             for member, part in zip(members, proportions(application.shares, members), strict=True):
                 shares[member] = part * weight / total
     return shares
@@ -66,15 +69,17 @@ def _flattened(weights: Weights) -> list[tuple[str, object]]:
 
 def proportions(shares: Sequence[float], members: Members) -> list[float]:
     """How these replicas split the traffic that they get together: evenly, if they get none."""
-    if len(members) == 1:
-        return [1.0]
     total = sum(shares[member] for member in members)
     return [shares[member] / total if total > 0 else 1 / len(members) for member in members]
 
 
-def balancer_weights(application: Application, shares: Sequence[float]) -> dict[str, dict[str, float]]:
+def balancer_weights(
+    application: Application, shares: Sequence[float]
+) -> dict[str, dict[str, float]]:
     """The shares by service, and by pool or replica."""
     return {
-        service: {name: sum(shares[member] for member in members) for name, members in targets.items()}
+        service: {
+            name: sum(shares[member] for member in members) for name, members in targets.items()
+        }
         for service, targets in application.names.targets.items()
     }

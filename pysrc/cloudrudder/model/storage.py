@@ -40,7 +40,9 @@ def is_model_file(path: Path) -> bool:
     return False
 
 
-def write_model(path: str | os.PathLike[str], application: Application, evidence: Evidence | None) -> None:
+def write_model(
+    path: str | os.PathLike[str], application: Application, evidence: Evidence | None
+) -> None:
     if Path(path).suffix.lower() == ".toml":
         content = tomli_w.dumps(describe_application(application, samples=False)).encode()
     else:
@@ -98,7 +100,9 @@ def _read_archive(content: bytes, file: str) -> tuple[Application, Evidence | No
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if _MANIFEST not in archive.namelist():
-                raise InputError(f"{file}: this zip file is not a model. Unpack it if it holds traces.")
+                raise InputError(
+                    f"{file}: this zip file is not a model. Unpack it if it holds traces."
+                )
 
             def load(table: dict[str, Any]) -> Any:
                 if not isinstance(table.get(_ARRAY), str):
@@ -109,9 +113,13 @@ def _read_archive(content: bytes, file: str) -> tuple[Application, Evidence | No
             check_format_version(Place(json.loads(archive.read(_MANIFEST)), file))
             manifest = json.loads(archive.read(_MANIFEST), object_hook=load)
         if manifest.get("kind") != _KIND:
-            raise InputError(f"{file}: this is not a cloudrudder model. Make one with `cloudrudder fit`.")
+            raise InputError(
+                f"{file}: this is not a cloudrudder model. Make one with `cloudrudder fit`."
+            )
         application = parse_application(manifest["application"], file)
-        return application, _evidence(manifest, application, file) if "recording" in manifest else None
+        return application, _evidence(
+            manifest, application, file
+        ) if "recording" in manifest else None
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
@@ -122,8 +130,13 @@ def _read_archive(content: bytes, file: str) -> tuple[Application, Evidence | No
 
 def _evidence(manifest: dict[str, Any], application: Application, file: str) -> Evidence:
     recording = msgspec.convert(manifest["recording"], Recording)
-    draws, thesis = np.asarray(manifest["draws"], float), parse_application(manifest["thesis"], file)
+    draws, thesis = (
+        np.asarray(manifest["draws"], float),
+        parse_application(manifest["thesis"], file),
+    )
     count = len(application.replicas)
-    if draws.shape[1:] != (3, count) or {len(recording.utilization), len(thesis.replicas)} != {count}:
+    if draws.shape[1:] != (3, count) or {len(recording.utilization), len(thesis.replicas)} != {
+        count
+    }:
         raise ValueError("its tables disagree on the number of replicas")
     return Evidence(recording, draws, thesis)

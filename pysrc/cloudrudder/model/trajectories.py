@@ -19,8 +19,15 @@ def follow(
     predictor: Predictor, times: ArrayLike, rate: RateOverTime, shares: Sequence[float], start: str
 ) -> Trajectory:
     asked = np.array(times, float)
-    if asked.ndim != 1 or not len(asked) or not np.isfinite(asked).all() or (np.diff(asked) <= 0).any():
-        raise InputError("times: give seconds in increasing order, such as np.linspace(0, 10, 101).")
+    if (
+        asked.ndim != 1
+        or not len(asked)
+        or not np.isfinite(asked).all()
+        or (np.diff(asked) <= 0).any()
+    ):
+        raise InputError(
+            "times: give seconds in increasing order, such as np.linspace(0, 10, 101)."
+        )
     if start not in ("empty", "stationary"):
         raise unknown_name("start", "start", start, ["empty", "stationary"])
     grid, rates = _rate_steps(predictor, asked, rate)
@@ -34,8 +41,12 @@ def follow(
     peak = float(rates[: max(len(grid) - 1, 1)].max())
     levels = zip(labels, predictor.utilization(fluid.setting(peak, shares)), strict=True)
     full = listing(f"{label} at {level:.0%}" for label, level in levels if level >= 1)
-    warning = f"Overloaded at {peak:g} requests a second: {full}. Queues grow for as long as that lasts."
-    return Trajectory(asked, dict(zip(labels, in_flight, strict=True)), in_transit, (warning,) if full else ())
+    warning = (
+        f"Overloaded at {peak:g} requests a second: {full}. Queues grow for as long as that lasts."
+    )
+    return Trajectory(
+        asked, dict(zip(labels, in_flight, strict=True)), in_transit, (warning,) if full else ()
+    )
 
 
 def _rate_steps(predictor: Predictor, times: Floats, rate: RateOverTime) -> tuple[Floats, Floats]:
@@ -50,5 +61,7 @@ def _rate_steps(predictor: Predictor, times: Floats, rate: RateOverTime) -> tupl
     else:
         rates = np.full(len(times), resolve_rate(predictor.application, rate))
     if rates.shape != grid.shape or not (np.isfinite(rates) & (rates >= 0)).all():
-        raise InputError("rate: give a number, a function of time or one rate per time, none negative.")
+        raise InputError(
+            "rate: give a number, a function of time or one rate per time, none negative."
+        )
     return grid, rates

@@ -15,9 +15,13 @@ DEFAULT_MIN_SHARE = 0.01
 class Balancers:
     """A point is a vector of those shares. Inside a pool, replicas keep their proportions."""
 
-    def __init__(self, application: Application, min_share: float | None, max_change: float | None) -> None:
+    def __init__(
+        self, application: Application, min_share: float | None, max_change: float | None
+    ) -> None:
         balanced = {s: t for s, t in application.names.targets.items() if len(t) > 1}
-        targets = [(row, members) for row, t in enumerate(balanced.values()) for members in t.values()]
+        targets = [
+            (row, members) for row, t in enumerate(balanced.values()) for members in t.values()
+        ]
         self.services = list(balanced)
         self.membership = np.zeros((len(balanced), len(targets)))
         """[service, target]. Each row of it, times a point, must be 1."""
@@ -51,7 +55,10 @@ class Balancers:
             scale = (low_scale + high_scale) / 2
             fitted = np.clip(proportion * np.exp(scale @ self.membership), self.low, high)
             short = self.membership @ fitted < 1
-            low_scale, high_scale = np.where(short, scale, low_scale), np.where(short, high_scale, scale)
+            low_scale, high_scale = (
+                np.where(short, scale, low_scale),
+                np.where(short, high_scale, scale),
+            )
         return np.asarray(fitted / (self.membership @ fitted @ self.membership), float)
 
     def _bounds(self, min_share: float | None, max_change: float | None) -> tuple[Floats, Floats]:
@@ -62,7 +69,9 @@ class Balancers:
             low = np.full_like(self.today, parse_number(min_share, "--min-share", zero=True))
         change = 1.0 if max_change is None else parse_number(max_change, "--max-change", zero=True)
         if change > 1:
-            raise InputError(f"--max-change: {change:g} is above 1. Write 0.1 for ten percentage points.")
+            raise InputError(
+                f"--max-change: {change:g} is above 1. Write 0.1 for ten percentage points."
+            )
         for service, row in zip(self.services, self.membership, strict=True):
             if row @ low > 1 + 1e-9:
                 raise InputError(

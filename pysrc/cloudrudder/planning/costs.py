@@ -30,7 +30,10 @@ class Prices:
 
 
 def resolve_cost(
-    application: Application, cost: Mapping[str, float] | CostFunction | None, cost_per: str, rate: float
+    application: Application,
+    cost: Mapping[str, float] | CostFunction | None,
+    cost_per: str,
+    rate: float,
 ) -> Prices | CostFunction | None:
     """None where there is no cost, so that the aim is the lowest latency."""
     if cost_per not in COST_BASES:
@@ -40,7 +43,9 @@ def resolve_cost(
     if not cost:
         return None
     if not isinstance(cost, Mapping):
-        raise InputError('cost: give prices by name, such as {"b1": 3}, or a function of a prediction.')
+        raise InputError(
+            'cost: give prices by name, such as {"b1": 3}, or a function of a prediction.'
+        )
     nothing = np.zeros(len(application.replicas))
     prices = nothing.copy()
     for replica, price in application.names.by_replica(cost, "--cost", zero=True).items():

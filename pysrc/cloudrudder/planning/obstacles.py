@@ -12,7 +12,10 @@ from cloudrudder.units import format_duration
 def find_obstacle(problem: Problem, closest: Outcome, limits: list[Limit]) -> tuple[str, str]:
     """The replica that is most in the way at the closest point, and an explanation."""
     fluid, setting = problem.fluid, problem.setting(closest.point)
-    labels, utilization = problem.predictor.application.names.labels, problem.predictor.utilization(setting)
+    labels, utilization = (
+        problem.predictor.application.names.labels,
+        problem.predictor.utilization(setting),
+    )
     if math.isinf(closest.strain):
         replica = int(np.argmax(utilization))
         return labels[replica], (

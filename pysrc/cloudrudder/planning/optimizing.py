@@ -51,14 +51,19 @@ def optimize(
         raise InputError("optimize takes a model. Call optimize(fit(read_traces(files)), ...).")
     limits, predictor = parse_limits(slo), predictor_of(model, method)
     application = predictor.application
-    requests, balancers = resolve_rate(application, rate), Balancers(application, min_share, max_change)
+    requests, balancers = (
+        resolve_rate(application, rate),
+        Balancers(application, min_share, max_change),
+    )
     if balancers.freedom == 0 and model.recording and model.recording.alternatives:
         flags = " ".join(group_flag(services) for services in model.recording.alternatives)
         raise InputError(
             "Every service has one replica, so there are no weights to choose. If the services below "
             f"are interchangeable, read the files with:\n  {flags}"
         )
-    problem = Problem(predictor, requests, balancers, limits, resolve_cost(application, cost, cost_per, requests))
+    problem = Problem(
+        predictor, requests, balancers, limits, resolve_cost(application, cost, cost_per, requests)
+    )
     today, best = problem.outcome(balancers.today), search(problem)
 
     bottleneck, reason = None, ""
@@ -78,11 +83,16 @@ def optimize(
         changed=not np.allclose(best.point, today.point, rtol=0, atol=1e-6),
         latency=after.latency,
         limits=tuple(
-            LimitCheck(limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1)
-            for limit, now, then in zip(limits, today.strains.tolist(), best.strains.tolist(), strict=True)
+            LimitCheck(
+                limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1
+            )
+            for limit, now, then in zip(
+                limits, today.strains.tolist(), best.strains.tolist(), strict=True
+            )
         ),
         bottleneck=bottleneck,
-        reason=reason or f"These are the {aim} weights whose predicted latency is within the limit.",
+        reason=reason
+        or f"These are the {aim} weights whose predicted latency is within the limit.",
         today=before,
         recommended=after,
         warnings=after.warnings + (_risk_warnings(after, limits) if best.strain <= 1 else ()),

@@ -40,7 +40,9 @@ class Problem:
     ) -> None:
         self.predictor, self.rate, self.balancers, self.cost = predictor, rate, balancers, cost
         entries = [predictor.entry_number(limit.entry, f"--slo {limit.label}") for limit in limits]
-        self.query = make_query([(n, limit.level) for n, limit in zip(entries, limits, strict=True)])
+        self.query = make_query(
+            [(n, limit.level) for n, limit in zip(entries, limits, strict=True)]
+        )
         self.fluid = predictor.fluid
         self._seconds = np.array([limit.seconds for limit in limits])
 
@@ -70,7 +72,9 @@ class Problem:
     def _users_cost(self, function: CostFunction, setting: Floats) -> float:
         cost = float(function(self.predictor.predict_setting(setting, interval=False)))
         if not math.isfinite(cost):
-            raise InputError(f"cost: the function gave {cost} for a stable prediction. Return a finite number.")
+            raise InputError(
+                f"cost: the function gave {cost} for a stable prediction. Return a finite number."
+            )
         return cost
 
     def slopes(self, point: Floats, *, with_cost: bool) -> tuple[Floats, Floats]:
@@ -81,7 +85,9 @@ class Problem:
         rows = balancers.spread[balancers.replicas].T @ by_replica
         strains = (rows[:, fluid.latencies] / self._seconds).T
         if isinstance(self.cost, Prices):
-            return rows[:, fluid.in_flight] @ self.cost.in_flight + self.cost.share @ balancers.spread, strains
+            return rows[
+                :, fluid.in_flight
+            ] @ self.cost.in_flight + self.cost.share @ balancers.spread, strains
         return self._cost_differences(point) if with_cost else np.zeros_like(point), strains
 
     def _cost_differences(self, point: Floats) -> Floats:

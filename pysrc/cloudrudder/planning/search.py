@@ -31,7 +31,10 @@ def search(problem: Problem) -> Outcome:
 
     solver = _Solver(problem, high, level)
     # Neither the cost nor a percentile is convex in the shares, so there are several starts.
-    starts = [level.point, balancers.nearest(balancers.today, np.minimum(high, 0.9 * high + 0.1 * level.point))]
+    starts = [
+        level.point,
+        balancers.nearest(balancers.today, np.minimum(high, 0.9 * high + 0.1 * level.point)),
+    ]
     for start in starts:
         solver.lower_strain(start)
     if problem.cost is not None and solver.calmest.strain <= 1:
@@ -57,7 +60,9 @@ class _Solver:
                 point = self._problem.balancers.nearest(point, self._high)
             self._last = outcome = self._problem.outcome(point)
             self.calmest = min(self.calmest, outcome, key=lambda o: o.strain)
-            self.cheapest = min(self.cheapest, outcome, key=lambda o: (o.strain > 1, o.cost, o.strain))
+            self.cheapest = min(
+                self.cheapest, outcome, key=lambda o: (o.strain > 1, o.cost, o.strain)
+            )
         return self._last
 
     def _slopes(self, shares: Floats, *, with_cost: bool) -> tuple[Floats, Floats]:

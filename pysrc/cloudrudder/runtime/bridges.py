@@ -110,7 +110,10 @@ def wrong_thread() -> SetupError:
 def _embed(julia: Julia) -> Bridge:
     threads = os.environ.get("JULIA_NUM_THREADS") or "auto"
     command = [julia.executable, *package.julia_options(), f"--threads={threads}"]
-    command += ["--handle-signals=yes", *shlex.split(os.environ.get("CLOUDRUDDER_JULIA_OPTIONS", ""))]
+    command += [
+        "--handle-signals=yes",
+        *shlex.split(os.environ.get("CLOUDRUDDER_JULIA_OPTIONS", "")),
+    ]
     with python_keeps_signals(), _environment(package.julia_environment()):
         try:
             library = LibJulia(ctypes.CDLL(julia.library, mode=ctypes.RTLD_GLOBAL))

@@ -58,7 +58,9 @@ def _check_embedded() -> list[Check]:
         return [Check("julia", "note", "not installed yet", _RUN_SETUP)]
     checks = [Check("julia", "ok", f"{julia.version} in {julia.bindir}")]
     clashes = find_clashes(julia, loaded_libraries())
-    checks += [Check(c.library, "failed" if c.is_fatal else "note", c.problem, c.cure) for c in clashes]
+    checks += [
+        Check(c.library, "failed" if c.is_fatal else "note", c.problem, c.cure) for c in clashes
+    ]
     if not package.is_compiled(julia):
         return [*checks, Check("core", "note", "not compiled yet", _RUN_SETUP)]
     return [*checks, Check("core", "ok", str(package.source_folder())), _check_start()]
@@ -68,7 +70,9 @@ def _check_start() -> Check:
     """Start Julia in a child process, since a clash can take the process with it."""
     command = [sys.executable, "-m", "cloudrudder.runtime.self_check"]
     try:
-        child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=900)
+        child = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=900
+        )
     except subprocess.TimeoutExpired:
         return Check("start", "failed", "Julia did not answer in 15 minutes")
     if child.returncode == 0:

@@ -77,7 +77,9 @@ class LibJulia:
         symbol = self._call("jl_symbol", package.encode())
         module = self._apply(self._base("require"), self._module("main"), symbol)
         # A first call moves this thread to the world in which the package's names exist.
-        fill = self._apply(self._base("getglobal"), module, self._call("jl_symbol", b"fill_entry_table"))
+        fill = self._apply(
+            self._base("getglobal"), module, self._call("jl_symbol", b"fill_entry_table")
+        )
         table = (c_void_p * (2 * _MOST_ENTRIES))()
         self._apply(fill, self._call("jl_box_voidpointer", table))
         rows = zip(table[0::2], table[1::2], strict=True)

@@ -62,7 +62,9 @@ def find_clashes(julia: Julia, loaded: list[Path]) -> list[Clash]:
         if host is None:
             continue
         offered = _newest_version(host, shared.symbol_prefix)
-        needed = max(_newest_version(private / name, shared.symbol_prefix) for name in shared.needed_by)
+        needed = max(
+            _newest_version(private / name, shared.symbol_prefix) for name in shared.needed_by
+        )
         if offered < needed:
             prefix = shared.symbol_prefix.decode()
             clashes.append(
@@ -80,7 +82,10 @@ def find_clashes(julia: Julia, loaded: list[Path]) -> list[Clash]:
 def _newest_version(library: Path, prefix: bytes) -> tuple[int, ...]:
     pattern = re.compile(prefix + rb"(\d+(?:\.\d+)+)\x00")
     try:
-        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with (
+            library.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+        ):
             names = pattern.findall(data, 0, _BYTES_SEARCHED)
     except (OSError, ValueError):
         return ()

@@ -21,7 +21,9 @@ def python_keeps_signals() -> Iterator[None]:
     faulthandler.disable()
     sigaction = ctypes.CDLL(None).sigaction
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-    actions = {getattr(signal, name): ctypes.create_string_buffer(_SIGACTION_BYTES) for name in _KEPT}
+    actions = {
+        getattr(signal, name): ctypes.create_string_buffer(_SIGACTION_BYTES) for name in _KEPT
+    }
     for number, action in actions.items():
         sigaction(number, None, action)
     try:

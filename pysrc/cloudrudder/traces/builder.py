@@ -81,7 +81,17 @@ class SpanBuilder:
         if not is_rooted.all():
             rows = self._keep(rows, is_rooted, "parents form a circle")
             parent = _parent_rows(rows)
-        copied = ("trace", "kind", "start", "end", "service", "replica", "operation", "peer", "kept")
+        copied = (
+            "trace",
+            "kind",
+            "start",
+            "end",
+            "service",
+            "replica",
+            "operation",
+            "peer",
+            "kept",
+        )
         return Spans(
             names=tuple(self._names),
             parent=parent,
@@ -108,7 +118,9 @@ def check_times(start: int, end: int) -> None:
 
 def _parent_rows(rows: np.ndarray) -> Ints:
     count = len(rows)
-    numbers, _ = number_rows(np.tile(rows["trace"], 2), np.concatenate([rows["id"], rows["parent"]]))
+    numbers, _ = number_rows(
+        np.tile(rows["trace"], 2), np.concatenate([rows["id"], rows["parent"]])
+    )
     own, wanted = numbers[:count], numbers[count:]
     is_server, is_client = rows["kind"] == Kind.SERVER, rows["kind"] == Kind.CLIENT
 

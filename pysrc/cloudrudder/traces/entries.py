@@ -34,7 +34,10 @@ def find_entries(spans: Spans, visits: Visits) -> tuple[Mask, list[str]]:
     if spans.entry:
         chosen = np.zeros(len(endpoint), bool)
         for text in spans.entry:
-            named = [text == entry_name(s, o) or (text == s and not _HEALTH_CHECK.search(o)) for s, o in names]
+            named = [
+                text == entry_name(s, o) or (text == s and not _HEALTH_CHECK.search(o))
+                for s, o in names
+            ]
             found = np.array(named)[endpoint] & is_top
             if not found.any():
                 tops = [names[e] for e in np.unique(endpoint[is_top])]
@@ -45,12 +48,17 @@ def find_entries(spans: Spans, visits: Visits) -> tuple[Mask, list[str]]:
     else:
         is_check = np.array([bool(_HEALTH_CHECK.search(o)) for _, o in names])[endpoint]
         from_outside = ~is_top & (service != service[visits.caller])
-        is_inner = np.bincount(service, from_outside) > _STRAY_CALLS * np.bincount(service, ~is_check)
+        is_inner = np.bincount(service, from_outside) > _STRAY_CALLS * np.bincount(
+            service, ~is_check
+        )
         chosen = is_root & ~is_check & ~is_inner[service]
 
     warnings = []
     for pattern in spans.exclude:
-        matches = [any(fnmatchcase(n, pattern) for n in (s, o, o.partition(" ")[2], entry_name(s, o))) for s, o in names]
+        matches = [
+            any(fnmatchcase(n, pattern) for n in (s, o, o.partition(" ")[2], entry_name(s, o)))
+            for s, o in names
+        ]
         excluded = np.array(matches)[endpoint] & is_top
         if not excluded.any():
             warnings.append(f"--exclude {pattern} matches no service or operation of a root span.")

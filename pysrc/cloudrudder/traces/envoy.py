@@ -98,11 +98,13 @@ def explain_unread(record: Record, fields: Mapping[str, str], place: str) -> Inp
     missing = [key for key in ("start_time", "duration") if keys[key] not in record]
     if not missing or len(guesses) + sum(key in record for key in keys.values()) < 3:
         return None
-    flags = {key: "KEY" for key in missing} | guesses
+    flags = dict.fromkeys(missing, "KEY") | guesses
     return _missing_keys(place, record, [keys[key] for key in missing], flags)
 
 
-def _missing_keys(place: str, record: Record, missing: list[str], flags: dict[str, str]) -> InputError:
+def _missing_keys(
+    place: str, record: Record, missing: list[str], flags: dict[str, str]
+) -> InputError:
     return InputError(
         f"{place}: this access log has no key {' or '.join(map(repr, missing))}. "
         f"Its keys are {listing(sorted(record), 20)}. Check these flags and add them:\n"
@@ -117,7 +119,9 @@ def _timestamp(value: Any) -> int:
             moment = datetime.fromisoformat(value)
         except ValueError:
             raise BadRecord("the start time is neither ISO 8601 nor since 1970") from None
-        return 1000 * (((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND)
+        return 1000 * (
+            ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+        )
     number = float(value)
     per_second = next((unit for unit in (1, 1e3, 1e6) if number < 1e11 * unit), 1e9)
     return 1000 * round(number * (1e6 / per_second))

@@ -58,7 +58,11 @@ def guess_fields(record: Record, keys: Mapping[str, str]) -> dict[str, str]:
 
 
 def _looks_like(ours: str, value: Any) -> bool:
-    pattern = {"start_time": r"\d{4}-\d\d-\d\dT", "path": r"/", "upstream_cluster": r"(in|out)bound\|"}
+    pattern = {
+        "start_time": r"\d{4}-\d\d-\d\dT",
+        "path": r"/",
+        "upstream_cluster": r"(in|out)bound\|",
+    }
     return ours in pattern and isinstance(value, str) and bool(re.match(pattern[ours], value))
 
 

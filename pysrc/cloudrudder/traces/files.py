@@ -48,7 +48,9 @@ class InputFile:
 
 
 def path_names(files: Files) -> list[str]:
-    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    return [
+        os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)
+    ]
 
 
 def find_files(files: Files) -> list[InputFile]:

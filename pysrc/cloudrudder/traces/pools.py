@@ -21,10 +21,14 @@ def group_services(spans: Spans, groups: Groups) -> Spans:
         return codes.setdefault(name, len(codes))
 
     for group, listed in groups.items():
-        members = [name.strip() for name in listed.split(",")] if isinstance(listed, str) else listed
+        members = (
+            [name.strip() for name in listed.split(",")] if isinstance(listed, str) else listed
+        )
         place = f"--group {group}={','.join(members)}"
         if group in recorded and group not in members:
-            raise InputError(f"{place}: {group!r} is a service already. List it too, or pick a new name.")
+            raise InputError(
+                f"{place}: {group!r} is a service already. List it too, or pick a new name."
+            )
         for member in members:
             if member not in recorded:
                 raise unknown_name(place, "service", member, recorded)
@@ -37,7 +41,9 @@ def group_services(spans: Spans, groups: Groups) -> Spans:
                 replica[rows & (replica == shared)] = code_of(f"{member}@{spans.names[shared]}")
             # Proxies put the service's name into the operation, which would split the endpoint.
             for old in np.unique(operation[rows]):
-                operation[rows & (operation == old)] = code_of(spans.names[old].replace(member, group))
+                operation[rows & (operation == old)] = code_of(
+                    spans.names[old].replace(member, group)
+                )
             service[rows], pool[rows] = code_of(group), codes[member]
             peer[spans.peer == codes[member]] = code_of(group)
     return replace(

@@ -47,7 +47,9 @@ def read_traces(
     fields, table, paths = field or {}, SpanBuilder(), path_names(files)
     check_fields(fields)
     if sample_rate is not None and parse_number(sample_rate, "--sample-rate") > 1:
-        raise InputError(f"--sample-rate: {sample_rate} is above 1. Write 0.1 for one trace in ten.")
+        raise InputError(
+            f"--sample-rate: {sample_rate} is above 1. Write 0.1 for one trace in ten."
+        )
     readers = [reader(table, fields) for reader in READERS]
     found, left_out = find_files(paths), []
     for file in found:
@@ -115,4 +117,6 @@ def _read_file(file: InputFile, readers: list[Reader], table: SpanBuilder) -> No
 
 
 def _reasons(table: SpanBuilder) -> str:
-    return "; ".join(f"{reason} ({s.count:,}, first at {s.first})" for reason, s in table.skipped.items())
+    return "; ".join(
+        f"{reason} ({s.count:,}, first at {s.first})" for reason, s in table.skipped.items()
+    )

@@ -81,10 +81,14 @@ class _Mesh:
     def __init__(self, lines: list[LogLine]) -> None:
         self._lines = lines
         self._parent: dict[int, int] = {}
-        self._inbound = [row for row, line in enumerate(lines) if line.direction is Direction.INBOUND]
+        self._inbound = [
+            row for row, line in enumerate(lines) if line.direction is Direction.INBOUND
+        ]
         served = [lines[row] for row in self._inbound]
         self._pod_of_file = {line.file: line.stem for line in served}
-        self._pod_of_file |= _commonest((line.file, line.address) for line in served if line.address)
+        self._pod_of_file |= _commonest(
+            (line.file, line.address) for line in served if line.address
+        )
         self._logged = {line.address for line in served}
         self._service_of_pod: dict[str, str] = {}
         self._mostly_called: set[str] = set()
@@ -98,7 +102,9 @@ class _Mesh:
         """Find the parents among one request's lines, which are in order of their start."""
         lines = self._lines
         inbound = [row for row in rows if lines[row].direction is Direction.INBOUND]
-        calls = [row for row in rows if lines[row].direction in (Direction.OUTBOUND, Direction.EXTERNAL)]
+        calls = [
+            row for row in rows if lines[row].direction in (Direction.OUTBOUND, Direction.EXTERNAL)
+        ]
         # Those with a known address go first. A retried call is one line, and names the last try.
         for call in sorted(reversed(calls), key=lambda row: lines[row].address not in self._logged):
             callee = self._callee(lines[call], [row for row in inbound if row not in self._parent])
@@ -117,7 +123,9 @@ class _Mesh:
             fitting = [row for row in same_pod if lines[row].duration <= call.duration + _ROUNDING]
             return (fitting or same_pod or [None])[-1]
         # Through a gateway, or where inbound lines lack the pod's address, only durations can tell.
-        shorter = [r for r in free if lines[r].file != call.file and lines[r].duration <= call.duration]
+        shorter = [
+            r for r in free if lines[r].file != call.file and lines[r].duration <= call.duration
+        ]
         return max(shorter, key=lambda row: lines[row].duration, default=None)
 
     def _caller(self, call: LogLine, inbound: list[int]) -> int | None:
@@ -144,7 +152,11 @@ class _Mesh:
         ]
         self._service_of_pod = (
             _commonest((pod, line.service or line.stem) for pod, line in served)
-            | _commonest((line.address, line.service) for line in lines if line.direction is Direction.OUTBOUND and line.service)
+            | _commonest(
+                (line.address, line.service)
+                for line in lines
+                if line.direction is Direction.OUTBOUND and line.service
+            )
             | _commonest((pod, call.service) for pod, call in joined if call.service)
         )
         self._logged |= {call.address for _, call in joined}
@@ -153,13 +165,21 @@ class _Mesh:
 
     def span(self, row: int) -> Span:
         line, parent = self._lines[row], self._parent.get(row)
-        pod = self._pod(line if parent is None or line.direction is Direction.INBOUND else self._lines[parent])
+        pod = self._pod(
+            line if parent is None or line.direction is Direction.INBOUND else self._lines[parent]
+        )
         kind, service, peer = Kind.SERVER, self._service_of_pod.get(pod, line.stem), ""
         # Logs start and stop at different times, so a line may have lost its parent.
-        expects_parent = pod in self._mostly_called if line.direction is Direction.INBOUND else bool(pod)
+        expects_parent = (
+            pod in self._mostly_called if line.direction is Direction.INBOUND else bool(pod)
+        )
         if line.direction is Direction.PLAIN:
             service, pod, expects_parent = line.service or line.stem, line.address, False
-        elif line.direction is Direction.OUTBOUND and line.address and line.address not in self._logged:
+        elif (
+            line.direction is Direction.OUTBOUND
+            and line.address
+            and line.address not in self._logged
+        ):
             # The callee's own log is not here, so this line stands for it, network time included.
             service, pod = line.service or line.address, line.address
         elif line.direction is not Direction.INBOUND:

@@ -56,7 +56,12 @@ class Summary:
         import pandas as pd
 
         return pd.DataFrame(
-            {"service": name, "replica": replica, "requests": count, **vars(service.latency[replica])}
+            {
+                "service": name,
+                "replica": replica,
+                "requests": count,
+                **vars(service.latency[replica]),
+            }
             for name, service in self.services.items()
             for replica, count in service.requests.items()
         )
@@ -79,7 +84,9 @@ def inspect(spans: Spans) -> Summary:
         rate=traffic.rate(traffic.is_entry) if has_rate else None,
         sample_rate=traffic.sample_rate,
         background_share=background / (background + traffic.rate(traffic.is_entry)),
-        latency=measured_latency((spans.end - spans.start)[is_root] / 1e9) if is_root.any() else None,
+        latency=measured_latency((spans.end - spans.start)[is_root] / 1e9)
+        if is_root.any()
+        else None,
         entries=_entries(traffic, bool(has_rate)),
         services=_services(traffic),
         skipped=spans.skipped,
@@ -90,7 +97,9 @@ def inspect(spans: Spans) -> Summary:
 def no_entries_advice(traffic: Traffic) -> str:
     spans, visits = traffic.spans, traffic.visits
     if traffic.is_failed_entry.any():
-        return "Every request to the entries failed. Record a period in which the application works."
+        return (
+            "Every request to the entries failed. Record a period in which the application works."
+        )
     busiest = spans.names[np.bincount(spans.service[visits.row[visits.caller < 0]]).argmax()]
     return (
         "No request is an entry: every root span is a health check, is excluded, or belongs to a "
@@ -115,7 +124,10 @@ def _services(traffic: Traffic) -> dict[str, ServiceSummary]:
     spans, rows, durations = traffic.spans, traffic.visits.row, traffic.durations
     numbers, firsts = number_rows(spans.service[rows], spans.replica[rows])
     services: dict[str, ServiceSummary] = {}
-    labels = [[spans.names[column[row]] for column in (spans.service, spans.pool, spans.replica)] for row in rows[firsts]]
+    labels = [
+        [spans.names[column[row]] for column in (spans.service, spans.pool, spans.replica)]
+        for row in rows[firsts]
+    ]
     for number, visits in sorted(rows_by_number(numbers).items(), key=lambda item: labels[item[0]]):
         name, pool, replica = labels[number]
         service = services.setdefault(name, ServiceSummary([], {}, {}, {}))

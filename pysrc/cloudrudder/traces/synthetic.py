@@ -39,7 +39,13 @@ _TIERS = {
         _Host("ranking-small", 0.3, 2, 0.040, 0.001),
     ],
 }
-PRICES = {"search-local": 4, "search-nearby": 3, "search-spot": 1, "ranking-fast": 3, "ranking-small": 1}
+PRICES = {
+    "search-local": 4,
+    "search-nearby": 3,
+    "search-spot": 1,
+    "ranking-fast": 3,
+    "ranking-small": 1,
+}
 LIMIT = "p95=340ms"
 RATE = 40.0
 _START = 1_767_225_600 * 10**9
@@ -59,7 +65,10 @@ class _Tier:
 
 class Shop:
     def __init__(
-        self, seed: int, requests: int = 4000, weights: Mapping[str, Mapping[str, float]] | None = None
+        self,
+        seed: int,
+        requests: int = 4000,
+        weights: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         """Run the shop, with its own weights unless others are given by service and replica."""
         random = np.random.default_rng(seed)
@@ -74,7 +83,9 @@ class Shop:
             for number, one in enumerate(hosts):
                 own = host == number
                 done = np.empty(own.sum())
-                runtime.call("queue_departures", arrived[own], work[own], np.array([one.cores], float), done)
+                runtime.call(
+                    "queue_departures", arrived[own], work[own], np.array([one.cores], float), done
+                )
                 computed[own] = done
             forward.append((host, sent, arrived, back))
             sent = computed
@@ -96,12 +107,20 @@ class Shop:
             tier = self._tiers[depth]
             for number, host in enumerate(hosts):
                 own = np.flatnonzero(tier.host == number)
-                spans = _spans(own, 2 * depth + 1, operation, Kind.SERVER, tier.arrived, tier.finished, host)
-                for (_, called), callee in list(zip(_TIERS, self._tiers, strict=True))[depth + 1 : depth + 2]:
-                    spans += _spans(own, 2 * depth + 2, called, Kind.CLIENT, callee.sent, callee.answered, host)
+                spans = _spans(
+                    own, 2 * depth + 1, operation, Kind.SERVER, tier.arrived, tier.finished, host
+                )
+                for (_, called), callee in list(zip(_TIERS, self._tiers, strict=True))[
+                    depth + 1 : depth + 2
+                ]:
+                    spans += _spans(
+                        own, 2 * depth + 2, called, Kind.CLIENT, callee.sent, callee.answered, host
+                    )
                 names = {"service.name": service, "k8s.pod.name": host.name}
                 attributes = [{"key": k, "value": {"stringValue": v}} for k, v in names.items()]
-                batches.append({"resource": {"attributes": attributes}, "scopeSpans": [{"spans": spans}]})
+                batches.append(
+                    {"resource": {"attributes": attributes}, "scopeSpans": [{"spans": spans}]}
+                )
         return {"resourceSpans": batches}
 
 

@@ -55,7 +55,9 @@ def find_traffic(spans: Spans) -> Traffic:
     failed = spans.failed[visits.row]
     start, end = spans.start[visits.row], spans.end[visits.row]
 
-    broken_traces = spans.trace[np.r_[np.flatnonzero(spans.parent == ORPHAN), calls.row[calls.is_lost]]]
+    broken_traces = spans.trace[
+        np.r_[np.flatnonzero(spans.parent == ORPHAN), calls.row[calls.is_lost]]
+    ]
     is_broken = np.isin(spans.trace[visits.row], broken_traces)
     # Files start and stop at different times. Only where all are running are requests complete.
     anchors = is_entry & ~failed & ~is_broken
@@ -106,7 +108,11 @@ def _stretches(start: Ints, end: Ints) -> tuple[Ints, Ints, float]:
     tails = np.r_[heads[1:], len(start)] - 1
     # One request that hangs for minutes must not stretch the window.
     overhang = np.minimum(np.maximum.reduceat(end, heads) - start[tails], max(10 * usual, 1))
-    return start[heads], start[tails], max(float((start[tails] - start[heads] + overhang).sum()), 1) / 1e9
+    return (
+        start[heads],
+        start[tails],
+        max(float((start[tails] - start[heads] + overhang).sum()), 1) / 1e9,
+    )
 
 
 def _record_warnings(spans: Spans) -> list[str]:

@@ -56,7 +56,9 @@ def find_visits(spans: Spans) -> tuple[Visits, Calls]:
         visit=np.concatenate([caller[callee], visit_of[bare]]),
         row=np.concatenate([traced_row, bare]),
         callee=np.concatenate([callee, np.full(len(bare), -1)]),
-        is_lost=np.concatenate([np.zeros(len(callee), bool), _are_lost(spans, via[is_outer[via]], bare)]),
+        is_lost=np.concatenate(
+            [np.zeros(len(callee), bool), _are_lost(spans, via[is_outer[via]], bare)]
+        ),
     )
 
 
@@ -64,6 +66,8 @@ def _are_lost(spans: Spans, traced: Ints, bare: Ints) -> Mask:
     """Whether most client spans like each of the `bare` ones have a callee."""
     rows = np.concatenate([traced, bare])
     likeness, firsts = number_rows(spans.service[rows], spans.operation[rows], spans.peer[rows])
-    with_callee, without = (np.bincount(part, minlength=len(firsts)) for part in np.split(likeness, [len(traced)]))
+    with_callee, without = (
+        np.bincount(part, minlength=len(firsts)) for part in np.split(likeness, [len(traced)])
+    )
     # A call that failed may never have arrived.
     return (with_callee >= without)[likeness[len(traced) :]] & ~spans.failed[bare]

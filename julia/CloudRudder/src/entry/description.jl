@@ -35,7 +35,10 @@ function read_endpoint(table::Table)
 end
 
 function read_service(table::Table)
-    replicas = Replica[Replica(name, 1.0, 1.0, 1.0, 1.0) for name in table["replicas"]::Vector{String}]
+    replicas = Replica[
+        Replica(name, 1.0, 1.0, 1.0, 1.0)
+        for name in table["replicas"]::Vector{String}
+    ]
     return Service(table["name"]::String, replicas, map(read_endpoint, tables(table["endpoints"])))
 end
 

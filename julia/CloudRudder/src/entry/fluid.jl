@@ -31,8 +31,9 @@ function answers(network::Network, setting::Setting{T}, query::Vector{Float64}) 
     latency = Latency(network, setting, in_flight)
     for question in 1:(length(query) ÷ 2)
         entry, level = Int(query[2question]), query[2question + 1]
-        values[2n + 1 + question] =
-            level == 0 ? mean_latency(latency; entry) : latency_quantile(latency, level; entry)
+        values[2n + 1 + question] = level == 0 ?
+            mean_latency(latency; entry) :
+            latency_quantile(latency, level; entry)
     end
     return values
 end

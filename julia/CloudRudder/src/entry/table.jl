@@ -47,7 +47,10 @@ end
 guarded_name(name::Symbol) = Symbol(:guarded_, name)
 
 for (name, letters) in SIGNATURES
-    arrays = [:(borrow($(ELEMENT_TYPES[lowercase(c)]), buffers, $i)) for (i, c) in enumerate(letters)]
+    arrays = [
+        :(borrow($(ELEMENT_TYPES[lowercase(c)]), buffers, $i))
+        for (i, c) in enumerate(letters)
+    ]
     @eval function $(guarded_name(name))(handle::Int64, buffers::Ptr{Buffer})::Int64
         try
             return $name(handle, $(arrays...))

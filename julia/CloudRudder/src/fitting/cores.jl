@@ -17,9 +17,9 @@ struct SharingProfile
     occupancy::Occupancy
     grid::Vector{Float64}
     count::Vector{Float64}
-    work::Matrix{Float64}  # [block, cores]
+    work::Matrix{Float64} # [block, cores]
     covariance::Matrix{Float64}
-    picks::Vector{Vector{Int}}  # the blocks of each resample
+    picks::Vector{Vector{Int}} # the blocks of each resample
 end
 
 function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}, seed::Integer)
@@ -34,7 +34,9 @@ function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}
     variances = class_means(map(abs2, centred(recover_work(occupancy, Inf), classes)), classes)
     leverage = [n / (sqrt(variances[class]) + 1.0e-9) for (n, class) in zip(crowding, classes)]
 
-    count, work, covariance = zeros(blocks), zeros(blocks, length(grid)), zeros(blocks, length(grid))
+    count, work, covariance = zeros(blocks),
+        zeros(blocks, length(grid)),
+        zeros(blocks, length(grid))
     foreach(b -> count[b] += 1, block)
     for (column, cores) in enumerate(grid)
         recovered = recover_work(occupancy, cores)
@@ -94,6 +96,17 @@ function covariance_root(profile::SharingProfile, picks::Vector{Int})
     return Inf
 end
 
+"Whether response times grow with the population by more than three standard errors."
+function slows_down(profile::SharingProfile)
+    total = squares = 0.0
+    for picks in profile.picks
+        covariance = picked_sum(profile.covariance, length(profile.grid), picks)
+        total += covariance / RESAMPLES
+        squares += covariance^2 / RESAMPLES
+    end
+    return total > 3sqrt(max(squares - total^2, 0.0))
+end
+
 "The mean work of an interval in one resample, on this many cores."
 function resampled_work(profile::SharingProfile, resample::Int, cores::Float64)
     (; grid, work, count) = profile
@@ -102,7 +115,9 @@ function resampled_work(profile::SharingProfile, resample::Int, cores::Float64)
     total = picked_sum(work, above, picks)
     if cores < grid[above]
         # Below one core, work is proportional to the core count.
-        floor, least = above == 1 ? (0.0, 0.0) : (grid[above - 1], picked_sum(work, above - 1, picks))
+        floor, least = above == 1 ?
+            (0.0, 0.0) :
+            (grid[above - 1], picked_sum(work, above - 1, picks))
         total = least + (total - least) * (cores - floor) / (grid[above] - floor)
     end
     return total / picked_sum(count, 1, picks)
@@ -125,6 +140,6 @@ function estimate_cores(profile::SharingProfile)
     low = min(ranked[RESAMPLES ÷ 20], last(profile.grid))
     high = ranked[end + 1 - RESAMPLES ÷ 20]
     crowded = count(>(cores), seen_on_arrival(profile.occupancy))
-    known = crowded >= FEWEST_CROWDED && isfinite(ranked[end - RESAMPLES ÷ 100]) && high <= 2low
+    known = crowded >= FEWEST_CROWDED && slows_down(profile) && high <= 2low
     return (; cores, low, high = known ? high : Inf, known, resampled)
 end

@@ -11,9 +11,9 @@
 The intervals in which requests computed on one replica, over all of its endpoints.
 """
 struct Occupancy
-    gaps::Vector{Float64}  # from each event to the next
-    open::Vector{Int}  # intervals open during that gap
-    first_event::Vector{Int}  # by interval
+    gaps::Vector{Float64}    # from each event to the next
+    open::Vector{Int}        # intervals open during that gap
+    first_event::Vector{Int} # by interval
     last_event::Vector{Int}
 end
 
@@ -53,5 +53,8 @@ function recover_work(occupancy::Occupancy, cores::Real)
         speed = min(1.0, cores / max(open[event - 1], 1))
         progress[event] = progress[event - 1] + speed * gaps[event - 1]
     end
-    return [max(progress[last] - progress[first], 0.0) for (first, last) in zip(first_event, last_event)]
+    return [
+        max(progress[last] - progress[first], 0.0)
+        for (first, last) in zip(first_event, last_event)
+    ]
 end

@@ -15,7 +15,11 @@ primal(x::Dual) = x.value
 
 "The largest of the number and its derivatives, so that step control sees errors in both."
 magnitude(x::Real) = abs(primal(x))
-magnitude(x::Dual) = reduce((a, b) -> ifelse(a > abs(b), a, abs(b)), x.partials; init = abs(x.value))
+magnitude(x::Dual) = reduce(
+    (a, b) -> ifelse(a > abs(b), a, abs(b)),
+    x.partials;
+    init = abs(x.value),
+)
 
 "The chain rule: a result with this `value`, and these slopes with respect to its arguments."
 @inline chain(value, slope, x::Dual) = Dual(value, map(p -> slope * p, x.partials))

@@ -59,5 +59,8 @@ laplace(time::Coxian, s::ComplexF64, stretch::Real) = laplace(time, s * stretch)
         value = rates[i] * pole * (1 - onward + onward * value)
         slope = pole * (rates[i] * onward * slope - s * value)
     end
-    return Complex(chain(real(value), real(slope), stretch), chain(imag(value), imag(slope), stretch))
+    return Complex(
+        chain(real(value), real(slope), stretch),
+        chain(imag(value), imag(slope), stretch),
+    )
 end

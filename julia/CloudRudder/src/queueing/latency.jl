@@ -20,9 +20,9 @@ so give each thread its own.
 struct Latency{T}
     network::Network
     weights::Vector{T}
-    stretch::Vector{T}  # by replica: seconds that one second of work takes
-    means::Vector{T}  # by endpoint and replica
-    shortest_first::IdDict{Vector{Branch}, Vector{Branch}}  # for each parallel step
+    stretch::Vector{T} # by replica: seconds that one second of work takes
+    means::Vector{T} # by endpoint and replica
+    shortest_first::IdDict{Vector{Branch}, Vector{Branch}} # for each parallel step
     transforms::Vector{Complex{T}}
     delay_transforms::Vector{ComplexF64}
 end

@@ -7,7 +7,7 @@ struct Branch
     callee::Int
     delay::Int
     counts::Vector{Float64}
-    links::Matrix{Int}  # [called replica, calling replica] into `delays`; 0 where there is none
+    links::Matrix{Int} # [called replica, calling replica] into `delays`; 0 where there is none
 end
 
 mean_count(branch::Branch) = sum((i - 1) * p for (i, p) in enumerate(branch.counts))
@@ -15,8 +15,8 @@ chance_of_any(branch::Branch) = 1 - first(branch.counts)
 
 struct Step
     kind::StepKind
-    work::Vector{Coxian}  # by replica
-    branches::Vector{Branch}  # exactly one if SEQUENTIAL
+    work::Vector{Coxian}     # by replica
+    branches::Vector{Branch} # exactly one if SEQUENTIAL
 end
 
 "An endpoint. Tables by endpoint and replica hold its `i`-th replica at `offset + i`."
@@ -47,8 +47,8 @@ struct Network
     entries::Vector{Source}
     background::Vector{Source}
     rate::Float64
-    visits::Vector{Float64}  # by route, per request
-    demand::Vector{Float64}  # by replica: work per request if it had all of its service's traffic
+    visits::Vector{Float64} # by route, per request
+    demand::Vector{Float64} # by replica: work per request if it had all of its service's traffic
 end
 
 function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = Link[])
@@ -78,7 +78,16 @@ function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = L
     visits = count_visits(routes, order, [entries; background])
     demand = sum_demand(routes, visits, length(replicas))
     return Network(
-        replicas, ranges, routes, order, names.delays, entries, background, rate, visits, demand,
+        replicas,
+        ranges,
+        routes,
+        order,
+        names.delays,
+        entries,
+        background,
+        rate,
+        visits,
+        demand,
     )
 end
 

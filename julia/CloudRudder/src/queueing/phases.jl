@@ -16,7 +16,7 @@ pace. What leaves it goes on by `moves[i]`. Apart from loops, moves lead to high
 struct Phases{T}
     queue::Vector{Int}
     rate::Vector{Float64}
-    throughput::Vector{T}  # stationary, per request
+    throughput::Vector{T} # stationary, per request
     moves::Vector{Vector{Pair{Int, T}}}
     arrivals::Vector{Pair{Int, T}}
 end
@@ -36,7 +36,13 @@ function Phases(network::Network, setting::Setting{T}) where {T}
     for source in vcat(network.entries, network.background)
         door = junction!(graph)
         connect!(graph, outside, door, source.share)
-        unroll_call!(graph, Branch(source.route, 0, [0.0, 1.0], zeros(Int, 0, 0)), [door], [one(T)], source.share)
+        unroll_call!(
+            graph,
+            Branch(source.route, 0, [0.0, 1.0], zeros(Int, 0, 0)),
+            [door],
+            [one(T)],
+            source.share,
+        )
     end
     follow!(phases.arrivals, graph, outside, one(T))
     for (phase, moves) in enumerate(phases.moves)
@@ -91,7 +97,11 @@ Unroll one call, made `visits` times per request by callers with these `shares`.
 junction for each caller. Returns the junctions at which their replies arrive.
 """
 function unroll_call!(
-    graph::Unrolling{T}, branch::Branch, asks::Vector{Int}, shares::Vector{T}, visits::Float64,
+    graph::Unrolling{T},
+    branch::Branch,
+    asks::Vector{Int},
+    shares::Vector{T},
+    visits::Float64,
 )::Vector{Int} where {T}
     (; network, weights) = graph.idle
     if branch.callee == 0
@@ -108,8 +118,13 @@ function unroll_call!(
     end
     for step in route.steps
         for caller in eachindex(asks), (i, work) in enumerate(step.work)
-            cursors[i, caller] =
-                unroll_time!(graph, cursors[i, caller], work, route.replicas[i], flows[i, caller])
+            cursors[i, caller] = unroll_time!(
+                graph,
+                cursors[i, caller],
+                work,
+                route.replicas[i],
+                flows[i, caller],
+            )
         end
         branches = step.kind == PARALLEL ? graph.idle.shortest_first[step.branches] : step.branches
         for (b, inner) in enumerate(branches)
@@ -127,7 +142,16 @@ function unroll_call!(
 end
 
 "Unroll the calls of one branch of `route`, and move `cursors` past them if they are awaited."
-function unroll_branch!(graph, cursors, route::Route, branch::Branch, shares, visits, awaited, looped)
+function unroll_branch!(
+    graph,
+    cursors,
+    route::Route,
+    branch::Branch,
+    shares,
+    visits,
+    awaited,
+    looped,
+)
     made, count = chance_of_any(branch), mean_count(branch)
     count > 0 || return
     asks = [junction!(graph) for _ in route.replicas]

@@ -12,12 +12,18 @@ struct FluidSystem{T, R}
     phases::Phases{T}
     setting::Setting{T}
     rate::R
-    pace::Vector{T}  # at index 1 + queue, so that delays are at index 1
+    pace::Vector{T} # at index 1 + queue, so that delays are at index 1
     frozen_rates::Vector{Float64}
 end
 
 function FluidSystem(phases::Phases{T}, setting::Setting{T}, rate) where {T}
-    return FluidSystem(phases, setting, rate, zeros(T, 1 + length(setting.cores)), zero(phases.rate))
+    return FluidSystem(
+        phases,
+        setting,
+        rate,
+        zeros(T, 1 + length(setting.cores)),
+        zero(phases.rate),
+    )
 end
 
 "Sum `x` by queue into `totals`, with the delays first."
@@ -104,7 +110,9 @@ function trajectory(
 ) where {T}
     start in (:empty, :stationary) || throw(ArgumentError("start is :empty or :stationary"))
     phases = Phases(network, setting)
-    x = start == :empty ? zeros(T, length(phases.rate)) : stationary_phases(network, phases, setting)
+    x = start == :empty ?
+        zeros(T, length(phases.rate)) :
+        stationary_phases(network, phases, setting)
     return follow_trajectory!(x, phases, setting, times, rate, tolerance)
 end
 

@@ -45,12 +45,17 @@ def fit_links(tree: Tree, shapes: Shapes) -> tuple[tuple[Link, ...], list[str]]:
     # Pairs of replicas with few calls fall back on the called replica, then on the two services.
     links, fitted = [], set()
     for any_caller, any_callee in ((True, True), (True, False), (False, False)):
-        numbers, _ = number_rows(service[caller] if any_caller else caller, service[callee] if any_callee else callee)
+        numbers, _ = number_rows(
+            service[caller] if any_caller else caller, service[callee] if any_callee else callee
+        )
         for rows in rows_by_number(numbers).values():
             identity = (rows[0], len(rows))
             if identity not in fitted and (any_callee or len(rows) >= FEWEST_SAMPLES):
                 fitted.add(identity)
-                ends = end(caller[rows[0]], whole_service=any_caller), end(callee[rows[0]], whole_service=any_callee)
+                ends = (
+                    end(caller[rows[0]], whole_service=any_caller),
+                    end(callee[rows[0]], whole_service=any_callee),
+                )
                 links.append(Link(*ends, fit_and_keep(one_way[rows])))
 
     negative = int((excess < -tree.resolution).sum())
@@ -62,7 +67,9 @@ def fit_links(tree: Tree, shapes: Shapes) -> tuple[tuple[Link, ...], list[str]]:
     ]
 
 
-def find_alternatives(tree: Tree, shapes: Shapes, visit_counts: Ints) -> tuple[tuple[str, ...], ...]:
+def find_alternatives(
+    tree: Tree, shapes: Shapes, visit_counts: Ints
+) -> tuple[tuple[str, ...], ...]:
     """Services that are asked the same thing, and of which a request calls exactly one."""
     found = set()
     for groups, visit_count in zip(shapes.groups, visit_counts, strict=True):

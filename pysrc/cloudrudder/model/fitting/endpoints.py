@@ -34,12 +34,20 @@ class EndpointFitter:
         intervals, table = self._shapes.intervals, self._tree.visits
         # A stage's work is summed over the visit: the pauses between repeated calls are one stage.
         by_stage = np.zeros((1 + sum(group.mode != "async" for _, group in groups), len(visits)))
-        np.add.at(by_stage, (intervals.stage[rows], np.searchsorted(visits, intervals.visit[rows])), work[rows])
+        np.add.at(
+            by_stage,
+            (intervals.stage[rows], np.searchsorted(visits, intervals.visit[rows])),
+            work[rows],
+        )
 
         steps: list[Compute | Group] = []
         for stage, samples in enumerate(by_stage):
             if samples.any() or (stage == 0 and not by_stage.any()):
-                steps.append(self._compute(self._tree.endpoints[number][0], table.replica[visits], samples, most_kept))
+                steps.append(
+                    self._compute(
+                        self._tree.endpoints[number][0], table.replica[visits], samples, most_kept
+                    )
+                )
             steps += [group for after, group in groups if after == stage]
         rates = table.weight[visits] / self._seconds
         return Endpoint(
@@ -50,11 +58,15 @@ class EndpointFitter:
 
     def _compute(self, service: str, replica: Ints, samples: Floats, most_kept: int) -> Compute:
         """Replicas with too few samples of their own get those of the whole service."""
-        own = {r: rows for r, rows in rows_by_number(replica).items() if len(rows) >= FEWEST_SAMPLES}
+        own = {
+            r: rows for r, rows in rows_by_number(replica).items() if len(rows) >= FEWEST_SAMPLES
+        }
         needs_pooled = len(own) < len(self._services[service])
         budget = most_kept // (1 + needs_pooled)
         by_replica = {
-            self._tree.replicas[r][2]: fit_and_keep(samples[rows], budget * len(rows) // len(samples))
+            self._tree.replicas[r][2]: fit_and_keep(
+                samples[rows], budget * len(rows) // len(samples)
+            )
             for r, rows in own.items()
         }
         return Compute(fit_and_keep(samples, budget) if needs_pooled else None, by_replica)

@@ -16,4 +16,6 @@ def fit_and_keep(samples: Floats, most: int = MOST_KEPT) -> Distribution:
         return Distribution.fit(samples, samples.copy())
     block = max(min(_BLOCK, most), 1)
     starts = np.linspace(0, len(samples) - block, most // block).astype(np.int64)
-    return Distribution.fit(samples, samples[(starts[:, None] + np.arange(block)).ravel()] if most else None)
+    return Distribution.fit(
+        samples, samples[(starts[:, None] + np.arange(block)).ravel()] if most else None
+    )

@@ -74,9 +74,17 @@ def find_shapes(tree: Tree) -> Shapes:
     for sites in sorted(rows_by_number(leader).values(), key=lambda sites: position[sites].min()):
         call = firsts[sites[0]]
         endpoint = visits.endpoint[calls.visit[call]]
-        mode: Mode = "async" if not is_awaited[call] else "parallel" if is_parallel[sites[0]] else "sequential"
+        mode: Mode = (
+            "async"
+            if not is_awaited[call]
+            else "parallel"
+            if is_parallel[sites[0]]
+            else "sequential"
+        )
         stage_before[sites] = stages[endpoint]
-        groups[endpoint].append(SiteGroup(mode, [calls_of[s] for s in sites], int(stages[endpoint])))
+        groups[endpoint].append(
+            SiteGroup(mode, [calls_of[s] for s in sites], int(stages[endpoint]))
+        )
         stages[endpoint] += is_awaited[call]
 
     # A visit computes before each call that it is free to make, and after the last.
@@ -104,7 +112,9 @@ def _clock_offsets(tree: Tree) -> Ints:
     """
     visits, calls = tree.visits, tree.calls
     offsets, foreign = np.zeros(len(calls.visit), np.int64), np.flatnonzero(~calls.on_own_clock)
-    pairs, _ = number_rows(visits.replica[calls.visit[foreign]], visits.replica[calls.callee[foreign]])
+    pairs, _ = number_rows(
+        visits.replica[calls.visit[foreign]], visits.replica[calls.callee[foreign]]
+    )
     for members in rows_by_number(pairs).values():
         rows = foreign[members]
         overhang = calls.start[rows] + calls.duration[rows] - visits.duration[calls.visit[rows]]

@@ -46,10 +46,19 @@ class ReplicaRecord:
     """The compute intervals of one replica, over all of its endpoints."""
 
     def __init__(
-        self, start: Floats, stop: Floats, classes: Ints, rate: float, *, is_sampled: bool, seed: int
+        self,
+        start: Floats,
+        stop: Floats,
+        classes: Ints,
+        rate: float,
+        *,
+        is_sampled: bool,
+        seed: int,
     ) -> None:
         """`rate` is the real number of intervals a second, and `classes` counts from 1."""
-        self._profile = runtime.Handle("create_profile", start, stop, classes, np.array([seed], np.int64))
+        self._profile = runtime.Handle(
+            "create_profile", start, stop, classes, np.array([seed], np.int64)
+        )
         self._durations, self._rate, self._is_sampled = stop - start, rate, is_sampled
         self._population = rate * float(self._durations.mean())
         self._random = np.random.default_rng(seed)
@@ -57,7 +66,9 @@ class ReplicaRecord:
         interval, draws = np.empty(3), np.empty(DRAWS)
         is_known = self._profile.call("profile_cores", interval, draws) and not is_sampled
         count, self.low, self.high = interval.tolist()
-        self.estimate = Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
+        self.estimate = (
+            Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
+        )
         if is_sampled:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
             self.low = float(max(math.ceil(2 * self._population), 1))
@@ -73,14 +84,18 @@ class ReplicaRecord:
             return Cores(self.low, "assumed", self.low * spread)
         count = max(float(np.median([sibling.count for sibling in siblings])), self.low)
         # Siblings can truly differ, so the draws range from half to twice their count.
-        return Cores(count, "sibling", np.maximum(count * spread / math.sqrt(_UNKNOWN_RANGE), self.low))
+        return Cores(
+            count, "sibling", np.maximum(count * spread / math.sqrt(_UNKNOWN_RANGE), self.low)
+        )
 
     def fit(self, cores: Cores, *, as_thesis: bool = False) -> Sharing:
         if math.isinf(cores.count):
             return Sharing(cores, None, self._durations, np.ones((DRAWS, 3)))
         # Position 0 is the recording itself, and the others are its resamples.
         counts = np.append(cores.count, cores.draws)
-        population = np.append(self._population, self._rate * self._mean_work(np.full(DRAWS, np.inf)))
+        population = np.append(
+            self._population, self._rate * self._mean_work(np.full(DRAWS, np.inf))
+        )
         smoothing, is_measured = poisson_smoothing(counts), False
         if self._is_sampled:
             # Concurrency is hidden, so take the work at which the model gives the measured times.

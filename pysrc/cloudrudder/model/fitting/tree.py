@@ -70,7 +70,10 @@ def build_tree(traffic: Traffic) -> Tree:
     # Failed requests take other paths and times, so they get endpoints of their own.
     failed = traffic.is_failed_entry[inside].astype(np.int64)
     endpoint, firsts, level = _acyclic_endpoints(
-        [spans.service[rows], operation, failed], traffic.visits.depth[inside], visit[is_traced], callee[is_traced]
+        [spans.service[rows], operation, failed],
+        traffic.visits.depth[inside],
+        visit[is_traced],
+        callee[is_traced],
     )
     endpoints = []
     for v in firsts:
@@ -115,7 +118,11 @@ def build_tree(traffic: Traffic) -> Tree:
 def _number_replicas(spans: Spans, rows: Ints) -> tuple[Ints, list[tuple[str, str, str]]]:
     numbers, firsts = number_rows(spans.service[rows], spans.replica[rows])
     labels = [
-        (spans.names[spans.service[row]], spans.names[spans.pool[row]], spans.names[spans.replica[row]])
+        (
+            spans.names[spans.service[row]],
+            spans.names[spans.pool[row]],
+            spans.names[spans.replica[row]],
+        )
         for row in rows[firsts]
     ]
     order = sorted(range(len(labels)), key=labels.__getitem__)
@@ -126,7 +133,9 @@ def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[str]]:
     peer = _common_names(spans.service[rows], spans.peer[rows])
     operation = _common_names(spans.service[rows], spans.operation[rows])
     numbers, firsts = number_rows(peer, operation)
-    return numbers, [f"{_label(spans, peer[c])} {_label(spans, operation[c])}".strip() for c in firsts]
+    return numbers, [
+        f"{_label(spans, peer[c])} {_label(spans, operation[c])}".strip() for c in firsts
+    ]
 
 
 def _label(spans: Spans, code: int) -> str:
@@ -143,7 +152,9 @@ def _common_names(service: Ints, name: Ints) -> Ints:
     return np.where(rank[numbers] < _MOST_NAMES_PER_SERVICE, name, -1)
 
 
-def _acyclic_endpoints(columns: list[Ints], depth: Ints, callers: Ints, callees: Ints) -> tuple[Ints, Ints, Ints]:
+def _acyclic_endpoints(
+    columns: list[Ints], depth: Ints, callers: Ints, callees: Ints
+) -> tuple[Ints, Ints, Ints]:
     """Number the endpoints. One that is on a circle of calls is split by its depth in the trace."""
     level = np.zeros(len(depth), np.int64)
     while True:

@@ -1,0 +1,13 @@
+using CloudRudder
+using CloudRudder: Dual, laplace, mean_time
+using Random
+using Test
+
+include("networks.jl")
+
+@testset "CloudRudder" begin
+    @testset "numerics" include("numerics.jl")
+    @testset "stationary point and latency" include("fluid.jl")
+    @testset "trajectories" include("trajectory.jl")
+    @testset "fitting" include("fitting.jl")
+end

@@ -1,0 +1,100 @@
+"""Other people's recordings, against the values that were measured from them separately."""
+
+import csv
+import shlex
+
+import numpy as np
+import pytest
+
+import cloudrudder as cr
+
+FIELDS = "--field start_time=timestamp --field request_id=req_id --field upstream_host=upstream_pod_ip --field path=method_call"
+GROUP = "--group backend=backend-v1,backend-v2"
+GOAL = "--slo p95=550ms --cost backend-v1=3 --cost backend-v2=1"
+
+
+@pytest.fixture(scope="module")
+def windows(real_traces):
+    with (real_traces / "facedetect/truth.csv").open() as file:
+        return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
+
+
+def test_the_main_job_finds_the_boundary_that_the_thesis_misses(cli, real_traces):
+    command = [
+        "optimize",
+        real_traces / "facedetect/sample13",
+        *shlex.split(f"{FIELDS} {GROUP} {GOAL} --json"),
+    ]
+    ours, thesis = cli(*command).json, cli(*command, "--method", "thesis", "--min-share", "0").json
+    assert 0.10 < ours["weights"]["backend"]["backend-v1"] < 0.30
+    assert (ours["feasible"], ours["changed"]) == (True, True)
+    assert thesis["weights"]["backend"]["backend-v1"] < 1e-6
+
+
+def test_one_window_predicts_the_p95_of_all(cli, real_traces, windows):
+    cli("fit", real_traces / "facedetect/sample13", *shlex.split(f"{FIELDS} {GROUP}"), "-o", "m")
+    model = cr.load("m")
+
+    def error(method):
+        predictions = [
+            model.predict(w["rate_per_s"], {"backend-v1": w["p_observed"]}, method=method)
+            for w in windows
+        ]
+        return np.mean(
+            [abs(p.latency.p95 / w["p95_s"] - 1) for p, w in zip(predictions, windows, strict=True)]
+        )
+
+    assert error("auto") < 0.08
+    assert 0.13 < error("thesis") < 0.18
+
+
+def test_the_errors_print_the_flags_that_the_logs_need(cli, real_traces):
+    command = ["optimize", real_traces / "facedetect/sample13", *GOAL.split()]
+    assert cli(*command).err.splitlines()[-1].strip() == FIELDS
+    assert cli(*command, *FIELDS.split()).err.splitlines()[-1].strip() == GROUP
+
+
+def test_stale_lines_do_not_stretch_any_window(cli, real_traces, windows):
+    for window in windows:
+        summary = cli(
+            "inspect",
+            real_traces / f"facedetect/sample{window['sample']:02.0f}",
+            *FIELDS.split(),
+            "--json",
+        ).json
+        assert summary["seconds"] == pytest.approx(window["window_s"], abs=1e-3)
+        # The reference counts complete requests only. Incomplete ones inside the window arrived too.
+        assert window["rate_per_s"] - 1e-4 <= summary["rate"] < 1.02 * window["rate_per_s"]
+
+
+@pytest.mark.parametrize(
+    ("file", "spans", "traces", "services", "p50", "p95", "sample_rate"),
+    [
+        ("jaeger/hotel_load25.json.gz", 11000, 1000, 6, 20.883, 54.757, 0.3),
+        ("jaeger/hotel_load100.json.gz", 11000, 1000, 6, 31.256, 91.269, 0.3),
+        ("jaeger/hotel_single_trace.json", 11, 1, 6, 18.871, 18.871, 0.3),
+        ("jaeger/media_load100.json.gz", 27000, 1000, 10, 11.622, 24.375, 1),
+        ("otlp/tempo-bookinfo.json", 8, 1, 5, 11.932, 11.932, 1),
+    ],
+)
+def test_real_traces_have_their_known_counts(
+    real_traces, file, spans, traces, services, p50, p95, sample_rate
+):
+    summary = cr.inspect(cr.read_traces(real_traces / file))
+    assert (summary.spans, summary.traces, len(summary.services)) == (spans, traces, services)
+    assert (summary.latency.p50, summary.latency.p95) == pytest.approx((p50 / 1e3, p95 / 1e3))
+    assert summary.sample_rate == sample_rate
+
+
+def test_sampled_hotel_traces_predict_and_say_what_is_hidden(cli, real_traces):
+    result = cli("predict", real_traces / "jaeger/hotel_load25.json.gz", "--json")
+    assert result.json["rate"] == pytest.approx(24, rel=0.02)
+    assert result.json["latency"]["p95"] == pytest.approx(0.054757, rel=0.15)
+    assert "Sampling hides the core counts" in result.err
+
+
+def test_parallel_calls_in_the_media_traces_are_recorded_and_warned_of(cli, real_traces):
+    result = cli("predict", real_traces / "jaeger/media_load100.json.gz", "--json")
+    low, high = result.json["latency_interval"]["p95"]
+    assert low < 0.024375 < high
+    assert "only approximates" in result.err

@@ -1,0 +1,69 @@
+"""The examples, the code in the docs and the benchmarks all run."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import cloudrudder as cr
+from cloudrudder.runtime.bridges import ready_julia
+from cloudrudder.runtime.package import julia_environment
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_draws_its_plot(script, tmp_path):
+    environment = {**os.environ, "MPLBACKEND": "Agg"}
+    result = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert "cost" in result.stdout, result.stderr
+    assert (tmp_path / f"{script.stem}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_julia_example_prints_the_reference_values():
+    command = [ready_julia().executable, "--project", "examples/two_backends.jl"]
+    result = subprocess.run(
+        command, cwd=ROOT, env=os.environ | julia_environment(), capture_output=True, text=True
+    )
+    assert re.search(r"p95: 0\.46313\d* s, and its slope: 0\.13671", result.stdout), result.stderr
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "(?:python|toml)")], ids=lambda path: path.name
+)
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "cloudrudder", "demo", "--save", "shop.json"],
+        check=True,
+        capture_output=True,
+    )
+    for block in blocks(page, "toml"):
+        Path("app.toml").write_text(block)
+        assert cr.load("app.toml").predict().stable
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    assert not names or isinstance(names["model"], cr.Model)
+
+
+def test_the_gradient_benchmark_and_its_peer_give_the_same_numbers(require):
+    require("diffrax")
+    # The benchmark itself compares the numbers. No timing is judged here.
+    command = [sys.executable, "-m", "benchmarks", "gradient", "--json"]
+    rows = json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)[
+        "rows"
+    ]
+    assert ["diffrax" in row["name"] for row in rows] == [True, True]
+    assert all(row["ratio"] == pytest.approx(row["peer"] / row["ours"]) for row in rows)
