@@ -1,4 +1,4 @@
-"""A small processor-sharing simulator and writers of trace files. It shares no code with the product.
+"""A small processor-sharing simulator, and trace writers. It shares no code with the product.
 
 A handler is a generator that yields `("work", seconds)`, `("call", [service, ...])` for calls at
 once, `("send", service)` for one that it does not wait for, or `("wait", name, seconds)`.
@@ -151,7 +151,7 @@ def leaf(mean):
 
 
 def two_tier(requests, seed=0, share=0.6, rate=20, clock=0.03):
-    """A frontend, and two backends with 3 and 2 cores, the second far away and with a wrong clock."""
+    """A frontend, and two backends with 3 and 2 cores, the second far away with a wrong clock."""
 
     def frontend(random):
         yield work(random, 0.020)

@@ -8,7 +8,10 @@ import pytest
 
 import cloudrudder as cr
 
-FIELDS = "--field start_time=timestamp --field request_id=req_id --field upstream_host=upstream_pod_ip --field path=method_call"
+FIELDS = (
+    "--field start_time=timestamp --field request_id=req_id --field "
+    "upstream_host=upstream_pod_ip --field path=method_call"
+)
 GROUP = "--group backend=backend-v1,backend-v2"
 GOAL = "--slo p95=550ms --cost backend-v1=3 --cost backend-v2=1"
 
@@ -63,7 +66,7 @@ def test_stale_lines_do_not_stretch_any_window(cli, real_traces, windows):
             "--json",
         ).json
         assert summary["seconds"] == pytest.approx(window["window_s"], abs=1e-3)
-        # The reference counts complete requests only. Incomplete ones inside the window arrived too.
+        # The reference counts complete requests only. Incomplete ones arrived too.
         assert window["rate_per_s"] - 1e-4 <= summary["rate"] < 1.02 * window["rate_per_s"]
 
 

@@ -126,7 +126,10 @@ def dead_network():
 
 def test_a_ready_install_never_touches_the_network(python, dead_network):
     variables, connections = dead_network
-    watch = "import sys; sys.addaudithook(lambda event, _: event.startswith('socket.') and print(event))"
+    watch = (
+        "import sys; sys.addaudithook(lambda event, _: event.startswith('socket.') and "
+        "print(event))"
+    )
     result = python("p95(); print('rattler' in sys.modules)", first=watch, **variables)
     assert (result.stdout, connections) == ("False\n", [])
 

@@ -49,7 +49,8 @@ def fit(
         )
     else:
         say(
-            f"Fitted {recording.requests:,} requests over {recording.seconds:,.1f} s: {coverage(today)}."
+            f"Fitted {recording.requests:,} requests over {recording.seconds:,.1f} s: "
+            f"{coverage(today)}."
         )
         say()
         print_replicas(today)

@@ -41,7 +41,8 @@ def _print_summary(found: summary.Summary, replicas: list[tuple[str, str, str]])
     say(f"{found.spans:,} spans in {found.traces:,} trace{'s' * (found.traces > 1)}{rate}.")
     if found.background_share:
         say(
-            f"Other roots, orphans and failed requests are {found.background_share:.2%} of what arrives."
+            f"Other roots, orphans and failed requests are {found.background_share:.2%} of what "
+            "arrives."
         )
     say()
     rows = [

@@ -114,7 +114,8 @@ class Reading:
         if cores and model.recording:
             warn(
                 [
-                    "With a fitted model, --cores asks what other hardware would do. To correct the fit, fit again."
+                    "With a fitted model, --cores asks what other hardware would do. To correct "
+                    "the fit, fit again."
                 ]
             )
         return model.replace(cores=cores) if cores else model

@@ -15,7 +15,10 @@ _POOR_FIT = 0.15
 
 def overload_message(application: Application, utilization: Sequence[float]) -> str:
     levels = _levels(application, utilization, [u >= 1 for u in utilization])
-    return f"Overloaded: {levels} of capacity. Queues grow without end, so there is no latency to give."
+    return (
+        f"Overloaded: {levels} of capacity. Queues grow without end, so there is no latency to "
+        "give."
+    )
 
 
 def prediction_warnings(
@@ -27,8 +30,9 @@ def prediction_warnings(
         return [overload_message(application, utilization), *warnings]
     if any(busy := [level > _BUSY for level in utilization]):
         warnings.append(
-            f"Busy: {_levels(application, utilization, busy)} of capacity. The fluid model gives every "
-            "request the average processor share, so the real p95 and p99 are likely to be higher."
+            f"Busy: {_levels(application, utilization, busy)} of capacity. The fluid model gives "
+            "every request the average processor share, so the real p95 and p99 are likely to be "
+            "higher."
         )
     if recording:
         far = [
@@ -46,13 +50,15 @@ def prediction_warnings(
 def fit_warnings(measured_p95: float, fitted_p95: float | None) -> list[str]:
     if fitted_p95 is None:
         return [
-            "The model is overloaded at the recorded setting, so it does not describe this recording."
+            "The model is overloaded at the recorded setting, so it does not describe this "
+            "recording."
         ]
     if abs(fitted_p95 - measured_p95) <= _POOR_FIT * measured_p95:
         return []
     return [
         f"At the recorded setting the model's p95 is {format_duration(fitted_p95)}, but "
-        f"{format_duration(measured_p95)} was measured. Expect an error like that in its predictions."
+        f"{format_duration(measured_p95)} was measured. Expect an error like that in its "
+        "predictions."
     ]
 
 
@@ -76,6 +82,7 @@ def _parallel_calls(application: Application) -> list[str]:
     if not forking:
         return []
     return [
-        f"There are parallel calls in {listing(forking, 3)}. The fluid model only approximates them: "
-        "all add load, but latency follows the one that is slowest on average, so it comes out low."
+        f"There are parallel calls in {listing(forking, 3)}. The fluid model only approximates "
+        "them: all add load, but latency follows the one that is slowest on average, so it comes "
+        "out low."
     ]

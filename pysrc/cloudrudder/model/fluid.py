@@ -1,4 +1,4 @@
-"""An application's fluid model in Julia. `julia/CloudRudder/src/entry/fluid.jl` is its other side."""
+"""An application's fluid model in Julia. CloudRudder's `entry/fluid.jl` is its other side."""
 
 import math
 from collections.abc import Sequence

@@ -125,7 +125,7 @@ class Model:
         start: str = "empty",
         method: str = "auto",
     ) -> Trajectory:
-        """The mean requests in flight at each of `times`, from an `"empty"` or `"stationary"` start.
+        """Mean requests in flight at `times`, from an `"empty"` or `"stationary"` start.
 
         `rate` may also be one rate per time, held until the next, or a function of time, which is
         held over 2,000 equal steps.
@@ -141,7 +141,7 @@ class Model:
         cost: ByName | None = None,
         method: str = "auto",
     ) -> "pd.DataFrame":
-        """A row for every combination of these rates and weights. Under overload, figures are NaN."""
+        """A row for every combination of these rates and weights. Overload gives NaN."""
         names = self._application.names
         prices = None if cost is None else names.by_replica(cost, "--cost", zero=True)
         return sweep_table(predictor_of(self, method), rate, weights or {}, prices)

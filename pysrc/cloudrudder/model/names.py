@@ -1,4 +1,4 @@
-"""What a NAME stands for: a service, a pool or a replica, or SERVICE/NAME where that is ambiguous."""
+"""What a NAME stands for: a service, a pool or a replica, as SERVICE/NAME if ambiguous."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ class Names:
         self.service_of = [service for service, _, _ in replicas]
         self.services: dict[str, Members] = {}
         self.targets: dict[str, dict[str, Members]] = defaultdict(dict)
-        """What each service's balancer chooses between: its pools, and replicas that are in none."""
+        """What each balancer chooses between: its pools, and replicas that are in none."""
         parts: dict[tuple[str, str], Members] = {}
         for index, (service, pool, name) in enumerate(replicas):
             self.services[service] = (*self.services.get(service, ()), index)
@@ -66,7 +66,7 @@ class Names:
         zero: bool = False,
         infinite: bool = False,
     ) -> dict[int, float]:
-        """Spread values by NAME over the replicas. A replica's wins over its pool's or service's."""
+        """Spread values by NAME over the replicas. The narrowest name wins."""
         named = []
         for name, value in values.items():
             place = f"{option} {name}"

@@ -181,7 +181,7 @@ class _Parser:
 
 
 def _replicas(service: str, place: Place) -> list[Replica]:
-    """A service without `replicas` has one of its own name. Its settings are the replicas' defaults."""
+    """Without `replicas` a service has one, of its own name. Its settings are their defaults."""
     listed = place.get("replicas", {service: {}})
     if listed.is_list:
         names = [name.text() for name in listed.elements()]

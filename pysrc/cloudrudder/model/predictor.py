@@ -127,7 +127,7 @@ class Predictor:
         )
 
     def _interval(self, setting: Floats, central: Floats) -> LatencyInterval:
-        """The middle 90% of the other fits, widened by how far the model misses its own recording."""
+        """The middle 90% of the other fits, widened by the model's miss on its recording."""
         query = make_query([(ALL_ENTRIES, figure) for figure in _FIGURES])
         drawn = [self.fluid.evaluate(s, query)[self.fluid.latencies] for s in self.redrawn(setting)]
         low = high = central

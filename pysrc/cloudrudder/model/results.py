@@ -42,7 +42,7 @@ class EntryPrediction:
 
 @dataclass(frozen=True)
 class Prediction:
-    """The long-run behaviour at one rate and one set of weights. Under overload, latency is None."""
+    """The long-run behaviour at one setting. Under overload, latency is None."""
 
     latency: Latency | None
     latency_interval: LatencyInterval | None
@@ -72,7 +72,7 @@ class Slopes:
     """The derivatives of one figure."""
 
     weights: dict[str, float]
-    """By the share of each pool or replica, while the others of its service give way in proportion."""
+    """By the share of each pool or replica, while its siblings give way in proportion."""
     rate: float
 
 

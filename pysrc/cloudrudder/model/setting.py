@@ -41,8 +41,10 @@ def resolve_shares(application: Application, weights: Weights | None) -> list[fl
             rest = tuple(member for member in names.services[service] if member not in taken)
             if total > 1 + 1e-9:
                 raise InputError(
-                    f"--weight: the weights of {service} add up to {total:g}, and some replicas have "
-                    f"none ({names.labels[rest[0]]}). Name all, or give shares of at most 1 in total."
+                    f"--weight: the weights of {service} add up to {total:g}, and some replicas "
+                    f"have none ({names.labels[rest[0]]}). Name all, or give shares of at most 1 "
+                    "in "
+                    "total."
                 )
             named.append((rest, max(1 - total, 0.0)))
             total = 1.0

@@ -42,13 +42,13 @@ class Balancers:
 
     def shares(self, point: Floats) -> Floats:
         """By replica."""
-        return self._fixed + self.spread @ point
+        return np.asarray(self._fixed + self.spread @ point)
 
     def allows(self, point: Floats) -> bool:
         return bool(((point >= self.low - 1e-9) & (point <= self.high + 1e-9)).all())
 
     def nearest(self, point: Floats, high: Floats) -> Floats:
-        """The point of these proportions, as far as the bounds allow, whose services each sum to 1."""
+        """These proportions, as far as the bounds allow, scaled so that each service sums to 1."""
         proportion = np.maximum(point, 1e-12)
         low_scale, high_scale = np.full((2, len(self.services)), [[-40.0], [40.0]])
         for _ in range(60):
@@ -75,8 +75,8 @@ class Balancers:
         for service, row in zip(self.services, self.membership, strict=True):
             if row @ low > 1 + 1e-9:
                 raise InputError(
-                    f"--min-share: {service} has {row.sum():.0f} pools or replicas, so each can get at "
-                    f"most {1 / row.sum():.3g}, not {min_share}."
+                    f"--min-share: {service} has {row.sum():.0f} pools or replicas, so each can "
+                    f"get at most {1 / row.sum():.3g}, not {min_share}."
                 )
         low, high = np.maximum(low, self.today - change), np.minimum(self.today + change, 1)
         if (low > high + 1e-9).any() or (self.membership @ low > 1 + 1e-9).any():

@@ -24,8 +24,8 @@ def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcom
         nearer = problem.outcome(today.point + part * (best.point - today.point))
         if nearer.strain <= 1 and _is_sure(problem, today, nearer):
             return nearer, (
-                f"These go {part:.0%} of the way to the best weights, as far as the fit is sure of a "
-                "gain. Record again with them to go further."
+                f"These go {part:.0%} of the way to the best weights, as far as the fit is sure "
+                "of a gain. Record again with them to go further."
             )
     return today, (
         f"Today's weights meet the limit. The best others gain {gain:.1%}, which is within the "

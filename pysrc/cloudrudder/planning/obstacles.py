@@ -19,9 +19,9 @@ def find_obstacle(problem: Problem, closest: Outcome, limits: list[Limit]) -> tu
     if math.isinf(closest.strain):
         replica = int(np.argmax(utilization))
         return labels[replica], (
-            f"No weights carry this load: {labels[replica]} would be at {utilization[replica]:.0%} of "
-            f"its capacity. Add cores or replicas, or stay below {problem.rate / utilization[replica]:.3g} "
-            "requests a second."
+            f"No weights carry this load: {labels[replica]} would be at "
+            f"{utilization[replica]:.0%} of its capacity. Add cores or replicas, or stay below "
+            f"{problem.rate / utilization[replica]:.3g} requests a second."
         )
 
     # The replica whose speed the worst figure depends on most.
@@ -31,14 +31,15 @@ def find_obstacle(problem: Problem, closest: Outcome, limits: list[Limit]) -> tu
     replica = int(np.argmin(slopes * setting[fluid.speed]))
     setting[fluid.cores] = math.inf
     unqueued, limit = problem.outcome(closest.point, setting).strains[worst], limits[worst]
-    cure = (
-        "More cores or replicas can close the gap."
-        if unqueued <= 1
-        else f"With these weights and no queueing at all it would be {format_duration(unqueued * limit.seconds)}, "
-        "so the work or the network must get faster."
-    )
+    cure = "More cores or replicas can close the gap."
+    if unqueued > 1:
+        cure = (
+            "With these weights and no queueing at all it would be "
+            f"{format_duration(unqueued * limit.seconds)}, so the work or the network must get "
+            "faster."
+        )
     return labels[replica], (
         f"No weights meet {limit.label} <= {format_duration(limit.seconds)}; the closest give "
-        f"{format_duration(closest.strain * limit.seconds)}. Most in the way is {labels[replica]}, at "
-        f"{utilization[replica]:.0%} utilisation. {cure}"
+        f"{format_duration(closest.strain * limit.seconds)}. Most in the way is "
+        f"{labels[replica]}, at {utilization[replica]:.0%} utilisation. {cure}"
     )

@@ -31,7 +31,7 @@ def optimize(
     rate: Rate = None,
     method: str = "auto",
 ) -> Plan:
-    """The weights, over all balancers at once, that cost least while the predicted latency meets `slo`.
+    """The weights, over all balancers at once, that cost least and are predicted to meet `slo`.
 
     Today's weights are kept if they meet the limits and the gain is within the fit's uncertainty.
 
@@ -58,8 +58,8 @@ def optimize(
     if balancers.freedom == 0 and model.recording and model.recording.alternatives:
         flags = " ".join(group_flag(services) for services in model.recording.alternatives)
         raise InputError(
-            "Every service has one replica, so there are no weights to choose. If the services below "
-            f"are interchangeable, read the files with:\n  {flags}"
+            "Every service has one replica, so there are no weights to choose. If the services "
+            f"below are interchangeable, read the files with:\n  {flags}"
         )
     problem = Problem(
         predictor, requests, balancers, limits, resolve_cost(application, cost, cost_per, requests)
@@ -105,7 +105,8 @@ def _risk_warnings(prediction: Prediction, limits: list[Limit]) -> tuple[str, ..
         _, high = getattr(prediction.latency_interval, limit.figure, (0, 0))
         if limit.entry is None and high > limit.seconds:
             warnings.append(
-                f"The limit holds for the central prediction, but the fit allows a {limit.figure} of up to "
-                f"{format_duration(high)}. For a margin, ask for a lower limit or use --max-change."
+                f"The limit holds for the central prediction, but the fit allows a {limit.figure} "
+                f"of up to {format_duration(high)}. For a margin, ask for a lower limit or use "
+                "--max-change."
             )
     return tuple(warnings)

@@ -91,8 +91,8 @@ class Problem:
         return self._cost_differences(point) if with_cost else np.zeros_like(point), strains
 
     def _cost_differences(self, point: Floats) -> Floats:
-        """A Python function has no exact gradient, so move a little traffic to each target in turn."""
+        """A Python function has no exact gradient, so move a little traffic to each target."""
         here, membership = self.outcome(point).cost, self.balancers.membership
         moved = point + _DIFFERENCE_STEP * np.eye(len(point))
         moved /= moved @ membership.T @ membership
-        return np.array([self.outcome(near).cost - here for near in moved]) / _DIFFERENCE_STEP
+        return np.array([(self.outcome(near).cost - here) / _DIFFERENCE_STEP for near in moved])

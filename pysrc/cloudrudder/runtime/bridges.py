@@ -37,7 +37,7 @@ def chosen_bridge() -> str:
 
 
 def connect() -> Bridge:
-    """Start Julia as `CLOUDRUDDER_BRIDGE` says. A process can hold only one, so a running one wins."""
+    """Start Julia as `CLOUDRUDDER_BRIDGE` says. One that already runs wins: two cannot."""
     choice = chosen_bridge()
     if sys.platform == "win32" and choice != "juliacall" and "juliacall" not in sys.modules:
         raise SetupError("On Windows, set CLOUDRUDDER_BRIDGE=juliacall or use WSL.")

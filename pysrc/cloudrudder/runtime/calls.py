@@ -15,7 +15,11 @@ from numpy.typing import NDArray
 from cloudrudder.errors import JuliaError, SetupError
 from cloudrudder.runtime.bridges import Bridge, connect, wrong_thread
 
-_ELEMENT_TYPES = {"f": np.dtype(np.float64), "i": np.dtype(np.int64), "b": np.dtype(np.uint8)}
+_ELEMENT_TYPES: dict[str, np.dtype[Any]] = {
+    "f": np.dtype(np.float64),
+    "i": np.dtype(np.int64),
+    "b": np.dtype(np.uint8),
+}
 _LONGEST_MESSAGE = 4096
 
 
@@ -43,7 +47,7 @@ class _Entry:
 def _address(array: NDArray[Any]) -> int:
     try:
         # Several times faster than `array.ctypes`, but only for writable, non-empty arrays.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):
         return array.ctypes.data
 
@@ -123,7 +127,7 @@ class Handle:
 
     def __init__(self, creator: str, *arrays: NDArray[Any], owner: "Handle | None" = None) -> None:
         release_unused()
-        self._number = call(creator, *arrays, handle=owner._number if owner else 0)
+        self._number: int = call(creator, *arrays, handle=owner._number if owner else 0)
         weakref.finalize(self, _runtime.unused_handles.append, self._number)
 
     def call(self, name: str, *arrays: NDArray[Any]) -> int:

@@ -83,7 +83,11 @@ class LibJulia:
         table = (c_void_p * (2 * _MOST_ENTRIES))()
         self._apply(fill, self._call("jl_box_voidpointer", table))
         rows = zip(table[0::2], table[1::2], strict=True)
-        return {ctypes.string_at(label).decode(): address for address, label in rows if address}
+        return {
+            ctypes.string_at(label).decode(): address
+            for address, label in rows
+            if address and label
+        }
 
     def step_aside(self, private_libraries: Path) -> None:
         """Let Julia's collector and event loop run while this thread is in Python.

@@ -11,9 +11,6 @@ from pathlib import Path
 
 from cloudrudder.runtime.locate import Julia
 
-# Symbol version names are in the dynamic string table, near the start of an ELF file.
-_BYTES_SEARCHED = 16 << 20
-
 
 @dataclass(frozen=True)
 class _Shared:
@@ -86,7 +83,7 @@ def _newest_version(library: Path, prefix: bytes) -> tuple[int, ...]:
             library.open("rb") as file,
             mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
         ):
-            names = pattern.findall(data, 0, _BYTES_SEARCHED)
+            names = pattern.findall(data)
     except (OSError, ValueError):
         return ()
     return max((tuple(map(int, name.split(b"."))) for name in names), default=())

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,17 +81,8 @@ class SpanBuilder:
         if not is_rooted.all():
             rows = self._keep(rows, is_rooted, "parents form a circle")
             parent = _parent_rows(rows)
-        copied = (
-            "trace",
-            "kind",
-            "start",
-            "end",
-            "service",
-            "replica",
-            "operation",
-            "peer",
-            "kept",
-        )
+        copied = "trace kind start end service replica operation peer kept"
+        columns: dict[str, Any] = {name: rows[name].copy() for name in copied.split()}
         return Spans(
             names=tuple(self._names),
             parent=parent,
@@ -99,7 +90,7 @@ class SpanBuilder:
             failed=rows["failed"].astype(bool),
             source=source,
             skipped=self.skipped,
-            **{name: rows[name].copy() for name in copied},
+            **columns,
         )
 
     def _keep(self, rows: np.ndarray, good: Mask, reason: str) -> np.ndarray:

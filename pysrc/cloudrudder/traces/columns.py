@@ -6,7 +6,7 @@ from cloudrudder.arrays import Ints, Mask
 
 
 def number_rows(*columns: Ints) -> tuple[Ints, Ints]:
-    """Number the distinct rows in sorted order. Gives each row's number and each number's first row."""
+    """Number the distinct rows in sorted order: each row's number, and each number's first row."""
     order = np.lexsort(columns[::-1])
     is_new = np.zeros(len(order), bool)
     is_new[:1] = True

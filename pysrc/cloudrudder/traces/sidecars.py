@@ -106,7 +106,7 @@ class _Mesh:
             row for row in rows if lines[row].direction in (Direction.OUTBOUND, Direction.EXTERNAL)
         ]
         # Those with a known address go first. A retried call is one line, and names the last try.
-        for call in sorted(reversed(calls), key=lambda row: lines[row].address not in self._logged):
+        for call in sorted(calls, key=lambda row: (lines[row].address not in self._logged, -lines[row].start)):
             callee = self._callee(lines[call], [row for row in inbound if row not in self._parent])
             if callee is not None:
                 self._parent[callee] = call
@@ -121,7 +121,7 @@ class _Mesh:
         if call.address in self._logged:
             same_pod = [row for row in free if lines[row].address == call.address]
             fitting = [row for row in same_pod if lines[row].duration <= call.duration + _ROUNDING]
-            return (fitting or same_pod or [None])[-1]
+            return next(reversed(fitting or same_pod), None)
         # Through a gateway, or where inbound lines lack the pod's address, only durations can tell.
         shorter = [
             r for r in free if lines[r].file != call.file and lines[r].duration <= call.duration
@@ -129,7 +129,7 @@ class _Mesh:
         return max(shorter, key=lambda row: lines[row].duration, default=None)
 
     def _caller(self, call: LogLine, inbound: list[int]) -> int | None:
-        """The latest request to have begun on the same pod, if possible one that outlasts the call."""
+        """The latest request to have begun on the same pod, if possible one that outlasts it."""
         lines = self._lines
         names_pod = bool(call.caller) and call.caller in self._logged
         begun = [
@@ -139,10 +139,10 @@ class _Mesh:
             and lines[row].start <= call.start + _ROUNDING
         ]
         around = [row for row in begun if lines[row].end + _ROUNDING >= call.end]
-        return (around or begun or [None])[-1]
+        return next(reversed(around or begun), None)
 
     def name_services(self) -> None:
-        """A pod's service is what its callers call it, else what its own lines do, else its file."""
+        """A pod's service is named by its callers, else by its own lines, else by its file."""
         lines = self._lines
         served = [(self._pod(lines[row]), lines[row]) for row in self._inbound]
         joined = [

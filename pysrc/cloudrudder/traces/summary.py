@@ -36,7 +36,7 @@ class ServiceSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """`latency` covers all root spans. `rate` covers the entries, and is None below two requests."""
+    """`latency` covers all root spans. `rate` covers the entries, if there are several."""
 
     spans: int
     traces: int
@@ -103,7 +103,8 @@ def no_entries_advice(traffic: Traffic) -> str:
     busiest = spans.names[np.bincount(spans.service[visits.row[visits.caller < 0]]).argmax()]
     return (
         "No request is an entry: every root span is a health check, is excluded, or belongs to a "
-        f"service that others call, or there are only orphans. Name one: --entry {shlex.quote(busiest)}"
+        "service that others call, or there are only orphans. Name one: --entry "
+        f"{shlex.quote(busiest)}"
     )
 
 

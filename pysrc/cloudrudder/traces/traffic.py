@@ -117,7 +117,8 @@ def _stretches(start: Ints, end: Ints) -> tuple[Ints, Ints, float]:
 
 def _record_warnings(spans: Spans) -> list[str]:
     return [*spans.notes] + [
-        f"Skipped {skipped.count:,} record{'s' * (skipped.count != 1)}: {reason} (first: {skipped.first})."
+        f"Skipped {skipped.count:,} record{'s' * (skipped.count != 1)}: {reason} (first: "
+        f"{skipped.first})."
         for reason, skipped in spans.skipped.items()
     ]
 
@@ -125,12 +126,12 @@ def _record_warnings(spans: Spans) -> list[str]:
 def _sampling_warnings(kept: Floats) -> list[str]:
     if np.isnan(kept).any():
         return [
-            "The traces were sampled at no fixed rate, so the request rate is too low by an unknown "
-            "factor. Give the fraction kept with --sample-rate."
+            "The traces were sampled at no fixed rate, so the request rate is too low by an "
+            "unknown factor. Give the fraction kept with --sample-rate."
         ]
     if (kept < 1).any():
         return [
-            f"The traces are sampled at {100 / np.mean(1 / kept):.3g}%. Rates are scaled up to make "
-            "up for it."
+            f"The traces are sampled at {100 / np.mean(1 / kept):.3g}%. Rates are scaled up to "
+            "make up for it."
         ]
     return []

@@ -27,7 +27,7 @@ class Calls:
     callee: Ints
     """The visit that served the call, or -1."""
     is_lost: Mask
-    """The callee's span is missing though such calls have one. Otherwise, no callee means an external call."""
+    """The callee's span is missing though such calls have one. Others without are external."""
 
 
 def find_visits(spans: Spans) -> tuple[Visits, Calls]:

@@ -1,11 +1,12 @@
 # The core count k of a replica, from its traffic alone. With the right k, the work s that is
 # recovered for a request does not depend on the population n that it found on arrival:
 #
-#     cov(s(k), n) = 0
+#     cov(log(s(k) / mean + 0.1), n) = 0
 #
 # Too small a k discounts busy periods too much and the covariance is negative; too large a k makes
-# it positive. It is linear in k between whole numbers. A root alone proves nothing, so the
-# recording is also resampled, in blocks of consecutive requests because neighbours are correlated.
+# it positive. Any rising function of s would do, and the logarithm halves the error where work has
+# a heavy tail. A root alone proves nothing, so the recording is also resampled, in blocks of
+# consecutive requests because neighbours are correlated.
 
 const BLOCKS = 40
 const RESAMPLES = 200
@@ -29,10 +30,13 @@ function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}
     block = [cld(event * blocks, 2intervals) for event in occupancy.first_event]
     grid = core_grid(max(maximum(occupancy.open), 1))
 
-    # Classes differ in size, so each is centred and scaled by itself.
+    # Classes differ in size and spread, so each is centred and scaled by itself.
     crowding = centred(seen_on_arrival(occupancy), classes)
-    variances = class_means(map(abs2, centred(recover_work(occupancy, Inf), classes)), classes)
-    leverage = [n / (sqrt(variances[class]) + 1.0e-9) for (n, class) in zip(crowding, classes)]
+    variances = class_means(
+        map(abs2, log_deviations(recover_work(occupancy, Inf), classes)),
+        classes,
+    )
+    leverage = [n / (sqrt(variances[class]) + 0.01) for (n, class) in zip(crowding, classes)]
 
     count, work, covariance = zeros(blocks),
         zeros(blocks, length(grid)),
@@ -40,7 +44,7 @@ function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}
     foreach(b -> count[b] += 1, block)
     for (column, cores) in enumerate(grid)
         recovered = recover_work(occupancy, cores)
-        deviations = centred(recovered, classes)
+        deviations = log_deviations(recovered, classes)
         for (i, b) in enumerate(block)
             work[b, column] += recovered[i]
             covariance[b, column] += deviations[i] * leverage[i]
@@ -51,11 +55,14 @@ function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}
     return SharingProfile(occupancy, grid, count, work, covariance, picks)
 end
 
-"Whole numbers up to the highest population seen, thinning out above 16."
+"Core counts up to the highest population seen. Work is linear between whole numbers."
 function core_grid(most::Int)
     grid = [1.0]
     while last(grid) < most
-        push!(grid, min(last(grid) + max(floor(last(grid) / 8), 1), most))
+        push!(
+            grid,
+            min(last(grid) + (last(grid) < 4 ? 0.5 : max(floor(last(grid) / 8), 1.0)), most),
+        )
     end
     return grid
 end
@@ -72,6 +79,11 @@ end
 function centred(values::Vector{Float64}, classes)
     means = class_means(values, classes)
     return [value - means[class] for (value, class) in zip(values, classes)]
+end
+
+function log_deviations(work::Vector{Float64}, classes)
+    means = class_means(work, classes)
+    return centred([log(s / (means[c] + 1.0e-12) + 0.1) for (s, c) in zip(work, classes)], classes)
 end
 
 function picked_sum(table::VecOrMat{Float64}, column::Int, picks::Vector{Int})
@@ -96,15 +108,18 @@ function covariance_root(profile::SharingProfile, picks::Vector{Int})
     return Inf
 end
 
-"Whether response times grow with the population by more than three standard errors."
-function slows_down(profile::SharingProfile)
-    total = squares = 0.0
-    for picks in profile.picks
-        covariance = picked_sum(profile.covariance, length(profile.grid), picks)
-        total += covariance / RESAMPLES
-        squares += covariance^2 / RESAMPLES
+"""
+Whether response times grow with the population by more than three standard errors. The error is
+taken at the estimated `cores`, where only noise is left: the growth itself comes in rare bursts.
+"""
+function slows_down(profile::SharingProfile, cores::Float64)
+    (; grid, covariance) = profile
+    column, growth, squares = min(searchsortedfirst(grid, cores), length(grid)), 0.0, 0.0
+    for block in axes(covariance, 1)
+        growth += covariance[block, end]
+        squares += covariance[block, column]^2
     end
-    return total > 3sqrt(max(squares - total^2, 0.0))
+    return growth > 3sqrt(squares)
 end
 
 "The mean work of an interval in one resample, on this many cores."
@@ -140,6 +155,6 @@ function estimate_cores(profile::SharingProfile)
     low = min(ranked[RESAMPLES ÷ 20], last(profile.grid))
     high = ranked[end + 1 - RESAMPLES ÷ 20]
     crowded = count(>(cores), seen_on_arrival(profile.occupancy))
-    known = crowded >= FEWEST_CROWDED && slows_down(profile) && high <= 2low
+    known = crowded >= FEWEST_CROWDED && slows_down(profile, cores) && high <= 2low
     return (; cores, low, high = known ? high : Inf, known, resampled)
 end

@@ -54,7 +54,8 @@ function invert_survival(transform::F, tail::Float64, guess::Float64) where {F}
         above, density = invert_laplace(transform, t)
         above > tail ? (low = t) : (high = t)
         step = above > 0 && density > 0 ? log(above / tail) * above / density : NaN
-        abs(step) < 1.0e-4 * t && return t + step
+        # Convergence is quadratic, so a step this small leaves an error near 1e-6.
+        abs(step) < 1.0e-3 * t && return t + step
         high - low < 1.0e-9 * t && return t
         t = low < t + step < min(high, 8t) ? t + step : min((low + high) / 2, 8t)
     end

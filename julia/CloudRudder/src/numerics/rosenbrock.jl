@@ -63,10 +63,15 @@ function try_step!(stepper::Stepper, system, x, t, h)
     return sqrt(squares / length(x))
 end
 
-function add_multiple!(y, factor, x)
-    @inbounds for n in eachindex(y, x)
-        y[n] += factor * x[n]
+function add_multiple!(y::AbstractVector, factor, x::AbstractVector)
+    @inbounds @simd for n in eachindex(y, x)
+        y[n] = muladd(factor, x[n], y[n])
     end
+end
+
+# Values and derivatives add up alike, and as one flat vector they use vector instructions.
+function add_multiple!(y::Vector{D}, factor, x::Vector{D}) where {D <: Dual}
+    add_multiple!(reinterpret(Float64, y), factor, reinterpret(Float64, x))
 end
 
 "Advance `x` in place from time `from` to time `to`."

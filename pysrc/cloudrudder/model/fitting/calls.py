@@ -30,7 +30,7 @@ def fit_group(tree: Tree, group: SiteGroup, visit_count: int) -> Group:
 
 
 def fit_links(tree: Tree, shapes: Shapes) -> tuple[tuple[Link, ...], list[str]]:
-    """Half of what a call took beyond its callee's span. Only durations cross hosts, never clocks."""
+    """Half of what a call took beyond its callee's span. Clocks are never compared."""
     visits, calls = tree.visits, tree.calls
     timed = shapes.is_awaited & calls.on_own_clock & (calls.callee >= 0)
     excess = calls.duration[timed] - visits.duration[calls.callee[timed]]

@@ -40,8 +40,9 @@ def fit(spans: Spans, *, cores: Mapping[str, float] | None = None) -> Model:
         raise InputError(f"{spans.source}: {no_entries_advice(traffic)}")
     if requests < _FEWEST_REQUESTS or traffic.seconds < 1e-6:
         raise InputError(
-            f"{spans.source}: {requests} request{'s' * (requests > 1)} over {traffic.seconds:.3g} s is too "
-            "little to fit. Record a few minutes of traffic, ideally some thousands of requests."
+            f"{spans.source}: {requests} request{'s' * (requests > 1)} over {traffic.seconds:.3g} "
+            "s is too little to fit. Record a few minutes of traffic, ideally some thousands of "
+            "requests."
         )
 
     tree = build_tree(traffic)
@@ -78,6 +79,6 @@ def fit(spans: Spans, *, cores: Mapping[str, float] | None = None) -> Model:
 
 def group_flag(services: tuple[str, ...]) -> str:
     """`--group backend=backend-v1,backend-v2`."""
-    shared = os.path.commonprefix(services)
+    shared = os.path.commonprefix(services)  # noqa: RUF071 (these are names, not paths)
     name = shared if shared in services else shared.rpartition("-")[0] or shared or "pool"
     return "--group " + shlex.quote(f"{name}={','.join(services)}")
