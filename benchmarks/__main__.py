@@ -7,6 +7,7 @@ BENCHMARKS = {
     "gradient": "cost, p95 and their gradient on the 33-phase model, against diffrax",
     "fit": "reading and fitting 4,000 requests",
     "startup": "the first compile, and whole commands",
+    "recording": "the p95 error on the real recording, against the thesis's method",
 }
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import cloudrudder as cr
-from benchmarks.recordings import FACEDETECT_FIELDS, FACEDETECT_GROUP, facedetect_window
+from benchmarks.inputs import FACEDETECT_FIELDS, FACEDETECT_GROUP, facedetect_window
 from benchmarks.timing import Row, median_seconds
 from cloudrudder.traces.spans import Spans
 from cloudrudder.traces.synthetic import Shop

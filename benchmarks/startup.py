@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks.recordings import FACEDETECT_FIELDS, FACEDETECT_GROUP, facedetect_window
+from benchmarks.inputs import FACEDETECT_FIELDS, FACEDETECT_GROUP, facedetect_window
 from benchmarks.timing import Row
 from cloudrudder.runtime.bridges import ready_julia
 

@@ -20,7 +20,7 @@ class Row:
 
     @property
     def ratio(self) -> float | None:
-        """How many times faster than the peer."""
+        """How many times smaller than the peer's."""
         return None if self.peer is None else self.peer / self.ours
 
 

@@ -87,6 +87,13 @@ def test_shares_keep_their_floor_and_move_no_further_than_allowed():
     )
 
 
+def test_the_default_floor_leaves_room_among_a_hundred_replicas():
+    replicas = {f"r{i}": {"speed": 1 + i % 2} for i in range(100)}
+    service = {"rate": 50, "replicas": replicas, "steps": ["1s"]}
+    weights = cr.optimize(cr.Model.from_dict({"services": {"s": service}}), "mean=9s").weights["s"]
+    assert weights["r1"] > 3 * weights["r0"] > 0
+
+
 def test_an_impossible_limit_gives_the_closest_weights_and_what_is_in_the_way():
     plan = cr.optimize(THREE.replace(speed={"frontend": 0.25}), "p95=600ms", PRICES)
     grid = THREE.replace(speed={"frontend": 0.25}).sweep(

@@ -7,7 +7,7 @@ from cloudrudder.cli import options
 from cloudrudder.cli.output import print_json, print_table, say, warn
 from cloudrudder.cli.tables import FIGURES, coverage, latency_cells, print_replicas
 from cloudrudder.errors import InputError
-from cloudrudder.model.fitting import fit as fitting
+from cloudrudder.model.storage import is_model_file
 from cloudrudder.traces.files import find_files
 
 
@@ -31,15 +31,10 @@ def fit(
     as_json: options.Json = False,
 ) -> None:
     """Fit a model to traces or logs, and save it."""
-    reading = options.Reading(field, group, cores, entry, exclude, sample_rate)
-    model = fitting.fit(reading.spans(files), cores=reading.core_counts())
-    if any(
-        not file.in_folder and file.path and file.path.resolve() == Path(output).resolve()
-        for file in find_files(files)
-    ):
-        raise InputError(
-            f"{output}: this is one of the input files. Choose another name for the model."
-        )
+    inputs = {file.path.resolve() for file in find_files(files) if file.path}
+    if Path(output).resolve() in inputs and not is_model_file(Path(output)):
+        raise InputError(f"{output}: this is one of the input files. Choose another name.")
+    model = options.Reading(field, group, cores, entry, exclude, sample_rate).fitted(files)
     today, recording = model.predict(), model.recording
     assert recording is not None
     model.save(output)

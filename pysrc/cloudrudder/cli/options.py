@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from cloudrudder import runtime
 from cloudrudder.cli.output import warn
 from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.model import examples
@@ -100,10 +101,14 @@ class Reading:
             sample_rate=self.sample_rate,
         )
 
+    def fitted(self, files: list[str]) -> Model:
+        runtime.start_soon()
+        return fit(self.spans(files), cores=self.core_counts())
+
     def model(self, source: list[str]) -> Model:
         cores = self.core_counts()
         if len(source) > 1 or not _is_model(source[0]):
-            return fit(self.spans(source), cores=cores)
+            return self.fitted(source)
         for name, value in vars(self).items():
             if value is not None and value != [] and name != "cores":
                 flag = "--" + name.replace("_", "-")

@@ -63,8 +63,9 @@ class Balancers:
 
     def _bounds(self, min_share: float | None, max_change: float | None) -> tuple[Floats, Floats]:
         if min_share is None:
-            # The default floor never forces a change by itself.
-            low = np.minimum(self.today, DEFAULT_MIN_SHARE)
+            # The default never forces a change, nor ties up over a tenth of the traffic.
+            siblings = self.membership.sum(axis=1) @ self.membership
+            low = np.minimum(self.today, np.minimum(DEFAULT_MIN_SHARE, 0.1 / siblings))
         else:
             low = np.full_like(self.today, parse_number(min_share, "--min-share", zero=True))
         change = 1.0 if max_change is None else parse_number(max_change, "--max-change", zero=True)

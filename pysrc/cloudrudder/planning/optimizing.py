@@ -42,7 +42,7 @@ def optimize(
             named is free. With no cost, the aim is the lowest latency.
         cost_per: What a price is for: a request `"in-flight"`, one `"request"` a second, or a
             `"replica"`.
-        min_share: The least that any pool or replica gets. By default 1%, or today's if less.
+        min_share: The least that any pool or replica gets. By default at most 1%.
         max_change: The most that any share moves from today's.
         rate: As for `Model.predict`.
         method: As for `Model.predict`.

@@ -53,6 +53,13 @@ def connect() -> Bridge:
     return _embed_on_a_lasting_thread(julia)
 
 
+def is_ready_to_embed() -> bool:
+    if sys.platform == "win32" or chosen_bridge() == "juliacall" or _running_julia():
+        return False
+    julia = find_julia()
+    return julia is not None and package.is_compiled(julia)
+
+
 def ready_julia() -> Julia:
     """A Julia with the core compiled for it. Installs and compiles what is missing."""
     julia = find_julia()

@@ -6,6 +6,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cloudrudder.errors import JuliaError, SetupError
-from cloudrudder.runtime.bridges import Bridge, connect, wrong_thread
+from cloudrudder.runtime.bridges import Bridge, connect, is_ready_to_embed, wrong_thread
 
 _ELEMENT_TYPES: dict[str, np.dtype[Any]] = {
     "f": np.dtype(np.float64),
@@ -103,6 +104,19 @@ def start() -> Bridge:
     """Start Julia unless it is running."""
     with _runtime.lock:
         return _runtime.start()
+
+
+def start_soon() -> None:
+    """Start a ready Julia on another thread, while this one reads files. Never installs."""
+
+    def attempt() -> None:
+        # Whatever is wrong is raised again by the first real call.
+        with suppress(SetupError):
+            if is_ready_to_embed():
+                start()
+
+    if _runtime.bridge is None:
+        threading.Thread(target=attempt).start()
 
 
 def call(name: str, *arrays: NDArray[Any], handle: int = 0) -> int:

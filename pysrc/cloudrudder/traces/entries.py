@@ -16,8 +16,6 @@ _HEALTH_CHECK = re.compile(
     r"(/(live|ready|liveness|readiness))?/?$|(^| )/metrics$|/app-health/",
     re.IGNORECASE,
 )
-# A stray call, such as a warm-up script's, does not make a front end an inner service.
-_STRAY_CALLS = 0.05
 
 
 def entry_name(service: str, operation: str) -> str:
@@ -48,10 +46,10 @@ def find_entries(spans: Spans, visits: Visits) -> tuple[Mask, list[str]]:
     else:
         is_check = np.array([bool(_HEALTH_CHECK.search(o)) for _, o in names])[endpoint]
         from_outside = ~is_top & (service != service[visits.caller])
-        is_inner = np.bincount(service, from_outside) > _STRAY_CALLS * np.bincount(
-            service, ~is_check
-        )
-        chosen = is_root & ~is_check & ~is_inner[service]
+        candidates = is_root & ~is_check
+        chosen = candidates & ~np.isin(service, service[from_outside])
+        # Where every service with roots is also called, as by a callback, all roots count.
+        chosen = chosen if chosen.any() else candidates
 
     warnings = []
     for pattern in spans.exclude:

@@ -11,6 +11,7 @@ from cloudrudder.errors import InputError
 
 Record = dict[str, Any]
 _OPENS_DOCUMENT = re.compile(r'\s*(\{\s*"|\[\s*[\[{])')
+_LAST_TOKEN = re.compile(r"[\w\\.+-]*\s*")
 _SPACE = re.compile(r"\s*")
 _decode = msgspec.json.Decoder().decode
 
@@ -66,7 +67,7 @@ def _documents_in_a_row(text: str, file: str) -> Iterator[tuple[int, Any]]:
         try:
             document, end = decoder.raw_decode(text, space.end())
         except json.JSONDecodeError as error:
-            at_end = "Unterminated" in error.msg or len(text[error.pos :].strip()) < 6
+            at_end = "Unterminated" in error.msg or bool(_LAST_TOKEN.fullmatch(text, error.pos))
             problem = "is cut off" if at_end else f"is not valid ({error.msg})"
             raise InputError(
                 f"{file}, line {error.lineno}, column {error.colno}: the JSON {problem}. "

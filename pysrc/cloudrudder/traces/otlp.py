@@ -19,7 +19,9 @@ _SCOPE_KEYS = (
     "instrumentation_library_spans",
 )
 _KINDS: dict[object, Kind] = {
-    spelling: kind for kind in Kind for spelling in (kind.value, f"SPAN_KIND_{kind.name}")
+    spelling: kind
+    for kind in Kind
+    for spelling in (kind.value, str(kind.value), f"SPAN_KIND_{kind.name}")
 }
 
 
@@ -54,7 +56,7 @@ class OtlpReader(Reader):
             attributes.replica_name(resource, tags, self.fields) or service,
             attributes.operation_name(span.get("name"), tags, self.fields),
             attributes.peer_name(tags),
-            (span.get("status") or {}).get("code") in (2, "STATUS_CODE_ERROR")
+            (span.get("status") or {}).get("code") in (2, "2", "STATUS_CODE_ERROR")
             or attributes.has_failed(tags),
             attributes.keep_probability(tags, span.get("traceState")),
         )
@@ -78,11 +80,12 @@ def _camel_case(key: str) -> str:
 
 
 def _attributes(holder: Record) -> dict[str, Any]:
-    """Each value is wrapped in an object with one key, which names its type."""
+    """Each value is wrapped under a key that names its type: `stringValue`, or `string_value`."""
     return {
         item["key"]: value
         for item in holder.get("attributes") or ()
-        for value in (item.get("value") or {}).values()
+        for kind, value in (item.get("value") or {}).items()
+        if kind.endswith("alue")
     }
 
 

@@ -106,7 +106,9 @@ class _Mesh:
             row for row in rows if lines[row].direction in (Direction.OUTBOUND, Direction.EXTERNAL)
         ]
         # Those with a known address go first. A retried call is one line, and names the last try.
-        for call in sorted(calls, key=lambda row: (lines[row].address not in self._logged, -lines[row].start)):
+        for call in sorted(
+            calls, key=lambda row: (lines[row].address not in self._logged, -lines[row].start)
+        ):
             callee = self._callee(lines[call], [row for row in inbound if row not in self._parent])
             if callee is not None:
                 self._parent[callee] = call

@@ -102,9 +102,8 @@ def no_entries_advice(traffic: Traffic) -> str:
         )
     busiest = spans.names[np.bincount(spans.service[visits.row[visits.caller < 0]]).argmax()]
     return (
-        "No request is an entry: every root span is a health check, is excluded, or belongs to a "
-        "service that others call, or there are only orphans. Name one: --entry "
-        f"{shlex.quote(busiest)}"
+        "No request is an entry: there are only health checks, excluded roots and orphans. "
+        f"Name one: --entry {shlex.quote(busiest)}"
     )
 
 

@@ -81,6 +81,11 @@ def find_traffic(spans: Spans) -> Traffic:
             f"{share:.0%} of the requests lack spans, which blurs where their time went. "
             "Check that every replica's file is here, for the same period."
         )
+    if is_entry.any() and ((visits.caller < 0) & in_window).sum() > 2 * is_entry.sum():
+        warnings.append(
+            "Most root spans and orphans are not entries, so latency leaves them out. If they are "
+            "users' requests, name them with --entry."
+        )
     if (is_entry & failed).sum() > 0.01 * is_entry.sum():
         warnings.append(
             f"{(is_entry & failed).sum() / is_entry.sum():.1%} of the requests failed. "

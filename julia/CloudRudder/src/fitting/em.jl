@@ -10,6 +10,7 @@
 # leads from a point to the next, so an iteration's cost does not depend on the number of samples.
 
 const POINTS_PER_OCTAVE = 8
+const TRIAL_ITERATIONS = 20
 "Shorter samples, such as the zeros of a millisecond clock, count as this part of the mean."
 const SHORTEST_SAMPLE = 1 / 256
 
@@ -138,7 +139,7 @@ function run_em(time::Coxian, weights::Vector{Float64}, iterations::Int)
     best = -Inf
     for _ in 1:iterations
         time, likelihood = em_iteration(time, weights)
-        likelihood - best < 1.0e-6 && return time, likelihood
+        likelihood - best < 1.0e-5 && return time, likelihood
         best = likelihood
     end
     return time, best
@@ -159,7 +160,8 @@ function fit_coxian(samples::AbstractVector{<:Real}; phases::Int = 3, iterations
     # The likelihood has local maxima, so start both from a narrow shape and from a wide one.
     narrow = Coxian(fill(Float64(phases), phases), fill(0.99, phases - 1))
     wide = Coxian([3.0 / 4.0^i for i in 0:(phases - 1)], [0.9 / 9.0^i for i in 0:(phases - 2)])
-    from_narrow, narrow_likelihood = run_em(narrow, weights, iterations)
-    from_wide, wide_likelihood = run_em(wide, weights, iterations)
-    return with_mean(narrow_likelihood >= wide_likelihood ? from_narrow : from_wide, mean)
+    from_narrow, narrow_likelihood = run_em(narrow, weights, TRIAL_ITERATIONS)
+    from_wide, wide_likelihood = run_em(wide, weights, TRIAL_ITERATIONS)
+    better = narrow_likelihood >= wide_likelihood ? from_narrow : from_wide
+    return with_mean(first(run_em(better, weights, iterations)), mean)
 end

@@ -13,13 +13,9 @@ Base.promote_rule(::Type{Dual{N}}, ::Type{<:Real}) where {N} = Dual{N}
 primal(x::Real) = x
 primal(x::Dual) = x.value
 
-"The largest of the number and its derivatives, so that step control sees errors in both."
+"The size that step control sees. Derivatives count, but may be a hundred times less precise."
 magnitude(x::Real) = abs(primal(x))
-magnitude(x::Dual) = reduce(
-    (a, b) -> ifelse(a > abs(b), a, abs(b)),
-    x.partials;
-    init = abs(x.value),
-)
+@inline magnitude(x::Dual) = abs(x.value) + 0.01 * +(map(abs, x.partials)...)
 
 "The chain rule: a result with this `value`, and these slopes with respect to its arguments."
 @inline chain(value, slope, x::Dual) = Dual(value, map(p -> slope * p, x.partials))
