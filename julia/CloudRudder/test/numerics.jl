@@ -31,6 +31,7 @@ end
 "dx/dt = cos(t) - x², with a Jacobian that is wrong on purpose."
 struct Riccati end
 CloudRudder.slope!(dx, ::Riccati, x, t) = (dx[1] = cos(t) - x[1]^2)
+CloudRudder.linearise!(::Riccati) = nothing
 CloudRudder.solve_shifted!(b, ::Riccati, shift) = (b[1] /= shift + 0.3)
 
 @testset "the stepper has order 3 with any Jacobian" begin

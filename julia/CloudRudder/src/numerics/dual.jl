@@ -42,11 +42,12 @@ Base.sqrt(x::Dual) = (y = sqrt(x.value); chain(y, 0.5 / y, x))
 Base.abs(x::Dual) = x.value < 0 ? -x : x
 Base.float(x::Dual) = x
 
-function Base.:^(a::Dual{N}, b::Dual{N}) where {N}
-    y = a.value^b.value
+@inline function Base.:^(a::Dual{N}, b::Dual{N}) where {N}
     # An idle replica sits at a = 0, where the general slopes are 0/0 and 0 log 0.
-    iszero(a.value) && return chain(y, b.value * a.value^(b.value - 1), a)
-    return chain(y, b.value * y / a.value, a, y * log(a.value), b)
+    iszero(a.value) && return chain(a.value^b.value, b.value * a.value^(b.value - 1), a)
+    logarithm = log(a.value)
+    y = exp(b.value * logarithm)
+    return chain(y, b.value * y / a.value, a, y * logarithm, b)
 end
 
 for comparison in (:<, :<=, :(==), :isless)

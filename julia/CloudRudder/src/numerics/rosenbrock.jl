@@ -7,7 +7,7 @@
 # in plain floats, whatever the number type of x. A system provides
 #
 #     slope!(dx, system, x, t)       f
-#     linearise!(system, x)          choose A
+#     linearise!(system)             choose A, at the x of the last slope
 #     solve_shifted!(b, system, σ)   overwrite b with (σI - A) \ b
 
 "The published coefficients, multiplied by Γ⁻¹ so that no product with A is needed."
@@ -33,32 +33,44 @@ const MOST_STEPS = 1_000_000
 mutable struct Stepper{T}
     const stages::NTuple{4, Vector{T}}
     const trial::Vector{T}
+    const difference::Vector{T}
     const tolerance::Float64
     step::Float64
 end
 
-Stepper(x::Vector, tolerance) = Stepper(ntuple(_ -> zero(x), 4), zero(x), tolerance, 1.0e-4)
+Stepper(x::Vector, tolerance) = Stepper(
+    ntuple(_ -> zero(x), 4),
+    zero(x),
+    zero(x),
+    tolerance,
+    1.0e-4,
+)
 
 "Take one step of length `h` into `stepper.trial`. Returns its error as a multiple of the allowed."
 function try_step!(stepper::Stepper, system, x, t, h)
     (; γ, a, C, c, advance, error) = ROS34PW2
-    (; stages, trial, tolerance) = stepper
+    (; stages, trial, difference, tolerance) = stepper
     for (i, stage) in enumerate(stages)
         copyto!(trial, x)
         for j in 1:(i - 1)
             add_multiple!(trial, a[i - 1][j], stages[j])
         end
         slope!(stage, system, trial, t + c[i] * h)
+        i == 1 && linearise!(system)
         for j in 1:(i - 1)
             add_multiple!(stage, C[i - 1][j] / h, stages[j])
         end
         solve_shifted!(stage, system, 1 / (γ * h))
     end
+    copyto!(trial, x)
+    fill!(difference, 0.0)
+    for (i, stage) in enumerate(stages)
+        add_multiple!(trial, advance[i], stage)
+        add_multiple!(difference, error[i], stage)
+    end
     squares = 0.0
-    for n in eachindex(x)
-        u = map(stage -> @inbounds(stage[n]), stages)
-        trial[n] = x[n] + sum(map(*, advance, u))
-        squares += (magnitude(sum(map(*, error, u))) / (tolerance * (0.01 + magnitude(trial[n]))))^2
+    for (miss, value) in zip(difference, trial)
+        squares += (magnitude(miss) / (tolerance * (0.01 + magnitude(value))))^2
     end
     return sqrt(squares / length(x))
 end
@@ -81,7 +93,6 @@ function integrate!(x, stepper::Stepper, system, from, to)
         t >= to && return x
         reaches_end = stepper.step >= to - t
         h = reaches_end ? to - t : stepper.step
-        linearise!(system, x)
         excess = try_step!(stepper, system, x, t, h)
         proposed = h * (isnan(excess) ? 0.2 : clamp(0.9 / cbrt(excess), 0.2, 5.0))
         if excess <= 1

@@ -61,10 +61,10 @@ function slope!(dx, system::FluidSystem, x, t)
     end
 end
 
-function linearise!(system::FluidSystem, x)
-    (; queue, rate) = system.phases
-    pace = update_pace!(system, x)
-    for phase in eachindex(x)
+function linearise!(system::FluidSystem)
+    (; phases, pace) = system
+    (; queue, rate) = phases
+    for phase in eachindex(rate)
         system.frozen_rates[phase] = rate[phase] * primal(pace[1 + queue[phase]])
     end
 end
