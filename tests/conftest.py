@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 
 def _missing(reason):
-    if os.environ.get("CI") and not os.environ.get("GITHUB_ACTIONS"):
+    if os.environ.get("CLOUDRUDDER_NO_SKIPS"):
         pytest.fail(f"CI must not skip this: {reason}")
     pytest.skip(reason)
 

@@ -50,7 +50,7 @@ def test_awkward_names_survive_saving(tmp_path, file):
         "frontend": 'a/b:"c"\n[red]',
         "backend": "$array",
         "10.0.0.2": "$array",
-        "10.0.0.3": "é\0'",
+        "10.0.0.3": "é\0'\ud800",
     }
     spans = [
         replace(s, service=names[s.service], host=names.get(s.host, s.host)) for s in two_tier(100)

@@ -219,6 +219,41 @@ def test_fast_failures_add_load_but_do_not_flatter_the_latency(fit, two_tier_spa
     assert prediction.latency.p50 == pytest.approx(fitted.predict().latency.p50, rel=0.02)
 
 
+def test_replicas_that_behave_differently_are_warned_of(fit, two_tier_spans, fitted):
+    near = {span.trace for span in two_tier_spans if span.host == "10.0.0.2"}
+
+    def warnings(change):
+        return " ".join(fit([change(span) for span in two_tier_spans]).recording.warnings)
+
+    def zoned(span):
+        return (
+            replace(span, host=f"zone-{span.trace in near}") if span.service == "frontend" else span
+        )
+
+    def routed_by_path(span):
+        return replace(span, name=f"GET /{span.trace in near}")
+
+    assert "frontend prefer different replicas" in warnings(zoned)
+    assert "backend get different kinds of request" in warnings(routed_by_path)
+    assert fitted.recording.warnings == ()
+
+
+def test_versions_that_make_different_calls_are_warned_of(fit):
+    def web(random):
+        yield "call", [random.choice(["v1", "v2"])]
+
+    def v2(random):
+        yield work(random, 0.01)
+        yield "wait", "SELECT", 0.01
+
+    handlers = {"web": web, "v1": leaf(0.01), "v2": v2}
+    spans = Simulator({n: ([Host(n, 4)], h) for n, h in handlers.items()}).run("web", 10, 400)
+    model = fit(spans, group={"api": "v1,v2"})
+    assert any("api make different calls" in warning for warning in model.recording.warnings)
+    assert model.predict().replicas["web"].cores == np.inf
+    assert cr.optimize(model, "p95=1ms").bottleneck in ("v1", "v2")
+
+
 def test_a_name_for_every_request_does_not_make_an_endpoint_of_each(fit):
     model = fit([replace(span, name=f"GET /{span.trace}") for span in two_tier(300)])
     assert len(model.to_dict()["services"]["frontend"]["endpoints"]) == 31

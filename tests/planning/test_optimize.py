@@ -94,6 +94,19 @@ def test_the_default_floor_leaves_room_among_a_hundred_replicas():
     assert weights["r1"] > 3 * weights["r0"] > 0
 
 
+def test_a_service_whose_weights_do_not_matter_keeps_them():
+    services = {
+        "web": {"rate": 5, "replicas": {"w1": {"weight": 9}, "w2": {"weight": 1}}},
+        "api": {"replicas": ["a1", "a2"], "steps": ["50ms"]},
+    }
+    services["web"]["steps"] = ["50ms", {"call": "api"}]
+    plan = cr.optimize(cr.Model.from_dict({"services": services}), "p95=1s", {"a1": 1})
+    assert plan.weights == {
+        "web": {"w1": 0.9, "w2": 0.1},
+        "api": pytest.approx({"a1": 0.01, "a2": 0.99}),
+    }
+
+
 def test_an_impossible_limit_gives_the_closest_weights_and_what_is_in_the_way():
     plan = cr.optimize(THREE.replace(speed={"frontend": 0.25}), "p95=600ms", PRICES)
     grid = THREE.replace(speed={"frontend": 0.25}).sweep(

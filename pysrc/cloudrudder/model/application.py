@@ -1,10 +1,10 @@
 """An application as a call tree, with tables of replicas and links. Plain data, never changed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import Literal
+from typing import Any, Literal
 
 from cloudrudder.model.distribution import Distribution
 from cloudrudder.model.names import Names
@@ -120,6 +120,15 @@ class Application:
             for service, members in self.names.services.items()
         }
         return [replica.weight / totals[replica.service] for replica in self.replicas]
+
+    def changed(self, rate_factor: float, changes: list[dict[str, Any]]) -> "Application":
+        """A copy with all arrivals scaled, and with new values for some fields of each replica."""
+        pairs = zip(self.replicas, changes, strict=True)
+        endpoints = {
+            key: Endpoint(e.steps, e.rate * rate_factor, e.background_rate * rate_factor)
+            for key, e in self.endpoints.items()
+        }
+        return Application(tuple(replace(r, **new) for r, new in pairs), endpoints, self.links)
 
     def callers_first(self) -> list[EndpointKey]:
         """Raises `graphlib.CycleError` if endpoints call each other in a circle."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cloudrudder.errors import listing
 from cloudrudder.model.application import Application, Group
-from cloudrudder.model.evidence import Recording
+from cloudrudder.model.estimate import Recording
 from cloudrudder.traces.entries import entry_name
 from cloudrudder.units import format_duration
 

@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, listing, unknown_name
-from cloudrudder.model.application import Application
 from cloudrudder.model.describing import describe_application
-from cloudrudder.model.evidence import Evidence, Recording
+from cloudrudder.model.estimate import Estimate, Estimates, Recording
 from cloudrudder.model.gradients import Differentiator
 from cloudrudder.model.parsing import parse_application
 from cloudrudder.model.predictor import Predictor
@@ -43,15 +42,15 @@ class Model:
     - `method`: `"fluid"`, `"thesis"` (fitted with four cores everywhere), or `"auto"`.
     """
 
-    def __init__(self, application: Application, evidence: Evidence | None = None) -> None:
-        self._application, self._evidence = application, evidence
+    def __init__(self, estimates: Estimates) -> None:
+        self._estimates, self._application = estimates, estimates["fluid"].application
         self._predictors: dict[str, Predictor] = {}
         self._differentiators: dict[str, Differentiator] = {}
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> "Model":
         """A model from the same tables that a TOML model holds."""
-        return cls(parse_application(description, "the model description"))
+        return cls({"fluid": Estimate(parse_application(description, "the model description"))})
 
     def to_dict(self) -> dict[str, Any]:
         """The description that `from_dict` reads. It leaves out what the recording showed."""
@@ -59,12 +58,12 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model, or its description alone if `path` ends in `.toml`."""
-        write_model(path, self._application, self._evidence)
+        write_model(path, self._estimates)
 
     @property
     def recording(self) -> Recording | None:
         """What the model was fitted to. None for one written by hand."""
-        return self._evidence.recording if self._evidence else None
+        return self._estimates["fluid"].recording
 
     def predict(
         self, rate: Rate = None, weights: Weights | None = None, *, method: str = "auto"
@@ -163,27 +162,20 @@ class Model:
         for replica, factor in names.by_replica(speed or {}, "speed").items():
             changes[replica]["speed"] = factor
 
-        def changed(application: Application) -> Application:
-            pairs = zip(application.replicas, changes, strict=True)
-            endpoints = {
-                key: dataclasses.replace(
-                    e, rate=e.rate * scale, background_rate=e.background_rate * scale
+        return Model(
+            {
+                method: dataclasses.replace(
+                    one, application=one.application.changed(scale, changes)
                 )
-                for key, e in application.endpoints.items()
+                for method, one in self._estimates.items()
             }
-            replicas = tuple(dataclasses.replace(replica, **change) for replica, change in pairs)
-            return Application(replicas, endpoints, application.links)
-
-        evidence = self._evidence
-        if evidence:
-            evidence = dataclasses.replace(evidence, thesis=changed(evidence.thesis))
-        return Model(changed(self._application), evidence)
+        )
 
     def _resolve(self, rate: Rate, weights: Weights | None) -> tuple[float, list[float]]:
         return resolve_rate(self._application, rate), resolve_shares(self._application, weights)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._application, self._evidence)
+        return Model, (self._estimates,)
 
     def __repr__(self) -> str:
         application = self._application
@@ -195,20 +187,15 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a saved model, or one written by hand in TOML. No code from the file is run."""
-    return Model(*read_model(path))
+    return Model(read_model(path))
 
 
 def predictor_of(model: Model, method: str) -> Predictor:
     """The inside of a model, for the rest of the package."""
     if method not in METHODS:
         raise unknown_name("--method", "method", method, METHODS)
-    method, evidence = "fluid" if method == "auto" else method, model._evidence
+    method = "fluid" if method == "auto" else method
     if method not in model._predictors:
-        if evidence is None:
-            predictor = Predictor(model._application, method)
-        elif method == "thesis":
-            predictor = Predictor(evidence.thesis, method, evidence.recording)
-        else:
-            predictor = Predictor(model._application, method, evidence.recording, evidence.draws)
-        model._predictors[method] = predictor
+        estimate = model._estimates.get(method, model._estimates["fluid"])
+        model._predictors[method] = Predictor(estimate, method)
     return model._predictors[method]

@@ -28,6 +28,8 @@ FORMAT_VERSION = 1
 
 _REPLICA_KEYS = ("cores", "smoothing", "speed", "weight", "pool", "cores_source")
 _ENDPOINT_KEYS = ("steps", "rate", "background_rate")
+_STEP_KEYS = ("call", "wait", "parallel", "async", "work", "by_replica")
+_TIME_KEYS = ("mean", "cv", "phases", "rates", "advance")
 _MOST_PHASES = 400
 _MOST_CALLS = 10_000
 
@@ -98,27 +100,14 @@ class _Parser:
         if "work" in step or "by_replica" in step:
             return self._compute(service, step.table("work", "by_replica"))
         if isinstance(step.value, dict):
-            step.table(
-                "call",
-                "wait",
-                "parallel",
-                "async",
-                "work",
-                "mean",
-                "cv",
-                "phases",
-                "rates",
-                "advance",
-            )
+            step.table(*_STEP_KEYS, *_TIME_KEYS)
         return Compute(self._distribution(step))
 
     def _compute(self, service: str, step: Place) -> Compute:
         work = self._distribution(step["work"]) if "work" in step else None
         own = [self._replicas[member] for member in self._names.services[service]]
         given = {name: self._distribution(p) for name, p in step.get("by_replica", {}).items()}
-        known = [replica.name for replica in own] + [
-            replica.pool for replica in own if replica.pool
-        ]
+        known = [name for replica in own for name in (replica.name, replica.pool) if name]
         for name in given.keys() - set(known):
             raise unknown_name(str(step["by_replica"]), f"replica of {service}", name, known)
         by_replica = {r.name: time for r in own if (time := given.get(r.name) or given.get(r.pool))}

@@ -8,9 +8,8 @@ import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, unknown_name
-from cloudrudder.model.application import Application
 from cloudrudder.model.caveats import overload_message, prediction_warnings
-from cloudrudder.model.evidence import Recording
+from cloudrudder.model.estimate import Estimate
 from cloudrudder.model.fluid import ALL_ENTRIES, MEAN, Fluid, make_query
 from cloudrudder.model.results import (
     EntryPrediction,
@@ -26,15 +25,9 @@ _FIGURES = (MEAN, *LEVELS)
 
 
 class Predictor:
-    def __init__(
-        self,
-        application: Application,
-        method: str = "fluid",
-        recording: Recording | None = None,
-        draws: Floats | None = None,
-    ) -> None:
-        self.application, self.method = application, method
-        self.recording, self._draws = recording, draws
+    def __init__(self, estimate: Estimate, method: str = "fluid") -> None:
+        self.application, self.method = estimate.application, method
+        self.recording, self._draws = estimate.recording, estimate.draws
 
     @cached_property
     def fluid(self) -> Fluid:
@@ -85,10 +78,8 @@ class Predictor:
         rate, shares = float(setting[0]), setting[fluid.weights].tolist()
         numbers = [ALL_ENTRIES, *range(1, len(entries) + 1)] if len(entries) > 1 else [ALL_ENTRIES]
         answers = fluid.evaluate(setting, make_query([(n, f) for n in numbers for f in _FIGURES]))
-        utilization, in_flight = (
-            answers[fluid.utilization].tolist(),
-            answers[fluid.in_flight].tolist(),
-        )
+        utilization = answers[fluid.utilization].tolist()
+        in_flight = answers[fluid.in_flight].tolist()
         labels, stable = application.names.labels, max(utilization) < 1
         rows = answers[fluid.latencies].reshape(-1, len(_FIGURES))
         latencies = [Latency(*row) if stable else None for row in rows.tolist()]

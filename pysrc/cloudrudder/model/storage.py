@@ -15,16 +15,17 @@ import tomli_w
 
 from cloudrudder.atomic import replacing
 from cloudrudder.errors import InputError
-from cloudrudder.model.application import Application
 from cloudrudder.model.describing import describe_application
-from cloudrudder.model.evidence import Evidence, Recording
+from cloudrudder.model.estimate import Estimate, Estimates, Recording
 from cloudrudder.model.parsing import FORMAT_VERSION, check_format_version, parse_application
 from cloudrudder.model.place import Place
+from cloudrudder.traces.reader import MALFORMED
 
 _MANIFEST = "manifest.json"
 _KIND = "cloudrudder model"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _ARRAY = "$array"
+_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, *MALFORMED)
 
 
 def is_model_file(path: Path) -> bool:
@@ -40,26 +41,22 @@ def is_model_file(path: Path) -> bool:
     return False
 
 
-def write_model(
-    path: str | os.PathLike[str], application: Application, evidence: Evidence | None
-) -> None:
+def write_model(path: str | os.PathLike[str], estimates: Estimates) -> None:
     if Path(path).suffix.lower() == ".toml":
-        content = tomli_w.dumps(describe_application(application, samples=False)).encode()
+        description = describe_application(estimates["fluid"].application, samples=False)
+        content = tomli_w.dumps(description).encode()
     else:
-        content = _archive(application, evidence)
+        content = _archive(estimates)
     with replacing(path) as file:
         file.write(content)
 
 
-def _archive(application: Application, evidence: Evidence | None) -> bytes:
-    manifest: dict[str, Any] = {
-        "kind": _KIND,
-        "format_version": FORMAT_VERSION,
-        "application": describe_application(application, samples=True),
+def _archive(estimates: Estimates) -> bytes:
+    tables = {
+        method: vars(one) | {"application": describe_application(one.application, samples=True)}
+        for method, one in estimates.items()
     }
-    if evidence:
-        manifest["recording"], manifest["draws"] = evidence.recording, evidence.draws
-        manifest["thesis"] = describe_application(evidence.thesis, samples=False)
+    manifest = {"kind": _KIND, "format_version": FORMAT_VERSION, "estimates": tables}
     members: dict[str, bytes] = {}
 
     def store(array: np.ndarray) -> dict[str, str]:
@@ -77,7 +74,7 @@ def _archive(application: Application, evidence: Evidence | None) -> bytes:
     return content.getvalue()
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Application, Evidence | None]:
+def read_model(path: str | os.PathLike[str]) -> Estimates:
     file = os.fspath(path)
     try:
         content = Path(path).read_bytes()
@@ -93,10 +90,10 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Application, Evidence | No
         raise InputError(
             f"{file}: this is neither a saved model nor valid TOML: {error}. Correct it there."
         ) from error
-    return parse_application(description, file), None
+    return {"fluid": Estimate(parse_application(description, file))}
 
 
-def _read_archive(content: bytes, file: str) -> tuple[Application, Evidence | None]:
+def _read_archive(content: bytes, file: str) -> Estimates:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if _MANIFEST not in archive.namelist():
@@ -116,27 +113,23 @@ def _read_archive(content: bytes, file: str) -> tuple[Application, Evidence | No
             raise InputError(
                 f"{file}: this is not a cloudrudder model. Make one with `cloudrudder fit`."
             )
-        application = parse_application(manifest["application"], file)
-        return application, _evidence(
-            manifest, application, file
-        ) if "recording" in manifest else None
+        estimates = {name: _estimate(table, file) for name, table in manifest["estimates"].items()}
+        return {"fluid": estimates["fluid"]} | estimates
     except InputError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
+    except _DAMAGED as error:
         raise InputError(
             f"{file}: the model is cut off or damaged ({error}). Copy it again, or fit it again."
         ) from error
 
 
-def _evidence(manifest: dict[str, Any], application: Application, file: str) -> Evidence:
-    recording = msgspec.convert(manifest["recording"], Recording)
-    draws, thesis = (
-        np.asarray(manifest["draws"], float),
-        parse_application(manifest["thesis"], file),
-    )
+def _estimate(table: dict[str, Any], file: str) -> Estimate:
+    application = parse_application(table["application"], file)
+    recording = msgspec.convert(table["recording"], Recording | None)
+    draws = None if table["draws"] is None else np.asarray(table["draws"], float)
     count = len(application.replicas)
-    if draws.shape[1:] != (3, count) or {len(recording.utilization), len(thesis.replicas)} != {
-        count
-    }:
-        raise ValueError("its tables disagree on the number of replicas")
-    return Evidence(recording, draws, thesis)
+    if recording and len(recording.utilization) != count:
+        raise ValueError("its recording has another number of replicas")
+    if draws is not None and draws.shape[1:] != (3, count):
+        raise ValueError("its draws have another number of replicas")
+    return Estimate(application, recording, draws)

@@ -55,10 +55,8 @@ class Balancers:
             scale = (low_scale + high_scale) / 2
             fitted = np.clip(proportion * np.exp(scale @ self.membership), self.low, high)
             short = self.membership @ fitted < 1
-            low_scale, high_scale = (
-                np.where(short, scale, low_scale),
-                np.where(short, high_scale, scale),
-            )
+            low_scale = np.where(short, scale, low_scale)
+            high_scale = np.where(short, high_scale, scale)
         return np.asarray(fitted / (self.membership @ fitted @ self.membership), float)
 
     def _bounds(self, min_share: float | None, max_change: float | None) -> tuple[Floats, Floats]:

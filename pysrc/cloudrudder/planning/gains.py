@@ -11,6 +11,17 @@ _PARTS_OF_THE_WAY = (0.5, 0.25)
 _NORMAL_90 = 1.2816
 
 
+def without_idle_changes(problem: Problem, best: Outcome) -> Outcome:
+    """Give today's weights back to every service whose change does nothing for the aim."""
+    balancers, allowed = problem.balancers, best.cost + _SMALLEST_GAIN * abs(best.cost)
+    for service in balancers.membership.astype(bool) if best.strain <= 1 else ():
+        point = np.where(service, balancers.today, best.point)
+        if balancers.allows(point):
+            kept = problem.outcome(point)
+            best = kept if kept.strain <= 1 and kept.cost <= allowed else best
+    return best
+
+
 def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcome, str]:
     """`best`, a point part of the way there, or `today`, which meets the limits. And why."""
     if problem.balancers.freedom == 0:

@@ -4,18 +4,15 @@ import math
 
 import numpy as np
 
-from cloudrudder.planning.limits import Limit
 from cloudrudder.planning.problem import Outcome, Problem
 from cloudrudder.units import format_duration
 
 
-def find_obstacle(problem: Problem, closest: Outcome, limits: list[Limit]) -> tuple[str, str]:
+def find_obstacle(problem: Problem, closest: Outcome) -> tuple[str, str]:
     """The replica that is most in the way at the closest point, and an explanation."""
     fluid, setting = problem.fluid, problem.setting(closest.point)
-    labels, utilization = (
-        problem.predictor.application.names.labels,
-        problem.predictor.utilization(setting),
-    )
+    labels = problem.predictor.application.names.labels
+    utilization = problem.predictor.utilization(setting)
     if math.isinf(closest.strain):
         replica = int(np.argmax(utilization))
         return labels[replica], (
@@ -30,7 +27,7 @@ def find_obstacle(problem: Problem, closest: Outcome, limits: list[Limit]) -> tu
     slopes = fluid.differentiate(setting, problem.query, speeds)[1:, fluid.latencies][:, worst]
     replica = int(np.argmin(slopes * setting[fluid.speed]))
     setting[fluid.cores] = math.inf
-    unqueued, limit = problem.outcome(closest.point, setting).strains[worst], limits[worst]
+    unqueued, limit = problem.outcome(closest.point, setting).strains[worst], problem.limits[worst]
     cure = "More cores or replicas can close the gap."
     if unqueued > 1:
         cure = (

@@ -11,11 +11,11 @@ from cloudrudder.model.results import Prediction
 from cloudrudder.model.setting import Rate, resolve_rate
 from cloudrudder.planning.balancers import Balancers
 from cloudrudder.planning.costs import CostFunction, resolve_cost
-from cloudrudder.planning.gains import surest_move
+from cloudrudder.planning.gains import surest_move, without_idle_changes
 from cloudrudder.planning.limits import Limit, parse_limits
 from cloudrudder.planning.obstacles import find_obstacle
 from cloudrudder.planning.plan import LimitCheck, Plan
-from cloudrudder.planning.problem import Problem
+from cloudrudder.planning.problem import Outcome, Problem
 from cloudrudder.planning.search import search
 from cloudrudder.units import format_duration
 
@@ -50,52 +50,55 @@ def optimize(
     if not isinstance(model, Model):
         raise InputError("optimize takes a model. Call optimize(fit(read_traces(files)), ...).")
     limits, predictor = parse_limits(slo), predictor_of(model, method)
-    application = predictor.application
-    requests, balancers = (
-        resolve_rate(application, rate),
-        Balancers(application, min_share, max_change),
-    )
+    requests = resolve_rate(predictor.application, rate)
+    balancers = Balancers(predictor.application, min_share, max_change)
     if balancers.freedom == 0 and model.recording and model.recording.alternatives:
         flags = " ".join(group_flag(services) for services in model.recording.alternatives)
         raise InputError(
             "Every service has one replica, so there are no weights to choose. If the services "
             f"below are interchangeable, read the files with:\n  {flags}"
         )
-    problem = Problem(
-        predictor, requests, balancers, limits, resolve_cost(application, cost, cost_per, requests)
-    )
-    today, best = problem.outcome(balancers.today), search(problem)
+    objective = resolve_cost(predictor.application, cost, cost_per, requests)
+    problem = Problem(predictor, requests, balancers, limits, objective)
+    today = problem.outcome(balancers.today)
+    best = without_idle_changes(problem, search(problem))
 
-    bottleneck, reason = None, ""
     if today.strain <= 1 and balancers.allows(today.point):
-        best, reason = surest_move(problem, today, best)
-    elif best.strain > 1:
-        bottleneck, reason = find_obstacle(problem, best, limits)
-    aim = "fastest" if problem.cost is None else "cheapest"
+        return _plan(problem, today, *surest_move(problem, today, best))
+    if best.strain <= 1:
+        return _plan(problem, today, best)
+    bottleneck, reason = find_obstacle(problem, best)
+    if min_share is not None or max_change is not None:
+        reason += " Only weights within --min-share and --max-change were tried."
+    return _plan(problem, today, best, reason, bottleneck)
 
+
+def _plan(
+    problem: Problem, today: Outcome, best: Outcome, reason: str = "", bottleneck: str | None = None
+) -> Plan:
+    predictor, limits, feasible = problem.predictor, problem.limits, best.strain <= 1
     before, after = (predictor.predict_setting(problem.setting(o.point)) for o in (today, best))
+    services = predictor.application.names.services
+    strains = zip(limits, today.strains.tolist(), best.strains.tolist(), strict=True)
+    checks = [
+        LimitCheck(limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1)
+        for limit, now, then in strains
+    ]
+    aim = "fastest" if problem.cost is None else "cheapest"
     return Plan(
         weights=after.weights,
-        replica_counts={name: len(members) for name, members in application.names.services.items()},
+        replica_counts={name: len(members) for name, members in services.items()},
         cost=None if problem.cost is None else best.cost,
         today_cost=None if problem.cost is None else today.cost,
-        feasible=best.strain <= 1,
+        feasible=feasible,
         changed=not np.allclose(best.point, today.point, rtol=0, atol=1e-6),
         latency=after.latency,
-        limits=tuple(
-            LimitCheck(
-                limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1
-            )
-            for limit, now, then in zip(
-                limits, today.strains.tolist(), best.strains.tolist(), strict=True
-            )
-        ),
+        limits=tuple(checks),
         bottleneck=bottleneck,
-        reason=reason
-        or f"These are the {aim} weights whose predicted latency is within the limit.",
+        reason=reason or f"These are the {aim} weights that are predicted to meet the limit.",
         today=before,
         recommended=after,
-        warnings=after.warnings + (_risk_warnings(after, limits) if best.strain <= 1 else ()),
+        warnings=after.warnings + (_risk_warnings(after, limits) if feasible else ()),
     )
 
 

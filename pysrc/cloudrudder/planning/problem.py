@@ -43,7 +43,7 @@ class Problem:
         self.query = make_query(
             [(n, limit.level) for n, limit in zip(entries, limits, strict=True)]
         )
-        self.fluid = predictor.fluid
+        self.fluid, self.limits = predictor.fluid, limits
         self._seconds = np.array([limit.seconds for limit in limits])
 
     def setting(self, point: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 import matplotlib as mpl
-from cycler import cycler
+from matplotlib.rcsetup import cycler
 
 # From Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
 COLORS = {"model": "#0072B2", "recommended": "#009E73", "limit": "#D55E00", "today": "#555555"}

@@ -17,7 +17,7 @@ from cloudrudder.runtime.locate import (
     install_marker,
     install_prefix,
 )
-from cloudrudder.runtime.progress import announce, working
+from cloudrudder.runtime.progress import Status, announce, working
 
 _VERSION = "1.12"
 _CONDA_PLATFORMS = {("Linux", "x86_64"), ("Darwin", "x86_64")}
@@ -46,9 +46,9 @@ def _install(prefix: Path, downloads: Path) -> None:
     source = "conda-forge (about 260 MB)" if from_conda else "julialang-s3.julialang.org"
     announce(f"No suitable Julia was found. Downloading Julia {_VERSION} from {source} to {prefix}")
     try:
-        with working("Installing Julia"):
+        with working("Installing Julia") as status:
             if from_conda:
-                _install_from_conda_forge(prefix, downloads)
+                _install_from_conda_forge(prefix, downloads, status)
             else:
                 _install_official_binary(prefix)
         install_marker().touch()
@@ -59,8 +59,22 @@ def _install(prefix: Path, downloads: Path) -> None:
         shutil.rmtree(downloads, ignore_errors=True)
 
 
-def _install_from_conda_forge(prefix: Path, downloads: Path) -> None:
+def _install_from_conda_forge(prefix: Path, downloads: Path, status: Status) -> None:
     import rattler
+    from rattler.install import InstallerReporter
+
+    class Downloads(InstallerReporter):
+        def __init__(self, total: int) -> None:
+            self._total = total
+            self._received: list[int] = []
+
+        def on_download_start(self, cache_entry: int) -> int:
+            self._received.append(0)
+            return len(self._received) - 1
+
+        def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+            self._received[download_idx] = progress
+            status.detail = f", {sum(self._received) / 1e6:.0f} of {self._total / 1e6:.0f} MB"
 
     async def fetch() -> None:
         records = await rattler.solve(
@@ -69,7 +83,9 @@ def _install_from_conda_forge(prefix: Path, downloads: Path) -> None:
             gateway=rattler.Gateway(cache_dir=downloads),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, prefix, downloads / "packages", show_progress=False)
+        # mypy takes the do-nothing defaults of the other callbacks for abstract methods.
+        reporter = Downloads(sum(r.size or 0 for r in records))  # type: ignore[abstract]
+        await rattler.install(records, prefix, downloads / "packages", reporter=reporter)
 
     try:
         asyncio.get_running_loop()

@@ -5,8 +5,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 _SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_REDRAWS = 0.25
+
+
+@dataclass
+class Status:
+    """A step may say how far it has come."""
+
+    detail: str = ""
 
 
 def announce(message: str) -> None:
@@ -14,27 +23,23 @@ def announce(message: str) -> None:
 
 
 @contextmanager
-def working(task: str) -> Iterator[None]:
-    """Show the time that a step has taken: a spinner on a terminal, else a line now and then."""
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
-
-    began, finished = time.monotonic(), threading.Event()
+def working(task: str) -> Iterator[Status]:
+    """Show that a step is under way: in place on a terminal, else in a line now and then."""
+    status, began, finished = Status(), time.monotonic(), threading.Event()
+    in_place = sys.stderr.isatty()
+    clear = "\r\x1b[K" if in_place else ""
 
     def report() -> None:
-        while not finished.wait(_SECONDS_BETWEEN_LINES):
-            announce(f"{task}: {time.monotonic() - began:.0f} s so far")
+        while not finished.wait(_SECONDS_BETWEEN_REDRAWS if in_place else _SECONDS_BETWEEN_LINES):
+            line = f"cloudrudder: {task}: {time.monotonic() - began:.0f} s so far{status.detail}"
+            print(clear + line, end="" if in_place else "\n", file=sys.stderr, flush=True)
 
-    console = Console(stderr=True)
-    if console.is_terminal:
-        columns = (SpinnerColumn(), task, TimeElapsedColumn())
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            bar.add_task(task, total=None)
-            yield
-    else:
-        threading.Thread(target=report, daemon=True).start()
-        try:
-            yield
-        finally:
-            finished.set()
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield status
+    finally:
+        finished.set()
+        reporter.join()
+        sys.stderr.write(clear)
     announce(f"{task}: done in {time.monotonic() - began:.0f} s")

@@ -84,7 +84,8 @@ class SpanBuilder:
         copied = "trace kind start end service replica operation peer kept"
         columns: dict[str, Any] = {name: rows[name].copy() for name in copied.split()}
         return Spans(
-            names=tuple(self._names),
+            # JSON can spell half of a surrogate pair, which nothing could print or save.
+            names=tuple(name.encode(errors="backslashreplace").decode() for name in self._names),
             parent=parent,
             pool=np.zeros(len(rows), np.int64),
             failed=rows["failed"].astype(bool),

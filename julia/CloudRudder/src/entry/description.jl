@@ -3,9 +3,10 @@
 
 const Table = Dict{String, Any}
 
-# TOML gives an array the narrowest element type that it can, and an empty one none.
-tables(list)::Vector{Table} = isempty(list::Vector) ? Table[] : Vector{Table}(list::Vector{Any})
-floats(list)::Vector{Float64} = isempty(list::Vector) ? Float64[] : list::Vector{Float64}
+# Whether TOML narrows an array's element type depends on its content and on Julia's version.
+listed(::Type{T}, list) where {T} = convert(Vector{T}, list::Union{Vector{Any}, Vector{T}})
+tables(list) = listed(Table, list)
+floats(list) = listed(Float64, list)
 
 read_time(table) = Coxian(floats((table::Table)["rates"]), floats(table["advance"]))
 
@@ -37,7 +38,7 @@ end
 function read_service(table::Table)
     replicas = Replica[
         Replica(name, 1.0, 1.0, 1.0, 1.0)
-        for name in table["replicas"]::Vector{String}
+        for name in listed(String, table["replicas"])
     ]
     return Service(table["name"]::String, replicas, map(read_endpoint, tables(table["endpoints"])))
 end

@@ -4,15 +4,14 @@ import os.path
 import shlex
 from collections.abc import Mapping
 
-import numpy as np
-
 from cloudrudder.errors import InputError, listing
 from cloudrudder.model.application import Application
 from cloudrudder.model.caveats import fit_warnings
-from cloudrudder.model.evidence import Evidence, Recording
-from cloudrudder.model.fitting.calls import find_alternatives, fit_links
+from cloudrudder.model.estimate import Estimate, Recording
 from cloudrudder.model.fitting.endpoints import EndpointFitter
-from cloudrudder.model.fitting.replicas import ReplicaFitter
+from cloudrudder.model.fitting.links import fit_links
+from cloudrudder.model.fitting.replicas import FittedReplicas, ReplicaFitter
+from cloudrudder.model.fitting.routing import find_alternatives, routing_warnings
 from cloudrudder.model.fitting.shapes import find_shapes
 from cloudrudder.model.fitting.tree import build_tree
 from cloudrudder.model.model import Model
@@ -20,7 +19,7 @@ from cloudrudder.model.predictor import Predictor
 from cloudrudder.traces.latency import measured_latency
 from cloudrudder.traces.spans import Spans
 from cloudrudder.traces.summary import no_entries_advice
-from cloudrudder.traces.traffic import find_traffic
+from cloudrudder.traces.traffic import Traffic, find_traffic
 
 _FEWEST_REQUESTS = 5
 
@@ -50,31 +49,50 @@ def fit(spans: Spans, *, cores: Mapping[str, float] | None = None) -> Model:
     replicas = ReplicaFitter(traffic, tree, shapes.intervals, cores or {})
     endpoints = EndpointFitter(tree, shapes, traffic.seconds)
     links, link_warnings = fit_links(tree, shapes)
-    ours, theirs = replicas.fit(), replicas.fit_as_thesis()
-    application = Application(ours.replicas, endpoints.fit(ours.work, keep_samples=True), links)
-    thesis = Application(theirs.replicas, endpoints.fit(theirs.work, keep_samples=False), links)
+    alternatives = find_alternatives(tree, shapes)
+    warnings = [*traffic.warnings, *link_warnings, *routing_warnings(tree)]
+    warnings += map(_grouping_advice, alternatives)
 
-    today = Predictor(application).predict(application.rate, application.shares, interval=False)
+    def estimate(fitted: FittedReplicas, *, keep_samples: bool) -> Estimate:
+        steps = endpoints.fit(fitted.work, keep_samples=keep_samples)
+        application = Application(fitted.replicas, steps, links)
+        recording = _recording(traffic, application, alternatives, warnings + fitted.warnings)
+        return Estimate(application, recording, fitted.draws)
+
+    return Model(
+        {
+            "fluid": estimate(replicas.fit(), keep_samples=True),
+            "thesis": estimate(replicas.fit_as_thesis(), keep_samples=False),
+        }
+    )
+
+
+def _recording(
+    traffic: Traffic,
+    application: Application,
+    alternatives: tuple[tuple[str, ...], ...],
+    warnings: list[str],
+) -> Recording:
+    today = Predictor(Estimate(application)).predict(application.rate, application.shares)
     measured = measured_latency(traffic.durations[traffic.is_entry])
-    alternatives = find_alternatives(tree, shapes, np.bincount(tree.visits.endpoint))
-    warnings = [*traffic.warnings, *link_warnings, *replicas.warnings()]
-    warnings += fit_warnings(measured.p95, today.latency.p95 if today.latency else None)
-    warnings += [
-        f"Each request calls just one of {listing(services)}. If they are interchangeable, add "
-        f"{group_flag(services)}"
-        for services in alternatives
-    ]
-    recording = Recording(
-        requests=requests,
+    misfit = fit_warnings(measured.p95, today.latency.p95 if today.latency else None)
+    return Recording(
+        requests=int(traffic.is_entry.sum()),
         seconds=traffic.seconds,
         sample_rate=traffic.sample_rate,
         latency=measured,
         fitted_latency=today.latency,
         utilization=tuple(replica.utilization for replica in today.replicas.values()),
         alternatives=alternatives,
-        warnings=tuple(warnings),
+        warnings=(*warnings, *misfit),
     )
-    return Model(application, Evidence(recording, ours.draws, thesis))
+
+
+def _grouping_advice(services: tuple[str, ...]) -> str:
+    return (
+        f"Each request calls just one of {listing(services)}. If they are interchangeable, add "
+        f"{group_flag(services)}"
+    )
 
 
 def group_flag(services: tuple[str, ...]) -> str:

@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.errors import listing
-from cloudrudder.model.application import Replica
+from cloudrudder.model.application import CoresSource, Replica
 from cloudrudder.model.fitting.shapes import Intervals
 from cloudrudder.model.fitting.sharing import THESIS_CORES, Cores, ReplicaRecord, Sharing
 from cloudrudder.model.fitting.tree import Tree
@@ -24,8 +24,9 @@ class FittedReplicas:
     replicas: tuple[Replica, ...]
     work: Floats
     """By compute interval."""
-    draws: Floats
+    draws: Floats | None
     """[draw, (cores, smoothing, speed), replica]."""
+    warnings: list[str]
 
 
 class ReplicaFitter:
@@ -64,75 +65,78 @@ class ReplicaFitter:
         return self._records[replica].choose_cores(finite)
 
     def fit(self) -> FittedReplicas:
-        return self._collect(
-            [r.fit(cores) for r, cores in zip(self._records, self._cores, strict=True)]
-        )
+        fits = [record.fit(cores) for record, cores in zip(self._records, self._cores, strict=True)]
+        draws = np.stack([fit.draws for fit in fits], axis=-1)
+        warnings = self._unknown_cores("assumed") + self._unknown_cores("sibling")
+        warnings += self._contradicted_cores() + self._thin_data()
+        return FittedReplicas(self._replicas(fits), self._work(fits), draws, warnings)
 
     def fit_as_thesis(self) -> FittedReplicas:
         """With the thesis's four cores wherever the user gave no count."""
-        fixed = Cores(THESIS_CORES, "assumed", Cores.given(THESIS_CORES).draws)
-        chosen = [cores if cores.source == "given" else fixed for cores in self._cores]
-        return self._collect(
-            [r.fit(c, as_thesis=True) for r, c in zip(self._records, chosen, strict=True)]
+        fixed = replace(Cores.given(THESIS_CORES), source="assumed")
+        fits = [
+            record.fit(cores if cores.source == "given" else fixed, as_thesis=True)
+            for record, cores in zip(self._records, self._cores, strict=True)
+        ]
+        assumes = any(fit.cores is fixed for fit in fits)
+        warnings = ["The thesis's method assumes four cores where --cores gives none."] * assumes
+        return FittedReplicas(self._replicas(fits), self._work(fits), None, warnings)
+
+    def _replicas(self, fits: list[Sharing]) -> tuple[Replica, ...]:
+        traffic = np.bincount(self._tree.visits.replica, self._tree.visits.weight)
+        totals = {name: traffic[list(own)].sum() for name, own in self._names.services.items()}
+        return tuple(
+            Replica(
+                service,
+                name,
+                pool,
+                cores=fit.cores.count,
+                smoothing=fit.smoothing,
+                weight=float(visits / totals[service]),
+                cores_source=fit.cores.source,
+            )
+            for (service, pool, name), fit, visits in zip(
+                self._tree.replicas, fits, traffic, strict=True
+            )
         )
 
-    def _collect(self, fits: list[Sharing]) -> FittedReplicas:
-        traffic = np.bincount(self._tree.visits.replica, self._tree.visits.weight)
-        work, replicas = np.empty(sum(map(len, self._rows))), []
-        for i, ((service, pool, name), fit) in enumerate(
-            zip(self._tree.replicas, fits, strict=True)
-        ):
-            work[self._rows[i]] = fit.work
-            share = float(traffic[i] / traffic[list(self._names.services[service])].sum())
-            replicas.append(
-                Replica(
-                    service,
-                    name,
-                    pool,
-                    fit.cores.count,
-                    fit.smoothing,
-                    share,
-                    1.0,
-                    fit.cores.source,
-                )
-            )
-        return FittedReplicas(tuple(replicas), work, np.stack([fit.draws for fit in fits], axis=-1))
+    def _work(self, fits: list[Sharing]) -> Floats:
+        work = np.empty(sum(map(len, self._rows)))
+        for rows, fit in zip(self._rows, fits, strict=True):
+            work[rows] = fit.work
+        return work
 
-    def warnings(self) -> list[str]:
-        labels, warnings = self._names.labels, []
-        for source, reason, choice in (
-            ("assumed", "They were rarely full", "The model takes the fewest that the data allows"),
-            ("sibling", "They were rarely full", "The model takes their siblings'"),
-        ):
-            chosen = [i for i, cores in enumerate(self._cores) if cores.source == source]
-            if not chosen:
-                continue
-            if self._is_sampled:
-                reason = (
-                    "Sampling hides the core counts, because it hides how many requests ran at once"
-                )
-                choice = "The model takes a cautious guess" if source == "assumed" else choice
-            services = dict.fromkeys(self._names.service_of[i] for i in chosen)
-            flags = " ".join(
-                f"--cores {shlex.quote(service + '=N')}" for service in list(services)[:6]
-            )
-            counts = listing(f"{labels[i]} ({self._cores[i].count:.3g})" for i in chosen)
-            warnings.append(
-                f"The data cannot tell the cores of some replicas. {reason}. {choice}: {counts}. "
-                f"Answers at a higher load depend on it; give the real counts with {flags}"
-            )
+    def _unknown_cores(self, source: CoresSource) -> list[str]:
+        chosen = [i for i, cores in enumerate(self._cores) if cores.source == source]
+        if not chosen:
+            return []
+        if self._is_sampled:
+            reason = "Sampling hides the core counts, since it hides how many requests ran at once"
+            guess = "a cautious guess"
+        else:
+            reason = "The data cannot tell the cores of replicas that were rarely full"
+            guess = "the fewest that the data allows"
+        counts = listing(f"{self._names.labels[i]} ({self._cores[i].count:.3g})" for i in chosen)
+        services = list(dict.fromkeys(self._names.service_of[i] for i in chosen))[:6]
+        flags = " ".join(f"--cores {shlex.quote(service + '=N')}" for service in services)
+        taken = guess if source == "assumed" else "those of their siblings"
+        return [
+            f"{reason}. The model takes {taken}: {counts}. Answers at a higher load depend on it; "
+            f"give the real counts with {flags}"
+        ]
+
+    def _contradicted_cores(self) -> list[str]:
+        warnings = []
         for replica, count in self._given.items():
             record = self._records[replica]
             if record.estimate and not record.low / 1.25 <= max(count, 1) <= record.high * 1.25:
                 warnings.append(
-                    f"{labels[replica]} is given {count:g} cores, but slows down as if it had "
-                    f"{record.estimate.count:.2g}. Leave out its --cores to use that."
+                    f"{self._names.labels[replica]} is given {count:g} cores, but slows down as if "
+                    f"it had {record.estimate.count:.2g}. Leave out its --cores to use that."
                 )
-        requests = np.bincount(self._tree.visits.replica)
-        if few := [
-            f"{labels[i]} ({requests[i]})" for i in np.flatnonzero(requests < _FEW_REQUESTS)
-        ]:
-            warnings.append(
-                f"Few requests were recorded on {listing(few)}, so their times are rough."
-            )
         return warnings
+
+    def _thin_data(self) -> list[str]:
+        requests = zip(self._names.labels, np.bincount(self._tree.visits.replica), strict=True)
+        few = listing(f"{label} ({count})" for label, count in requests if count < _FEW_REQUESTS)
+        return [f"Few requests were recorded on {few}, so their times are rough."] if few else []

@@ -26,9 +26,14 @@ class Recording:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    recording: Recording
-    draws: Floats
+class Estimate:
+    """An application as one method fitted it. One written by hand has no recording and no draws."""
+
+    application: Application
+    recording: Recording | None = None
+    draws: Floats | None = None
     """Other fits that the data allows: [draw, (cores, smoothing, speed), replica], as factors."""
-    thesis: Application
-    """The same recording as the thesis fits it, with a fixed core count."""
+
+
+Estimates = dict[str, Estimate]
+"""By method. There is always one for `fluid`, which serves where another has none of its own."""
