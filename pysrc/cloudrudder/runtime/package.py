@@ -76,7 +76,7 @@ def compile_package(julia: Julia) -> None:
             )
             if result.returncode != 0:
                 raise SetupError(
-                    f"Compiling the Julia core failed:\n{result.stderr.strip()[-2000:]}\n"
+                    f"Compiling the Julia core failed:\n{result.stderr.strip()[:1500]}\n"
                     f"Check that {cache_folder()} has room, or delete it to start afresh."
                 )
         marker, content = _marker(julia)

@@ -4,7 +4,11 @@
 const Table = Dict{String, Any}
 
 # Whether TOML narrows an array's element type depends on its content and on Julia's version.
-listed(::Type{T}, list) where {T} = convert(Vector{T}, list::Union{Vector{Any}, Vector{T}})
+function listed(::Type{T}, list)::Vector{T} where {T}
+    list isa Vector{T} && return list
+    return list isa Vector{Union{}} ? T[] : Vector{T}(list::Vector{Any})
+end
+
 tables(list) = listed(Table, list)
 floats(list) = listed(Float64, list)
 
