@@ -57,7 +57,7 @@ def test_overload_is_null_in_json_and_a_word_in_the_table(cli):
 def test_optimize_shows_today_against_recommended(cli):
     out = cli("optimize", EXAMPLE, "--slo", "p95=450ms", "--cost", "b1=3", "--cost", "b2=1").out
     rows = {tuple(line.split()[:2]): line.split()[2:] for line in out.splitlines()}
-    assert rows["backend", "b1"] == ["60.0%", "20.8%", "38%", "13%"]
+    assert rows["backend", "b1"] == ["60.0%", "->", "20.8%", "38%", "->", "13%"]
     assert rows["p95", "463"] == ["ms", "450", "ms", "450", "ms"]
     assert {("cost", "6.02"), ("p50", "242"), ("p99", "596")} <= set(rows)
 

@@ -40,22 +40,22 @@ def coverage(prediction: Prediction) -> str:
 
 
 def print_replicas(prediction: Prediction) -> None:
-    print_table(
-        ["service", "replica", "cores", "weight", "requests/s", "utilisation", "in flight"],
-        (
+    rows = []
+    for name, replica in prediction.replicas.items():
+        is_guess = replica.cores_source in ("assumed", "sibling")
+        cores = f"{replica.cores:.3g}" + "?" * is_guess
+        load = [f"{replica.share:.1%}", _number(replica.rate), f"{replica.utilization:.0%}"]
+        rows.append(
             [
-                r.service,
-                _replica_label(name, r),
-                f"{r.cores:.3g}" + ("" if r.cores_source == "given" else f" ({r.cores_source})"),
-                f"{r.share:.1%}",
-                _number(r.rate),
-                f"{r.utilization:.0%}",
-                _number(r.in_flight),
+                replica.service,
+                _replica_label(name, replica),
+                cores,
+                *load,
+                _number(replica.in_flight),
             ]
-            for name, r in prediction.replicas.items()
-        ),
-        names=3,
-    )
+        )
+    headings = ["service", "replica", "cores", "weight", "req/s", "busy", "in\nflight"]
+    print_table(headings, rows, names=2)
 
 
 def print_prediction(prediction: Prediction) -> None:
@@ -85,30 +85,13 @@ def print_plan(plan: Plan) -> None:
     proposed = "recommended" if plan.feasible else "closest"
     say(f"At {coverage(plan.today)}.")
     say()
-    print_table(
-        [
-            "service",
-            "replica",
-            "weight\ntoday",
-            f"weight\n{proposed}",
-            "utilisation\ntoday",
-            f"utilisation\n{proposed}",
-        ],
-        (
-            [
-                now.service,
-                _replica_label(name, now),
-                f"{now.share:.1%}",
-                f"{then.share:.1%}",
-                f"{now.utilization:.0%}",
-                f"{then.utilization:.0%}",
-            ]
-            for (name, now), then in zip(
-                plan.today.replicas.items(), plan.recommended.replicas.values(), strict=True
-            )
-        ),
-        names=2,
-    )
+    rows = []
+    for name, now in plan.today.replicas.items():
+        then = plan.recommended.replicas[name]
+        weight = f"{now.share:.1%} -> {then.share:6.1%}"
+        utilization = f"{now.utilization:.0%} -> {then.utilization:4.0%}"
+        rows.append([now.service, _replica_label(name, now), weight, utilization])
+    print_table(["service", "replica", "weight", "utilisation"], rows, names=2)
     print_table(["", "today", proposed, "limit"], _figure_rows(plan))
     say(_verdict(plan))
 
