@@ -116,17 +116,17 @@ def wrong_thread() -> SetupError:
 
 def _embed(julia: Julia) -> Bridge:
     threads = os.environ.get("JULIA_NUM_THREADS") or "auto"
-    command = [julia.executable, *package.julia_options(), f"--threads={threads}"]
-    command += [
-        "--handle-signals=yes",
-        *shlex.split(os.environ.get("CLOUDRUDDER_JULIA_OPTIONS", "")),
-    ]
-    with python_keeps_signals(), _environment(package.julia_environment()):
+    options = shlex.split(os.environ.get("CLOUDRUDDER_JULIA_OPTIONS", ""))
+    command = [julia.executable, *package.julia_options(), "--handle-signals=yes"]
+    command += [f"--threads={threads}", *options]
+    with _environment(package.julia_environment()):
         try:
             library = LibJulia(ctypes.CDLL(julia.library, mode=ctypes.RTLD_GLOBAL))
         except OSError as error:
             raise SetupError(f"Cannot load Julia: {error}\nRun `cloudrudder doctor`.") from error
-        library.initialise(command, julia.bindir, julia.image)
+        # A Ctrl-C inside this block goes to Julia and is lost, so it holds nothing else.
+        with python_keeps_signals():
+            library.initialise(command, julia.bindir, julia.image)
         entries = library.load_entries(package.NAME)
         library.step_aside(julia.private_libraries)
     return Bridge("embedded", entries)

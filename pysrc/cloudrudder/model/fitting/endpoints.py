@@ -27,7 +27,8 @@ class EndpointFitter:
 
     def fit(self, work: Floats, *, keep_samples: bool) -> dict[EndpointKey, Endpoint]:
         most = MOST_KEPT if keep_samples else 0
-        return {key: self._endpoint(n, work, most) for n, key in enumerate(self._tree.endpoints)}
+        numbered = sorted((key, number) for number, key in enumerate(self._tree.endpoints))
+        return {key: self._endpoint(number, work, most) for key, number in numbered}
 
     def _endpoint(self, number: int, work: Floats, most_kept: int) -> Endpoint:
         visits, rows, groups = self._visits[number], self._intervals[number], self._groups[number]
