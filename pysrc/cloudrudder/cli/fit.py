@@ -11,6 +11,7 @@ from cloudrudder.model.storage import is_model_file
 from cloudrudder.traces.files import find_files
 
 
+@options.with_reading_flags
 def fit(
     files: options.Files,
     output: Annotated[
@@ -22,19 +23,15 @@ def fit(
             help="The file to write. NAME.toml gives one to edit.",
         ),
     ],
-    field: options.Field = None,
-    group: options.Group = None,
-    cores: options.Cores = None,
-    entry: options.Entry = None,
-    exclude: options.Exclude = None,
-    sample_rate: options.SampleRate = None,
+    *,
+    reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Fit a model to traces or logs, and save it."""
     inputs = {file.path.resolve() for file in find_files(files) if file.path}
     if Path(output).resolve() in inputs and not is_model_file(Path(output)):
         raise InputError(f"{output}: this is one of the input files. Choose another name.")
-    model = options.Reading(field, group, cores, entry, exclude, sample_rate).fitted(files)
+    model = reading.fitted(files)
     today, recording = model.predict(), model.recording
     assert recording is not None
     model.save(output)

@@ -1,22 +1,18 @@
 from cloudrudder.cli import options
 from cloudrudder.cli.output import print_json, print_table, say, warn
-from cloudrudder.cli.tables import FIGURES, latency_cells
+from cloudrudder.cli.tables import FIGURES, latency_cells, replica_label
 from cloudrudder.model.names import Names
 from cloudrudder.traces import summary
 
 
+@options.with_reading_flags
 def inspect(
     files: options.Files,
-    field: options.Field = None,
-    group: options.Group = None,
-    cores: options.Cores = None,
-    entry: options.Entry = None,
-    exclude: options.Exclude = None,
-    sample_rate: options.SampleRate = None,
+    *,
+    reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Show what trace or log files hold. This needs no Julia."""
-    reading = options.Reading(field, group, cores, entry, exclude, sample_rate)
     found = summary.inspect(reading.spans(files))
     replicas = [
         (
@@ -62,7 +58,7 @@ def _print_summary(found: summary.Summary, replicas: list[tuple[str, str, str]])
         (
             [
                 name,
-                f"{pool} ({replica})" if pool else replica,
+                replica_label(replica, pool),
                 f"{found.services[name].requests[replica]:,}",
                 *latency_cells(found.services[name].latency[replica]),
             ]

@@ -12,6 +12,7 @@ from cloudrudder.planning.plan import Plan
 _NO_WEIGHTS_MEET_THE_LIMIT = 3
 
 
+@options.with_reading_flags
 def optimize(
     source: options.Source,
     slo: Annotated[list[str], typer.Option(metavar="[ENTRY:]p95=550ms", help="A latency limit.")],
@@ -33,19 +34,15 @@ def optimize(
     ] = None,
     rate: options.Rate = None,
     method: options.Method = "auto",
-    field: options.Field = None,
-    group: options.Group = None,
-    cores: options.Cores = None,
-    entry: options.Entry = None,
-    exclude: options.Exclude = None,
-    sample_rate: options.SampleRate = None,
+    *,
+    reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Find the cheapest weights that meet a latency limit."""
     parse_limits(slo)  # before a long read
     prices = options.pairs(cost, "--cost", "b1=3")
     plan = optimizing.optimize(
-        options.Reading(field, group, cores, entry, exclude, sample_rate).model(source),
+        reading.model(source),
         slo,
         prices,
         cost_per=cost_per,

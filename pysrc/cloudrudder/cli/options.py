@@ -1,6 +1,9 @@
 """The options that several commands share, and what they read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,20 +39,6 @@ Source = Annotated[
         help="Trace or log files, folders, - for standard input, a model, or example:two_backends.",
     ),
 ]
-Field = Annotated[
-    Texts, _option("--field", "OURS=THEIRS", "A key that the files name differently.")
-]
-Group = Annotated[
-    Texts, _option("--group", "SERVICE=A,B", "Treat services A and B as pools of one.")
-]
-Cores = Annotated[Texts, _option("--cores", "NAME=N", "A core count that you know.")]
-Entry = Annotated[
-    Texts, _option("--entry", "SERVICE[:OPERATION]", "The requests that latency covers.")
-]
-Exclude = Annotated[Texts, _option("--exclude", "GLOB", "Operations that only add load.")]
-SampleRate = Annotated[
-    float | None, _option("--sample-rate", "F", "The fraction of traces that was kept.")
-]
 Rate = Annotated[
     str | None, _option("--rate", "R", "Requests a second, or 2x for twice the recorded.")
 ]
@@ -77,12 +66,20 @@ def pairs(texts: Texts, option: str, example: str) -> dict[str, Any]:
 class Reading:
     """The flags that say how to read files."""
 
-    field: Texts
-    group: Texts
-    cores: Texts
-    entry: Texts
-    exclude: Texts
-    sample_rate: float | None
+    field: Annotated[
+        Texts, _option("--field", "OURS=THEIRS", "A key that the files name differently.")
+    ] = None
+    group: Annotated[
+        Texts, _option("--group", "SERVICE=A,B", "Treat services A and B as pools of one.")
+    ] = None
+    cores: Annotated[Texts, _option("--cores", "NAME=N", "A core count that you know.")] = None
+    entry: Annotated[
+        Texts, _option("--entry", "SERVICE[:OPERATION]", "The requests that latency covers.")
+    ] = None
+    exclude: Annotated[Texts, _option("--exclude", "GLOB", "Operations that only add load.")] = None
+    sample_rate: Annotated[
+        float | None, _option("--sample-rate", "F", "The fraction of traces that was kept.")
+    ] = None
 
     def core_counts(self) -> dict[str, Any]:
         return pairs(self.cores, "--cores", "backend=4")
@@ -106,9 +103,9 @@ class Reading:
         return fit(self.spans(files), cores=self.core_counts())
 
     def model(self, source: list[str]) -> Model:
-        cores = self.core_counts()
         if len(source) > 1 or not _is_model(source[0]):
             return self.fitted(source)
+        cores = self.core_counts()
         for name, value in vars(self).items():
             if value is not None and value != [] and name != "cores":
                 flag = "--" + name.replace("_", "-")
@@ -124,6 +121,25 @@ class Reading:
                 ]
             )
         return model.replace(cores=cores) if cores else model
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `Reading` in place of the command's `reading` parameter."""
+    flags = signature(Reading).parameters
+    parameters = [
+        parameter.replace(kind=Parameter.KEYWORD_ONLY)
+        for own in signature(command).parameters.values()
+        for parameter in (flags.values() if own.name == "reading" else [own])
+    ]
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        reading = Reading(**{name: given.pop(name) for name in flags})
+        command(reading=reading, **given)
+
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 def _is_model(name: str) -> bool:

@@ -7,6 +7,7 @@ from cloudrudder.cli.output import print_json, warn
 from cloudrudder.cli.tables import print_prediction
 
 
+@options.with_reading_flags
 def predict(
     source: options.Source,
     rate: options.Rate = None,
@@ -14,17 +15,13 @@ def predict(
         options.Texts, typer.Option(metavar="NAME=W", help="The weight of a pool or replica.")
     ] = None,
     method: options.Method = "auto",
-    field: options.Field = None,
-    group: options.Group = None,
-    cores: options.Cores = None,
-    entry: options.Entry = None,
-    exclude: options.Exclude = None,
-    sample_rate: options.SampleRate = None,
+    *,
+    reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Predict latency and utilisation at another rate or with other weights."""
     weights = options.pairs(weight, "--weight", "b1=0.3")
-    model = options.Reading(field, group, cores, entry, exclude, sample_rate).model(source)
+    model = reading.model(source)
     prediction = model.predict(rate, weights, method=method)
     if as_json:
         print_json(prediction)

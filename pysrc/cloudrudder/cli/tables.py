@@ -4,7 +4,7 @@ import math
 from dataclasses import astuple
 
 from cloudrudder.cli.output import print_table, say
-from cloudrudder.model.results import Prediction, ReplicaPrediction
+from cloudrudder.model.results import Prediction
 from cloudrudder.planning.plan import Plan
 from cloudrudder.traces.latency import Latency
 from cloudrudder.units import format_duration
@@ -17,17 +17,13 @@ def latency_cells(latency: Latency | None) -> list[str]:
 
 
 def _number(value: float) -> str:
-    return (
-        "overload"
-        if math.isinf(value)
-        else f"{value:,.0f}"
-        if value >= 1000
-        else f"{value:#.3g}".rstrip(".")
-    )
+    if math.isinf(value):
+        return "overload"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
 
 
-def _replica_label(name: str, replica: ReplicaPrediction) -> str:
-    return f"{replica.pool} ({name})" if replica.pool else name
+def replica_label(name: str, pool: str | None) -> str:
+    return f"{pool} ({name})" if pool else name
 
 
 def coverage(prediction: Prediction) -> str:
@@ -48,7 +44,7 @@ def print_replicas(prediction: Prediction) -> None:
         rows.append(
             [
                 replica.service,
-                _replica_label(name, replica),
+                replica_label(name, replica.pool),
                 cores,
                 *load,
                 _number(replica.in_flight),
@@ -90,7 +86,7 @@ def print_plan(plan: Plan) -> None:
         then = plan.recommended.replicas[name]
         weight = f"{now.share:.1%} -> {then.share:6.1%}"
         utilization = f"{now.utilization:.0%} -> {then.utilization:4.0%}"
-        rows.append([now.service, _replica_label(name, now), weight, utilization])
+        rows.append([now.service, replica_label(name, now.pool), weight, utilization])
     print_table(["service", "replica", "weight", "utilisation"], rows, names=2)
     print_table(["", "today", proposed, "limit"], _figure_rows(plan))
     say(_verdict(plan))

@@ -13,8 +13,13 @@ _FAR_FROM_RECORDED = 0.2
 _POOR_FIT = 0.15
 
 
+def overloaded_levels(application: Application, utilization: Sequence[float]) -> str:
+    """`b1 at 109%`, or empty if no replica is overloaded."""
+    return _levels(application, utilization, [level >= 1 for level in utilization])
+
+
 def overload_message(application: Application, utilization: Sequence[float]) -> str:
-    levels = _levels(application, utilization, [u >= 1 for u in utilization])
+    levels = overloaded_levels(application, utilization)
     return (
         f"Overloaded: {levels} of capacity. Queues grow without end, so there is no latency to "
         "give."

@@ -20,20 +20,17 @@ class Differentiator:
     def __init__(self, predictor: Predictor, cost: Mapping[str, float]) -> None:
         self._application, self._fluid = predictor.application, predictor.fluid
         self.cost, names = dict(cost), self._application.names
-        balanced = {s: targets for s, targets in names.targets.items() if len(targets) > 1}
-        replicas = [member for service in balanced for member in names.services[service]]
+        replicas = [member for service in names.balanced for member in names.services[service]]
         self._positions = np.array(
             [0, *(self._fluid.weights.start + r for r in replicas)], np.int64
         )
         self._row_of = {replica: 2 + i for i, replica in enumerate(replicas)}
         self._targets = [
             (names.label(service, name), own, names.services[service])
-            for service, targets in balanced.items()
+            for service, targets in names.balanced.items()
             for name, own in targets.items()
         ]
-        self._prices = np.zeros(len(names.labels))
-        for replica, price in names.by_replica(cost, "--cost", zero=True).items():
-            self._prices[replica] = price
+        self._prices = names.prices(cost)
 
     def __call__(
         self, rate: float, shares: Sequence[float], level: float, horizon: float

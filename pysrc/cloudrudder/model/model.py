@@ -141,8 +141,7 @@ class Model:
         method: str = "auto",
     ) -> "pd.DataFrame":
         """A row for every combination of these rates and weights. Overload gives NaN."""
-        names = self._application.names
-        prices = None if cost is None else names.by_replica(cost, "--cost", zero=True)
+        prices = None if cost is None else self._application.names.prices(cost)
         return sweep_table(predictor_of(self, method), rate, weights or {}, prices)
 
     def replace(

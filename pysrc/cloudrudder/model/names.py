@@ -3,6 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.units import parse_number
 
@@ -23,6 +26,8 @@ class Names:
             target = pool or name
             self.targets[service][target] = (*self.targets[service].get(target, ()), index)
             parts[service, name] = (index,)
+        self.balanced = {s: targets for s, targets in self.targets.items() if len(targets) > 1}
+        """The `targets` of the services that have a choice."""
         parts |= {
             (s, name): m for s, targets in self.targets.items() for name, m in targets.items()
         }
@@ -74,3 +79,8 @@ class Names:
             named.append((self.members(name, place), number))
         named.sort(key=lambda item: -len(item[0]))
         return {member: number for members, number in named for member in members}
+
+    def prices(self, cost: Mapping[str, float]) -> Floats:
+        """By replica. What is not named is free."""
+        named = self.by_replica(cost, "--cost", zero=True)
+        return np.array([named.get(replica, 0.0) for replica in range(len(self.labels))])

@@ -61,6 +61,7 @@ class _Parser:
             self._replicas += _replicas(name, service)
             self._endpoints |= {(name, label): place for label, place in _endpoints(service)}
         self._names = Names([(r.service, r.pool, r.name) for r in self._replicas])
+        self._pairs = dict.fromkeys((r.service, r.name) for r in self._replicas)
 
     def application(self) -> Application:
         endpoints = {key: self._endpoint(key[0], place) for key, place in self._endpoints.items()}
@@ -159,9 +160,9 @@ class _Parser:
         """A NAME, or the pair [service, replica], which no character in a name can confuse."""
         if place.is_list:
             pair = tuple(part.text() for part in place.elements())
-            known = [(replica.service, replica.name) for replica in self._replicas]
-            if pair not in known:
-                raise unknown_name(str(place), "replica", "/".join(pair), map("/".join, known))
+            if pair not in self._pairs:
+                known = map("/".join, self._pairs)
+                raise unknown_name(str(place), "replica", "/".join(pair), known)
             return [(pair[0], pair[1])]
         if place.text() in self._names.services:
             return [(place.value, None)]

@@ -43,8 +43,7 @@ def resolve_shares(application: Application, weights: Weights | None) -> list[fl
                 raise InputError(
                     f"--weight: the weights of {service} add up to {total:g}, and some replicas "
                     f"have none ({names.labels[rest[0]]}). Name all, or give shares of at most 1 "
-                    "in "
-                    "total."
+                    "in total."
                 )
             named.append((rest, max(1 - total, 0.0)))
             total = 1.0

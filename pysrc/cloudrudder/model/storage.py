@@ -113,8 +113,9 @@ def _read_archive(content: bytes, file: str) -> Estimates:
             raise InputError(
                 f"{file}: this is not a cloudrudder model. Make one with `cloudrudder fit`."
             )
-        estimates = {name: _estimate(table, file) for name, table in manifest["estimates"].items()}
-        return {"fluid": estimates["fluid"]} | estimates
+        if "fluid" not in manifest["estimates"]:
+            raise KeyError("fluid")
+        return {name: _estimate(table, file) for name, table in manifest["estimates"].items()}
     except InputError:
         raise
     except _DAMAGED as error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cloudrudder.arrays import Floats
 from cloudrudder.model.predictor import Predictor
 from cloudrudder.model.setting import resolve_rate, resolve_shares
 from cloudrudder.traces.latency import Latency
@@ -21,7 +22,7 @@ def sweep_table(
     predictor: Predictor,
     rate: ArrayLike | None,
     weights: Mapping[str, ArrayLike],
-    prices: dict[int, float] | None,
+    prices: Floats | None,
 ) -> "pd.DataFrame":
     import pandas as pd
 
@@ -33,20 +34,15 @@ def sweep_table(
         chosen = dict(zip(weights, values, strict=True))
         shares = resolve_shares(application, chosen)
         prediction = predictor.predict(resolve_rate(application, one_rate), shares, interval=False)
-        replicas = list(prediction.replicas.values())
-        row = {"rate": prediction.rate} | {
-            f"weight.{name}": value for name, value in chosen.items()
-        }
-        row |= {"stable": prediction.stable} | asdict(
-            prediction.latency or Latency(nan, nan, nan, nan)
-        )
+        row = {"rate": prediction.rate}
+        row |= {f"weight.{name}": value for name, value in chosen.items()}
+        row["stable"] = prediction.stable
+        row |= asdict(prediction.latency or Latency(nan, nan, nan, nan))
         if prices is not None:
-            cost = sum(price * replicas[i].in_flight for i, price in prices.items())
-            row["cost"] = cost if prediction.stable else nan
+            in_flight = [replica.in_flight for replica in prediction.replicas.values()]
+            row["cost"] = float(prices @ in_flight) if prediction.stable else nan
         for name, replica in prediction.replicas.items():
-            row[f"utilization.{name}"], row[f"in_flight.{name}"] = (
-                replica.utilization,
-                replica.in_flight,
-            )
+            row[f"utilization.{name}"] = replica.utilization
+            row[f"in_flight.{name}"] = replica.in_flight
         rows.append(row)
     return pd.DataFrame(rows)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats
-from cloudrudder.errors import InputError, listing, unknown_name
+from cloudrudder.errors import InputError, unknown_name
+from cloudrudder.model.caveats import overloaded_levels
 from cloudrudder.model.predictor import Predictor
 from cloudrudder.model.results import Trajectory
 from cloudrudder.model.setting import Rate, resolve_rate
@@ -39,8 +40,8 @@ def follow(
     *in_flight, in_transit = path[np.searchsorted(grid, asked)].T
 
     peak = float(rates[: max(len(grid) - 1, 1)].max())
-    levels = zip(labels, predictor.utilization(fluid.setting(peak, shares)), strict=True)
-    full = listing(f"{label} at {level:.0%}" for label, level in levels if level >= 1)
+    utilization = predictor.utilization(fluid.setting(peak, shares))
+    full = overloaded_levels(predictor.application, utilization)
     warning = (
         f"Overloaded at {peak:g} requests a second: {full}. Queues grow for as long as that lasts."
     )

@@ -18,7 +18,7 @@ class Balancers:
     def __init__(
         self, application: Application, min_share: float | None, max_change: float | None
     ) -> None:
-        balanced = {s: t for s, t in application.names.targets.items() if len(t) > 1}
+        balanced = application.names.balanced
         targets = [
             (row, members) for row, t in enumerate(balanced.values()) for members in t.values()
         ]
@@ -30,6 +30,8 @@ class Balancers:
         for column, (row, members) in enumerate(targets):
             self.membership[row, column] = 1
             self.spread[list(members), column] = proportions(application.shares, members)
+        self.choices: Floats = self.membership.sum(axis=1) @ self.membership
+        """By target: how many targets its service has."""
         self.replicas = np.flatnonzero(self.spread.any(axis=1))
         self._fixed = np.array(application.shares)
         self.today: Floats = self._fixed @ (self.spread > 0)
@@ -62,8 +64,7 @@ class Balancers:
     def _bounds(self, min_share: float | None, max_change: float | None) -> tuple[Floats, Floats]:
         if min_share is None:
             # The default never forces a change, nor ties up over a tenth of the traffic.
-            siblings = self.membership.sum(axis=1) @ self.membership
-            low = np.minimum(self.today, np.minimum(DEFAULT_MIN_SHARE, 0.1 / siblings))
+            low = np.minimum(self.today, np.minimum(DEFAULT_MIN_SHARE, 0.1 / self.choices))
         else:
             low = np.full_like(self.today, parse_number(min_share, "--min-share", zero=True))
         change = 1.0 if max_change is None else parse_number(max_change, "--max-change", zero=True)

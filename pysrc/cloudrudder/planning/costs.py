@@ -1,6 +1,5 @@
 """What a setting costs."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -24,8 +23,6 @@ class Prices:
     fixed: float = 0.0
 
     def cost(self, in_flight: Floats, shares: Floats) -> float:
-        if not np.isfinite(in_flight).all():
-            return math.inf
         return float(self.in_flight @ in_flight + self.share @ shares + self.fixed)
 
 
@@ -46,10 +43,8 @@ def resolve_cost(
         raise InputError(
             'cost: give prices by name, such as {"b1": 3}, or a function of a prediction.'
         )
-    nothing = np.zeros(len(application.replicas))
-    prices = nothing.copy()
-    for replica, price in application.names.by_replica(cost, "--cost", zero=True).items():
-        prices[replica] = price
+    prices = application.names.prices(cost)
+    nothing = np.zeros_like(prices)
     if cost_per == "in-flight":
         return Prices(prices, nothing)
     if cost_per == "request":

@@ -29,11 +29,12 @@ def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcom
     gain = (today.cost - best.cost) / (abs(today.cost) or 1)
     if best.strain > 1 or gain <= _SMALLEST_GAIN:
         return today, "Today's weights meet the limit, and no others do better."
-    if _is_sure(problem, today, best):
+    todays_costs = _redrawn_costs(problem, today)
+    if _is_sure(problem, today, todays_costs, best):
         return best, ""
     for part in _PARTS_OF_THE_WAY:
         nearer = problem.outcome(today.point + part * (best.point - today.point))
-        if nearer.strain <= 1 and _is_sure(problem, today, nearer):
+        if nearer.strain <= 1 and _is_sure(problem, today, todays_costs, nearer):
             return nearer, (
                 f"These go {part:.0%} of the way to the best weights, as far as the fit is sure "
                 "of a gain. Record again with them to go further."
@@ -44,14 +45,16 @@ def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcom
     )
 
 
-def _is_sure(problem: Problem, today: Outcome, moved: Outcome) -> bool:
+def _redrawn_costs(problem: Problem, outcome: Outcome) -> list[float]:
+    settings = problem.predictor.redrawn(problem.setting(outcome.point))
+    return [problem.outcome(outcome.point, setting).cost for setting in settings]
+
+
+def _is_sure(problem: Problem, today: Outcome, todays_costs: list[float], moved: Outcome) -> bool:
     from scipy.special import chdtri
 
-    redrawn = (problem.predictor.redrawn(problem.setting(o.point)) for o in (today, moved))
-    gains = [
-        problem.outcome(today.point, now).cost - problem.outcome(moved.point, then).cost
-        for now, then in zip(*redrawn, strict=True)
-    ]
+    costs = zip(todays_costs, _redrawn_costs(problem, moved), strict=True)
+    gains = [now - then for now, then in costs]
     gain = today.cost - moved.cost
     # A draw that overloads both points prefers neither.
     gains = [one for one in gains if not math.isnan(one)]

@@ -52,7 +52,7 @@ class Problem:
     def full_utilization(self) -> Floats:
         """For each target, that of its busiest replica if it got all of its service's traffic."""
         balancers = self.balancers
-        even = 1 / (balancers.membership.sum(axis=1) @ balancers.membership)
+        even = 1 / balancers.choices
         levels = np.array(self.predictor.utilization(self.setting(even)))
         return np.asarray((levels[:, None] * (balancers.spread > 0)).max(axis=0) / even, float)
 
@@ -85,9 +85,8 @@ class Problem:
         rows = balancers.spread[balancers.replicas].T @ by_replica
         strains = (rows[:, fluid.latencies] / self._seconds).T
         if isinstance(self.cost, Prices):
-            return rows[
-                :, fluid.in_flight
-            ] @ self.cost.in_flight + self.cost.share @ balancers.spread, strains
+            by_population = rows[:, fluid.in_flight] @ self.cost.in_flight
+            return by_population + self.cost.share @ balancers.spread, strains
         return self._cost_differences(point) if with_cost else np.zeros_like(point), strains
 
     def _cost_differences(self, point: Floats) -> Floats:

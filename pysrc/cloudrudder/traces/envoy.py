@@ -11,7 +11,7 @@ from cloudrudder.traces.builder import BadRecord, SpanBuilder, check_times
 from cloudrudder.traces.fields import field_flags, guess_fields, log_keys
 from cloudrudder.traces.files import InputFile
 from cloudrudder.traces.json_records import Record
-from cloudrudder.traces.reader import MALFORMED, Reader
+from cloudrudder.traces.reader import Reader
 from cloudrudder.traces.sidecars import Direction, LogLine, add_joined
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
@@ -35,18 +35,15 @@ class EnvoyReader(Reader):
     def read(self, record: Record, file: InputFile, line: int) -> int:
         if file.name not in self._checked_files:
             self._checked_files.add(file.name)
-            self._check_keys(record, f"{file.name}, line {line}")
-        try:
-            parsed = self._parse(record, file)
+            self._check_keys(record, file.at(line))
+
+        def keep(item: Record) -> None:
+            parsed = self._parse(item, file)
             if parsed in self._lines:
-                self.table.skip("exact repeat", f"{file.name}, line {line}")
+                self.table.skip("exact repeat", file.at(line))
             self._lines[parsed] = None
-            return 1
-        except BadRecord as reason:
-            self.table.skip(str(reason), f"{file.name}, line {line}")
-        except MALFORMED:
-            self.table.skip("a field is missing or has the wrong type", f"{file.name}, line {line}")
-        return 0
+
+        return self.take_each([record], keep, file, line)
 
     def finish(self) -> None:
         add_joined(list(self._lines), self.table)
@@ -74,7 +71,7 @@ class EnvoyReader(Reader):
         direction, service = _cluster(text("upstream_cluster"))
         host = text("upstream_host").rpartition("/")[2]
         if direction is Direction.INBOUND and _is_loopback(host):
-            host = text("downstream_local_address") or ""
+            host = text("downstream_local_address")
         self._count += 1
         return LogLine(
             request=text("request_id") or self._count,

@@ -32,6 +32,9 @@ class InputFile:
         """The name without its folder and endings: `web` for `logs/web.log.1.gz`."""
         return Path(self.name).name.split(".")[0] or "service" if self.path else "stdin"
 
+    def at(self, line: int) -> str:
+        return f"{self.name}, line {line}"
+
     def read_text(self) -> str:
         try:
             data = self.path.read_bytes() if self.path else sys.stdin.buffer.read()

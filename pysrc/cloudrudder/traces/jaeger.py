@@ -30,7 +30,7 @@ class JaegerReader(Reader):
                 processes = {key: _resource(p) for key, p in (trace.get("processes") or {}).items()}
                 added += self.add_each(trace["spans"], partial(self._span, processes), file, line)
             except MALFORMED:
-                self.table.skip("a trace of the wrong shape", f"{file.name}, line {line}")
+                self.table.skip("a trace of the wrong shape", file.at(line))
         return added
 
     def _span(self, processes: dict[str, attributes.Attributes], span: Record) -> Span:

@@ -30,16 +30,23 @@ class Reader:
     def finish(self) -> None:
         """Add what had to wait for the last file."""
 
+    def take_each(
+        self, items: Iterable[Any], take: Callable[[Any], None], file: InputFile, line: int
+    ) -> int:
+        """Skip and count the items that `take` cannot use. Returns how many it could."""
+        taken = 0
+        for item in items:
+            try:
+                take(item)
+                taken += 1
+            except BadRecord as reason:
+                self.table.skip(str(reason), file.at(line))
+            except MALFORMED:
+                self.table.skip("a field is missing or has the wrong type", file.at(line))
+        return taken
+
     def add_each(
         self, items: Iterable[Any], convert: Callable[[Any], Span], file: InputFile, line: int
     ) -> int:
-        name, added = file.name, 0
-        for item in items:
-            try:
-                self.table.add(convert(item), name)
-                added += 1
-            except BadRecord as reason:
-                self.table.skip(str(reason), f"{name}, line {line}")
-            except MALFORMED:
-                self.table.skip("a field is missing or has the wrong type", f"{name}, line {line}")
-        return added
+        add, name = self.table.add, file.name
+        return self.take_each(items, lambda item: add(convert(item), name), file, line)

@@ -87,9 +87,9 @@ def _read_file(file: InputFile, readers: list[Reader], table: SpanBuilder) -> No
     for line, record in json_records(text, file.name):
         reader = next((r for r in readers if r.recognises(record)), None) if record else None
         if record is None:
-            table.skip("not JSON, or cut off", f"{file.name}, line {line}")
+            table.skip("not JSON, or cut off", file.at(line))
         elif reader is None:
-            place = f"{file.name}, line {line}"
+            place = file.at(line)
             table.skip("not a span or a request", place)
             # An access-log line has more keys than the messages that it may be mixed with.
             if unread is None or len(record) > len(unread[0]):
@@ -101,7 +101,7 @@ def _read_file(file: InputFile, readers: list[Reader], table: SpanBuilder) -> No
             except InputError:
                 raise
             except MALFORMED:
-                table.skip("a batch of the wrong shape", f"{file.name}, line {line}")
+                table.skip("a batch of the wrong shape", file.at(line))
     if good:
         return
     if recognised and table.skipped:

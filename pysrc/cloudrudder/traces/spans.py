@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cloudrudder.arrays import Floats, Ints, Mask
+from cloudrudder.traces.columns import number_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,6 +73,17 @@ class Spans:
 
     def __repr__(self) -> str:
         return f"<Spans: {len(self):,} from {self.source}>"
+
+    def number_replicas(self, rows: Ints) -> tuple[Ints, list[tuple[str, str, str]]]:
+        """Each row's replica, and the service, pool and name of each replica, in sorted order."""
+        numbers, firsts = number_rows(self.service[rows], self.replica[rows])
+        names = self.names
+        labels = [
+            (names[self.service[row]], names[self.pool[row]], names[self.replica[row]])
+            for row in rows[firsts]
+        ]
+        order = sorted(range(len(labels)), key=labels.__getitem__)
+        return np.argsort(order)[numbers], [labels[number] for number in order]
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per span. `parent` is a row number, -1 for a root and -2 for an orphan."""

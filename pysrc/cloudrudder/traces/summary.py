@@ -121,14 +121,10 @@ def _entries(traffic: Traffic, has_rate: bool) -> dict[str, EntrySummary]:
 
 
 def _services(traffic: Traffic) -> dict[str, ServiceSummary]:
-    spans, rows, durations = traffic.spans, traffic.visits.row, traffic.durations
-    numbers, firsts = number_rows(spans.service[rows], spans.replica[rows])
+    numbers, labels = traffic.spans.number_replicas(traffic.visits.row)
+    durations = traffic.durations
     services: dict[str, ServiceSummary] = {}
-    labels = [
-        [spans.names[column[row]] for column in (spans.service, spans.pool, spans.replica)]
-        for row in rows[firsts]
-    ]
-    for number, visits in sorted(rows_by_number(numbers).items(), key=lambda item: labels[item[0]]):
+    for number, visits in rows_by_number(numbers).items():
         name, pool, replica = labels[number]
         service = services.setdefault(name, ServiceSummary([], {}, {}, {}))
         service.replicas.append(replica)

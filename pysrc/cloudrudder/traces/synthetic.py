@@ -110,9 +110,8 @@ class Shop:
                 spans = _spans(
                     own, 2 * depth + 1, operation, Kind.SERVER, tier.arrived, tier.finished, host
                 )
-                for (_, called), callee in list(zip(_TIERS, self._tiers, strict=True))[
-                    depth + 1 : depth + 2
-                ]:
+                if depth + 1 < len(_TIERS):
+                    (_, called), callee = list(_TIERS)[depth + 1], self._tiers[depth + 1]
                     spans += _spans(
                         own, 2 * depth + 2, called, Kind.CLIENT, callee.sent, callee.answered, host
                     )

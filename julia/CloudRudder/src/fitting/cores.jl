@@ -4,9 +4,9 @@
 #     cov(log(s(k) / mean + 0.1), n) = 0
 #
 # Too small a k discounts busy periods too much and the covariance is negative; too large a k makes
-# it positive. Any rising function of s would do, and the logarithm halves the error where work has
-# a heavy tail. A root alone proves nothing, so the recording is also resampled, in blocks of
-# consecutive requests because neighbours are correlated.
+# it positive. Any rising function of s would do; the logarithm cuts the error by about a third where
+# work has a heavy tail. A root alone proves nothing, so the recording is also resampled, in blocks
+# of consecutive requests because neighbours are correlated.
 
 const BLOCKS = 40
 const RESAMPLES = 200

@@ -8,7 +8,6 @@ from cloudrudder.model.fitting.calls import fit_group
 from cloudrudder.model.fitting.samples import FEWEST_SAMPLES, MOST_KEPT, fit_and_keep
 from cloudrudder.model.fitting.shapes import Shapes
 from cloudrudder.model.fitting.tree import Tree
-from cloudrudder.model.names import Names
 from cloudrudder.traces.columns import rows_by_number
 
 
@@ -17,7 +16,6 @@ class EndpointFitter:
 
     def __init__(self, tree: Tree, shapes: Shapes, seconds: float) -> None:
         self._tree, self._shapes, self._seconds = tree, shapes, seconds
-        self._services = Names(tree.replicas).services
         self._visits = rows_by_number(tree.visits.endpoint)
         self._intervals = rows_by_number(tree.visits.endpoint[shapes.intervals.visit])
         self._groups = [
@@ -62,7 +60,7 @@ class EndpointFitter:
         own = {
             r: rows for r, rows in rows_by_number(replica).items() if len(rows) >= FEWEST_SAMPLES
         }
-        needs_pooled = len(own) < len(self._services[service])
+        needs_pooled = len(own) < len(self._tree.names.services[service])
         budget = most_kept // (1 + needs_pooled)
         by_replica = {
             self._tree.replicas[r][2]: fit_and_keep(

@@ -16,7 +16,7 @@ def fit_links(tree: Tree, shapes: Shapes) -> tuple[tuple[Link, ...], list[str]]:
     excess = calls.duration[timed] - visits.duration[calls.callee[timed]]
     one_way = np.maximum(excess, 0) / 2e9
     caller, callee = visits.replica[calls.visit[timed]], visits.replica[calls.callee[timed]]
-    service = np.unique([name for name, _, _ in tree.replicas], return_inverse=True)[1]
+    service = tree.service
 
     def end(replica: int, *, whole_service: bool) -> tuple[str, str | None]:
         owner, _, name = tree.replicas[replica]

@@ -12,7 +12,6 @@ from cloudrudder.model.application import CoresSource, Replica
 from cloudrudder.model.fitting.shapes import Intervals
 from cloudrudder.model.fitting.sharing import THESIS_CORES, Cores, ReplicaRecord, Sharing
 from cloudrudder.model.fitting.tree import Tree
-from cloudrudder.model.names import Names
 from cloudrudder.traces.columns import number_rows, rows_by_number
 from cloudrudder.traces.traffic import Traffic
 
@@ -34,7 +33,7 @@ class ReplicaFitter:
         self, traffic: Traffic, tree: Tree, intervals: Intervals, cores: Mapping[str, float]
     ) -> None:
         self._tree, self._is_sampled = tree, traffic.is_sampled
-        self._names = Names(tree.replicas)
+        self._names = tree.names
         self._given = self._names.by_replica(cores, "--cores", infinite=True)
         self._rows: list[Ints] = list(rows_by_number(tree.visits.replica[intervals.visit]).values())
         self._records = []
@@ -62,7 +61,7 @@ class ReplicaFitter:
             return known
         siblings = map(self._known_cores, self._names.services[self._names.service_of[replica]])
         finite = [cores for cores in siblings if cores and np.isfinite(cores.count)]
-        return self._records[replica].choose_cores(finite)
+        return self._records[replica].guess_cores(finite)
 
     def fit(self) -> FittedReplicas:
         fits = [record.fit(cores) for record, cores in zip(self._records, self._cores, strict=True)]

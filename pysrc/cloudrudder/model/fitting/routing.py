@@ -34,12 +34,11 @@ def find_alternatives(tree: Tree, shapes: Shapes) -> tuple[tuple[str, ...], ...]
 
 def routing_warnings(tree: Tree) -> list[str]:
     visits, calls = tree.visits, tree.calls
-    services, numbers = np.unique([name for name, _, _ in tree.replicas], return_inverse=True)
-    service = numbers[visits.replica]
+    services, service = list(tree.names.services), tree.service[visits.replica]
     calls_of = rows_by_number(service[calls.visit])
     findings: dict[str, list[str]] = defaultdict(list)
     for number, own in rows_by_number(service).items():
-        name, replica = str(services[number]), visits.replica[own]
+        name, replica = services[number], visits.replica[own]
         made = calls_of.get(number, np.empty(0, np.int64))
         caller, traced = visits.replica[calls.visit[made]], calls.callee[made] >= 0
         if _replicas_differ(replica, replica, visits.endpoint[own]):

@@ -74,13 +74,9 @@ def find_shapes(tree: Tree) -> Shapes:
     for sites in sorted(rows_by_number(leader).values(), key=lambda sites: position[sites].min()):
         call = firsts[sites[0]]
         endpoint = visits.endpoint[calls.visit[call]]
-        mode: Mode = (
-            "async"
-            if not is_awaited[call]
-            else "parallel"
-            if is_parallel[sites[0]]
-            else "sequential"
-        )
+        mode: Mode = "async"
+        if is_awaited[call]:
+            mode = "parallel" if is_parallel[sites[0]] else "sequential"
         stage_before[sites] = stages[endpoint]
         groups[endpoint].append(
             SiteGroup(mode, [calls_of[s] for s in sites], int(stages[endpoint]))

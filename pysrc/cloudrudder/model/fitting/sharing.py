@@ -73,10 +73,8 @@ class ReplicaRecord:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
             self.low = float(max(math.ceil(2 * self._population), 1))
 
-    def choose_cores(self, siblings: list[Cores]) -> Cores:
-        """Its own estimate, else its siblings', else the fewest that the data allows."""
-        if self.estimate:
-            return self.estimate
+    def guess_cores(self, siblings: list[Cores]) -> Cores:
+        """Without a count of its own: its siblings', else the fewest that the data allows."""
         if self._population == 0:
             return Cores.given(math.inf)  # a proxy that only passes requests on
         spread = _UNKNOWN_RANGE ** self._random.permutation(np.linspace(0, 1, DRAWS))

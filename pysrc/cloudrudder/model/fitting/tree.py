@@ -1,12 +1,14 @@
 """The visits and calls of the recording's window, numbered by replica and by endpoint."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.application import EndpointKey
+from cloudrudder.model.names import Names
 from cloudrudder.traces.columns import number_rows
 from cloudrudder.traces.spans import Kind, Spans
 from cloudrudder.traces.traffic import Traffic
@@ -55,11 +57,21 @@ class Tree:
     resolution: int
     """The clock's step in nanoseconds."""
 
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.replicas)
+
+    @cached_property
+    def service(self) -> Ints:
+        """By replica: the position of its service in `names.services`."""
+        sizes = [len(members) for members in self.names.services.values()]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
 
 def build_tree(traffic: Traffic) -> Tree:
     spans, inside = traffic.spans, traffic.in_window
     rows, renumbered = traffic.visits.row[inside], np.cumsum(inside) - 1
-    replica, replicas = _number_replicas(spans, rows)
+    replica, replicas = spans.number_replicas(rows)
 
     made = inside[traffic.calls.visit]
     call_rows, visit = traffic.calls.row[made], renumbered[traffic.calls.visit[made]]
@@ -113,20 +125,6 @@ def build_tree(traffic: Traffic) -> Tree:
         ),
         resolution=next((step for step in (10**6, 10**3) if not (durations % step).any()), 1),
     )
-
-
-def _number_replicas(spans: Spans, rows: Ints) -> tuple[Ints, list[tuple[str, str, str]]]:
-    numbers, firsts = number_rows(spans.service[rows], spans.replica[rows])
-    labels = [
-        (
-            spans.names[spans.service[row]],
-            spans.names[spans.pool[row]],
-            spans.names[spans.replica[row]],
-        )
-        for row in rows[firsts]
-    ]
-    order = sorted(range(len(labels)), key=labels.__getitem__)
-    return np.argsort(order)[numbers], [labels[number] for number in order]
 
 
 def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[str]]:
