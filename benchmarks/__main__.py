@@ -8,6 +8,7 @@ BENCHMARKS = {
     "fit": "reading and fitting 4,000 requests",
     "startup": "the first compile, and whole commands",
     "recording": "the p95 error on the real recording, against the thesis's method",
+    "accuracy": "errors, intervals and recommendations on 18 simulated applications",
 }
 
 
