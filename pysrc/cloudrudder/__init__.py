@@ -7,7 +7,8 @@ from cloudrudder.errors import CloudRudderError, InputError, JuliaError, SetupEr
 from cloudrudder.model import examples
 from cloudrudder.model.fitting.fit import fit
 from cloudrudder.model.model import Model, load
-from cloudrudder.model.results import Prediction
+from cloudrudder.model.results import Prediction, Simulation
+from cloudrudder.planning.headroom import Capacity, capacity
 from cloudrudder.planning.optimizing import optimize
 from cloudrudder.planning.plan import Plan
 from cloudrudder.traces.reading import read_traces
@@ -16,6 +17,7 @@ from cloudrudder.traces.summary import inspect
 __version__ = "0.1.0"
 
 __all__ = [
+    "Capacity",
     "CloudRudderError",
     "InputError",
     "JuliaError",
@@ -23,6 +25,8 @@ __all__ = [
     "Plan",
     "Prediction",
     "SetupError",
+    "Simulation",
+    "capacity",
     "examples",
     "fit",
     "inspect",

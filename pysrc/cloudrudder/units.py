@@ -37,6 +37,15 @@ def parse_number(value: object, place: str, *, zero: bool = False, infinite: boo
     raise InputError(f"{place}: {value!r} will not do. Use {_allowed(zero)}.")
 
 
+def parse_count(value: object, place: str, least: int, most: int) -> int:
+    number = parse_number(value, place, zero=True)
+    if not number.is_integer() or not least <= number <= most:
+        raise InputError(
+            f"{place}: {value} will not do. Use a whole number from {least:,} to {most:,}."
+        )
+    return int(number)
+
+
 def _allowed(zero: bool) -> str:
     return "a number of 0 or more" if zero else "a number above 0"
 

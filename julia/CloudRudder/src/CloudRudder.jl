@@ -1,8 +1,9 @@
 """
 Queueing models of microservice applications: describe or fit one, then ask for its populations,
-its latency and their derivatives. Times are seconds and rates are per second.
+its latency and their derivatives, or simulate it.
+Times are seconds and rates are per second.
 
-Start from [`Network`](@ref), [`Setting`](@ref) and [`stationary`](@ref).
+Start from [`Network`](@ref), [`Setting`](@ref), [`stationary`](@ref) and [`simulate`](@ref).
 """
 module CloudRudder
 
@@ -11,8 +12,11 @@ import TOML
 
 export Coxian, erlang, fit_coxian
 export Arrival, Async, Call, Compute, Endpoint, Link, Parallel, Replica, Service, Wait
+export Balancer, RANDOM, ROUND_ROBIN, LEAST_REQUEST, SHORTEST_QUEUE, POWER_OF_D, IDLE_QUEUE
+export SHARING, FCFS, SJF, SRPT
 export Network, Setting, Overload
 export stationary, trajectory, Latency, mean_latency, survival, latency_quantile
+export Simulator, Traffic, simulate
 export Occupancy, estimate_cores, fit_smoothing, recover_work
 export derivative, jacobian
 
@@ -20,6 +24,7 @@ include("numerics/dual.jl")
 include("numerics/ranking.jl")
 include("numerics/laplace.jl")
 include("numerics/rosenbrock.jl")
+include("numerics/separable.jl")
 
 include("queueing/coxian.jl")
 include("queueing/sharing.jl")
@@ -28,8 +33,20 @@ include("queueing/network.jl")
 include("queueing/setting.jl")
 include("queueing/stationary.jl")
 include("queueing/latency.jl")
+include("queueing/adjoint.jl")
 include("queueing/phases.jl")
 include("queueing/trajectory.jl")
+
+include("simulation/streams.jl")
+include("simulation/agenda.jl")
+include("simulation/station.jl")
+include("simulation/balancing.jl")
+include("simulation/replay.jl")
+include("simulation/program.jl")
+include("simulation/arrivals.jl")
+include("simulation/run.jl")
+include("simulation/visits.jl")
+include("simulation/simulate.jl")
 
 include("fitting/em.jl")
 include("fitting/occupancy.jl")
@@ -38,6 +55,8 @@ include("fitting/cores.jl")
 include("entry/handles.jl")
 include("entry/description.jl")
 include("entry/fluid.jl")
+include("entry/steering.jl")
+include("entry/simulation.jl")
 include("entry/fitting.jl")
 include("entry/self_check.jl")
 include("entry/table.jl")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cloudrudder.cli import demo, doctor, fit, inspect, optimize, predict, setup
+from cloudrudder.cli import capacity, demo, doctor, fit, inspect, optimize, predict, setup, simulate
 from cloudrudder.cli.output import complain
 from cloudrudder.errors import CloudRudderError, InputError
 
@@ -22,7 +22,9 @@ for command in (
     inspect.inspect,
     fit.fit,
     predict.predict,
+    simulate.simulate,
     optimize.optimize,
+    capacity.capacity,
     doctor.doctor,
     setup.setup,
 ):
@@ -48,7 +50,7 @@ def _options(
 ) -> None:
     """Traces in, a queueing model and the cheapest load-balancer weights out.
 
-    Exit codes: 0 done, 2 bad input, 3 no weights meet the limit, 1 anything else.
+    Exit codes: 0 done, 2 bad input, 3 no setting meets the limit, 1 anything else.
     """
 
 

@@ -5,10 +5,8 @@ import typer
 
 from cloudrudder.cli import options
 from cloudrudder.cli.output import print_json, print_table, say, warn
-from cloudrudder.cli.tables import FIGURES, coverage, latency_cells, print_replicas
-from cloudrudder.errors import InputError
+from cloudrudder.cli.tables import FIGURES, coverage, interval_rows, latency_cells, print_replicas
 from cloudrudder.model.storage import is_model_file
-from cloudrudder.traces.files import find_files
 
 
 @options.with_reading_flags
@@ -23,15 +21,17 @@ def fit(
             help="The file to write. NAME.toml gives one to edit.",
         ),
     ],
+    separate: Annotated[
+        bool, typer.Option("--separate", help="Each of FILES is a recording; the last is today.")
+    ] = False,
     *,
     reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Fit a model to traces or logs, and save it."""
-    inputs = {file.path.resolve() for file in find_files(files) if file.path}
-    if Path(output).resolve() in inputs and not is_model_file(Path(output)):
-        raise InputError(f"{output}: this is one of the input files. Choose another name.")
-    model = reading.fitted(files)
+    if not is_model_file(Path(output)):
+        options.refuse_to_overwrite(output, files)
+    model = reading.fitted(*([file] for file in files)) if separate else reading.fitted(files)
     today, recording = model.predict(), model.recording
     assert recording is not None
     model.save(output)
@@ -48,8 +48,14 @@ def fit(
         print_replicas(today)
         rows = [
             ["measured", *latency_cells(recording.latency)],
-            ["model", *latency_cells(today.latency)],
+            ["simulated", *latency_cells(recording.fitted_latency)],
+            *interval_rows("calibrated", today.latency, today.latency_interval),
         ]
+        if test := recording.back_test:
+            rows += [
+                [f"last {test.requests:,}, measured", *latency_cells(test.measured)],
+                ["  predicted without them", *latency_cells(test.predicted)],
+            ]
         print_table(["latency", *FIGURES], rows)
         say(f"Saved {output}")
     warn(today.warnings)

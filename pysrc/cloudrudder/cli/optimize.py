@@ -9,13 +9,13 @@ from cloudrudder.planning import optimizing
 from cloudrudder.planning.limits import parse_limits
 from cloudrudder.planning.plan import Plan
 
-_NO_WEIGHTS_MEET_THE_LIMIT = 3
+NO_SETTING_MEETS_THE_LIMIT = 3
 
 
 @options.with_reading_flags
 def optimize(
     source: options.Source,
-    slo: Annotated[list[str], typer.Option(metavar="[ENTRY:]p95=550ms", help="A latency limit.")],
+    slo: options.Slo,
     cost: Annotated[
         options.Texts,
         typer.Option(
@@ -23,8 +23,19 @@ def optimize(
         ),
     ] = None,
     cost_per: Annotated[
-        str, typer.Option(metavar="in-flight|request|replica", help="What a price is for.")
-    ] = "in-flight",
+        str | None,
+        typer.Option(
+            metavar="in-flight|request|replica",
+            help="What a price is for. [default: in-flight; replica with --scale]",
+        ),
+    ] = None,
+    scale: Annotated[
+        options.Texts,
+        typer.Option(
+            metavar="NAME=MIN:MAX", help="Choose replica counts too. '*' is every service."
+        ),
+    ] = None,
+    confidence: options.Confidence = None,
     min_share: Annotated[
         float | None,
         typer.Option(metavar="S", help="The least share of a pool or replica. [default: 0.01]"),
@@ -38,14 +49,17 @@ def optimize(
     reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
-    """Find the cheapest weights that meet a latency limit."""
+    """Find the cheapest weights and replica counts that meet a latency limit."""
     parse_limits(slo)  # before a long read
     prices = options.pairs(cost, "--cost", "b1=3")
+    ranges = options.pairs(scale, "--scale", "backend=2:10")
     plan = optimizing.optimize(
         reading.model(source),
         slo,
         prices,
         cost_per=cost_per,
+        scale=ranges,
+        confidence=confidence,
         min_share=min_share,
         max_change=max_change,
         rate=rate,
@@ -63,4 +77,4 @@ def conclude(plan: Plan, *, as_json: bool) -> None:
     if not plan.feasible:
         if as_json:
             complain("error", printable(plan.reason))
-        raise typer.Exit(_NO_WEIGHTS_MEET_THE_LIMIT)
+        raise typer.Exit(NO_SETTING_MEETS_THE_LIMIT)

@@ -13,9 +13,11 @@ from cloudrudder import runtime
 from cloudrudder.cli.output import warn
 from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.model import examples
+from cloudrudder.model.balancing import ALGORITHMS
 from cloudrudder.model.fitting.fit import fit
 from cloudrudder.model.model import Model, load
 from cloudrudder.model.storage import is_model_file
+from cloudrudder.traces.files import find_files
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.spans import Spans
 
@@ -43,7 +45,16 @@ Rate = Annotated[
     str | None, _option("--rate", "R", "Requests a second, or 2x for twice the recorded.")
 ]
 Method = Annotated[
-    str, _option("--method", "auto|fluid|thesis", "thesis assumes four cores everywhere.")
+    str,
+    _option(
+        "--method", "auto|fluid|thesis", "auto simulates; thesis assumes four cores everywhere."
+    ),
+]
+Weight = Annotated[Texts, _option("--weight", "NAME=W", "The weight of a pool or replica.")]
+Replicas = Annotated[Texts, _option("--replicas", "NAME=N", "The replicas of a service or pool.")]
+Slo = Annotated[list[str], _option("--slo", "[ENTRY:]p95=550ms", "A latency limit.")]
+Confidence = Annotated[
+    float | None, _option("--confidence", "P", "How sure each limit must be, such as 0.95.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -62,6 +73,12 @@ def pairs(texts: Texts, option: str, example: str) -> dict[str, Any]:
     return found
 
 
+def refuse_to_overwrite(output: str, files: list[str]) -> None:
+    inputs = {file.path.resolve() for file in find_files(files) if file.path} if files else set()
+    if Path(output).resolve() in inputs:
+        raise InputError(f"{output}: this is one of the input files. Choose another name.")
+
+
 @dataclass(frozen=True)
 class Reading:
     """The flags that say how to read files."""
@@ -72,7 +89,14 @@ class Reading:
     group: Annotated[
         Texts, _option("--group", "SERVICE=A,B", "Treat services A and B as pools of one.")
     ] = None
+    pool_by: Annotated[
+        str | None,
+        _option("--pool-by", "ATTRIBUTE", "Weigh pools of pods: version, zone, cluster."),
+    ] = None
     cores: Annotated[Texts, _option("--cores", "NAME=N", "A core count that you know.")] = None
+    balancer: Annotated[
+        Texts, _option("--balancer", "[SERVICE=]NAME", f"One of {', '.join(ALGORITHMS)}.")
+    ] = None
     entry: Annotated[
         Texts, _option("--entry", "SERVICE[:OPERATION]", "The requests that latency covers.")
     ] = None
@@ -84,6 +108,10 @@ class Reading:
     def core_counts(self) -> dict[str, Any]:
         return pairs(self.cores, "--cores", "backend=4")
 
+    def balancers(self) -> dict[str, Any]:
+        named = [text if "=" in text else f"*={text}" for text in self.balancer or ()]
+        return pairs(named, "--balancer", "backend=round-robin")
+
     def spans(self, files: list[str]) -> Spans:
         for file in filter(_is_model, files):
             raise InputError(
@@ -93,21 +121,23 @@ class Reading:
             files,
             field=pairs(self.field, "--field", "start_time=timestamp"),
             group=pairs(self.group, "--group", "backend=v1,v2"),
+            pool_by=self.pool_by,
             entry=self.entry or (),
             exclude=self.exclude or (),
             sample_rate=self.sample_rate,
         )
 
-    def fitted(self, files: list[str]) -> Model:
+    def fitted(self, *recordings: list[str]) -> Model:
         runtime.start_soon()
-        return fit(self.spans(files), cores=self.core_counts())
+        spans = [self.spans(files) for files in recordings]
+        return fit(spans, cores=self.core_counts(), balancer=self.balancers())
 
     def model(self, source: list[str]) -> Model:
         if len(source) > 1 or not _is_model(source[0]):
             return self.fitted(source)
         cores = self.core_counts()
         for name, value in vars(self).items():
-            if value is not None and value != [] and name != "cores":
+            if value is not None and value != [] and name not in ("cores", "balancer"):
                 flag = "--" + name.replace("_", "-")
                 raise InputError(
                     f"{source[0]}: {flag} is for reading traces. Give it to `cloudrudder fit`."
@@ -120,7 +150,11 @@ class Reading:
                     "the fit, fit again."
                 ]
             )
-        return model.replace(cores=cores) if cores else model
+        return (
+            model.replace(cores=cores, balancer=self.balancers())
+            if cores or self.balancer
+            else model
+        )
 
 
 def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:

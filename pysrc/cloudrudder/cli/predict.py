@@ -1,7 +1,3 @@
-from typing import Annotated
-
-import typer
-
 from cloudrudder.cli import options
 from cloudrudder.cli.output import print_json, warn
 from cloudrudder.cli.tables import print_prediction
@@ -11,18 +7,18 @@ from cloudrudder.cli.tables import print_prediction
 def predict(
     source: options.Source,
     rate: options.Rate = None,
-    weight: Annotated[
-        options.Texts, typer.Option(metavar="NAME=W", help="The weight of a pool or replica.")
-    ] = None,
+    weight: options.Weight = None,
+    replicas: options.Replicas = None,
     method: options.Method = "auto",
     *,
     reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
-    """Predict latency and utilisation at another rate or with other weights."""
+    """Predict latency and utilisation at another rate, with other weights or replicas."""
     weights = options.pairs(weight, "--weight", "b1=0.3")
+    counts = options.pairs(replicas, "--replicas", "backend=3")
     model = reading.model(source)
-    prediction = model.predict(rate, weights, method=method)
+    prediction = model.predict(rate, weights, replicas=counts, method=method)
     if as_json:
         print_json(prediction)
     else:

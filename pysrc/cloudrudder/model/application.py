@@ -6,8 +6,9 @@ from functools import cached_property
 from graphlib import TopologicalSorter
 from typing import Any, Literal
 
+from cloudrudder.model.balancing import Balancer
 from cloudrudder.model.distribution import Distribution
-from cloudrudder.model.names import Names
+from cloudrudder.model.names import Members, Names
 
 Mode = Literal["sequential", "parallel", "async"]
 CoresSource = Literal["given", "estimated", "sibling", "assumed"]
@@ -26,6 +27,11 @@ class Replica:
     weight: float = 1.0
     speed: float = 1.0
     cores_source: CoresSource = "given"
+    discipline: str = "ps"
+
+    @property
+    def is_guessed(self) -> bool:
+        return self.cores_source in ("assumed", "sibling")
 
 
 @dataclass(frozen=True)
@@ -41,15 +47,23 @@ class Compute:
         return work
 
 
-@dataclass(frozen=True)
-class Call:
-    callee: EndpointKey
-    counts: tuple[float, ...] = (0.0, 1.0)
+class _Counted:
+    counts: tuple[float, ...]
     """The probabilities of 0, 1, 2, ... calls."""
 
+    @property
+    def mean_count(self) -> float:
+        return sum(n * p for n, p in enumerate(self.counts))
+
 
 @dataclass(frozen=True)
-class Wait:
+class Call(_Counted):
+    callee: EndpointKey
+    counts: tuple[float, ...] = (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Wait(_Counted):
     """A call to something that is not traced. Load and replicas do not change its delay."""
 
     name: str
@@ -94,6 +108,30 @@ class Application:
     """Those of one service are next to each other."""
     endpoints: dict[EndpointKey, Endpoint]
     links: tuple[Link, ...] = ()
+    balancers: dict[str, Balancer] = field(default_factory=dict)
+    """By service. The others choose at random."""
+
+    def balancer(self, service: str) -> Balancer:
+        return self.balancers.get(service, Balancer())
+
+    @cached_property
+    def load_aware_groups(self) -> list[Members]:
+        """Replicas that split their traffic by their load, whatever their weights."""
+        return [
+            group
+            for service, balancer in self.balancers.items()
+            for group in self.names.groups(service)
+            if balancer.is_load_aware and len(group) > 1
+        ]
+
+    def evened(self) -> "Application":
+        """A copy with equal weights in each of those groups, but for replicas that have none."""
+        weights = self.shares.copy()
+        for group in self.load_aware_groups:
+            used = [member for member in group if weights[member] > 0]
+            for member in used:
+                weights[member] = sum(self.shares[other] for other in used) / len(used)
+        return self.changed(1, [{"weight": weight} for weight in weights])
 
     @cached_property
     def names(self) -> Names:
@@ -128,7 +166,8 @@ class Application:
             key: Endpoint(e.steps, e.rate * rate_factor, e.background_rate * rate_factor)
             for key, e in self.endpoints.items()
         }
-        return Application(tuple(replace(r, **new) for r, new in pairs), endpoints, self.links)
+        replicas = tuple(replace(replica, **new) for replica, new in pairs)
+        return replace(self, replicas=replicas, endpoints=endpoints)
 
     def callers_first(self) -> list[EndpointKey]:
         """Raises `graphlib.CycleError` if endpoints call each other in a circle."""
@@ -136,12 +175,18 @@ class Application:
         return list(TopologicalSorter(callees).static_order())[::-1]
 
     @cached_property
-    def visits(self) -> dict[str, float]:
-        """The requests that each service gets for one request to the entries."""
-        flow = {key: e.rate + e.background_rate for key, e in self.endpoints.items()}
-        visits = dict.fromkeys(self.names.services, 0.0)
+    def flows(self) -> dict[EndpointKey, float]:
+        """The requests that each endpoint gets for one request to the entries."""
+        flows = {key: (e.rate + e.background_rate) / self.rate for key, e in self.endpoints.items()}
         for key in self.callers_first():
-            visits[key[0]] += flow[key] / self.rate
             for call in self.endpoints[key].calls():
-                flow[call.callee] += flow[key] * sum(n * p for n, p in enumerate(call.counts))
+                flows[call.callee] += flows[key] * call.mean_count
+        return flows
+
+    @cached_property
+    def visits(self) -> dict[str, float]:
+        """Likewise by service."""
+        visits = dict.fromkeys(self.names.services, 0.0)
+        for (service, _), flow in self.flows.items():
+            visits[service] += flow
         return visits

@@ -1,24 +1,31 @@
 """The warnings that go with a prediction."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable
 
+import numpy as np
+
+from cloudrudder.arrays import Floats, Mask
 from cloudrudder.errors import listing
+from cloudrudder.model.answers import FIGURES, Answers
 from cloudrudder.model.application import Application, Group
-from cloudrudder.model.estimate import Recording
+from cloudrudder.model.estimate import Estimate, Recording
 from cloudrudder.traces.entries import entry_name
 from cloudrudder.units import format_duration
 
-_BUSY = 0.6
-_FAR_FROM_RECORDED = 0.2
-_POOR_FIT = 0.15
+_P95 = FIGURES.index(0.95)
+_BUSY_FOR_FLUID, _NEARLY_FULL = 0.6, 0.9
+_FAR_FROM_RECORDED, _FAR_HIGHER_RATE = 0.2, 1.5
+_WIDE_RANGE = 1.4
+_NOISY = 0.05
 
 
-def overloaded_levels(application: Application, utilization: Sequence[float]) -> str:
+def overloaded_levels(application: Application, utilization: Floats) -> str:
     """`b1 at 109%`, or empty if no replica is overloaded."""
-    return _levels(application, utilization, [level >= 1 for level in utilization])
+    return _levels(application, utilization, utilization >= 1)
 
 
-def overload_message(application: Application, utilization: Sequence[float]) -> str:
+def overload_message(application: Application, utilization: Floats) -> str:
     levels = overloaded_levels(application, utilization)
     return (
         f"Overloaded: {levels} of capacity. Queues grow without end, so there is no latency to "
@@ -26,50 +33,80 @@ def overload_message(application: Application, utilization: Sequence[float]) -> 
     )
 
 
+def cores_flags(services: Iterable[str]) -> str:
+    return " ".join(f"--cores {shlex.quote(s + '=N')}" for s in list(dict.fromkeys(services))[:6])
+
+
 def prediction_warnings(
-    application: Application, recording: Recording | None, utilization: Sequence[float]
+    estimate: Estimate, method: str, answers: Answers, bounds: Floats | None
 ) -> list[str]:
-    warnings = list(recording.warnings) if recording else _unknown_cores(application)
-    warnings += _parallel_calls(application)
-    if max(utilization) >= 1:
-        return [overload_message(application, utilization), *warnings]
-    if any(busy := [level > _BUSY for level in utilization]):
+    application, recording, utilization = (
+        estimate.application,
+        estimate.recording,
+        answers.utilization,
+    )
+    warnings = [] if answers.is_stable else [overload_message(application, utilization)]
+    warnings += _range_of_cores(application, answers, bounds)
+    warnings += list(recording.warnings) if recording else _unknown_cores(application)
+    if method != "simulation":
+        warnings += _beyond_the_fluid_model(application)
+    if not answers.is_stable:
+        return warnings
+    if method != "simulation" and (busy := utilization > _BUSY_FOR_FLUID).any():
         warnings.append(
             f"Busy: {_levels(application, utilization, busy)} of capacity. The fluid model gives "
             "every request the average processor share, so the real p95 and p99 are likely to be "
             "higher."
         )
-    if recording:
-        far = [
-            u > before + _FAR_FROM_RECORDED
-            for u, before in zip(utilization, recording.utilization, strict=True)
-        ]
-        if any(far):
-            warnings.append(
-                f"Far busier than in the recording: {_levels(application, utilization, far)} of "
-                "capacity. Move part of the way, record again and refit."
-            )
+    elif (full := utilization > _NEARLY_FULL).any():
+        warnings.append(
+            f"Nearly full: {_levels(application, utilization, full)} of capacity. A little more "
+            "load, or a little less speed, gives a far higher latency."
+        )
+    if answers.noise[_P95] > _NOISY:
+        warnings.append(
+            "Too few requests were simulated for a precise p95: its standard error is "
+            f"{answers.noise[_P95]:.0%}. Use `simulate` with more --requests."
+        )
     return warnings
 
 
-def fit_warnings(measured_p95: float, fitted_p95: float | None) -> list[str]:
-    if fitted_p95 is None:
-        return [
-            "The model is overloaded at the recorded setting, so it does not describe this "
-            "recording."
-        ]
-    if abs(fitted_p95 - measured_p95) <= _POOR_FIT * measured_p95:
+def extrapolation_warnings(
+    application: Application, recording: Recording | None, rate: float, utilization: Floats
+) -> list[str]:
+    if recording is None:
         return []
-    return [
-        f"At the recorded setting the model's p95 is {format_duration(fitted_p95)}, but "
-        f"{format_duration(measured_p95)} was measured. Expect an error like that in its "
-        "predictions."
+    advice = "This is extrapolation: move part of the way, record again and refit."
+    if (far := utilization > np.add(recording.utilization, _FAR_FROM_RECORDED)).any():
+        levels = _levels(application, utilization, far)
+        return [f"Far busier than in the recording: {levels} of capacity. {advice}"]
+    if rate > _FAR_HIGHER_RATE * (highest := max(recording.rates, default=rate)):
+        return [f"The rate is {rate / highest:.2g} times the highest recorded. {advice}"]
+    return []
+
+
+def _levels(application: Application, utilization: Floats, chosen: Mask) -> str:
+    labels = application.names.labels
+    return listing(f"{labels[i]} at {utilization[i]:.0%}" for i in np.flatnonzero(chosen))
+
+
+def _range_of_cores(application: Application, answers: Answers, bounds: Floats | None) -> list[str]:
+    """Where the interval is wide, and guessed core counts are among the busiest."""
+    if bounds is None or bounds[1, _P95] <= _WIDE_RANGE * bounds[0, _P95]:
+        return []
+    busy = min(answers.utilization.max() / 2, 1)
+    guessed = [
+        application.replicas[i].service
+        for i in np.argsort(-answers.utilization)
+        if application.replicas[i].is_guessed and answers.utilization[i] >= max(busy, 0.3)
     ]
-
-
-def _levels(application: Application, utilization: Sequence[float], chosen: list[bool]) -> str:
-    rows = zip(application.names.labels, utilization, chosen, strict=True)
-    return listing(f"{label} at {level:.0%}" for label, level, shown in rows if shown)
+    if not guessed:
+        return []
+    low, high = map(format_duration, bounds[:, _P95].tolist())
+    return [
+        "This answer depends on core counts that the data does not show: the p95 may be anywhere "
+        f"from {low} to {high}. Narrow it by fitting with {cores_flags(guessed)}"
+    ]
 
 
 def _unknown_cores(application: Application) -> list[str]:
@@ -78,16 +115,24 @@ def _unknown_cores(application: Application) -> list[str]:
     return [f"The core counts of {listing(assumed)} are assumed, not measured."] if assumed else []
 
 
-def _parallel_calls(application: Application) -> list[str]:
+def _beyond_the_fluid_model(application: Application) -> list[str]:
     forking = [
         entry_name(*key)
         for key, endpoint in application.endpoints.items()
         if any(isinstance(step, Group) and step.mode == "parallel" for step in endpoint.steps)
     ]
-    if not forking:
-        return []
-    return [
-        f"There are parallel calls in {listing(forking, 3)}. The fluid model only approximates "
-        "them: all add load, but latency follows the one that is slowest on average, so it comes "
-        "out low."
-    ]
+    others = {replica.discipline for replica in application.replicas} - {"ps"}
+    others |= {balancer.algorithm for balancer in application.balancers.values()} - {"random"}
+    warnings = []
+    if forking:
+        warnings.append(
+            f"There are parallel calls in {listing(forking, 3)}. The fluid model only approximates "
+            "them: all add load, but latency follows the one that is slowest on average, so it "
+            "comes out low."
+        )
+    if others:
+        warnings.append(
+            f"The fluid model does not know {listing(sorted(others))}. Leave out --method to "
+            "simulate it."
+        )
+    return warnings

@@ -1,5 +1,6 @@
 """From an application to the description that `parsing` reads back."""
 
+from dataclasses import asdict
 from typing import Any
 
 from cloudrudder.model.application import Application, Call, Compute, Group, Replica, Wait
@@ -34,6 +35,8 @@ def describe_application(application: Application, *, samples: bool) -> Table:
     services: Table = {
         name: {"replicas": {}, "endpoints": {}} for name in application.names.services
     }
+    for name, balancer in application.balancers.items():
+        services[name]["balancer"] = asdict(balancer)
     for replica in application.replicas:
         services[replica.service]["replicas"][replica.name] = _replica(replica)
     for (service, name), endpoint in application.endpoints.items():
@@ -50,7 +53,13 @@ def describe_application(application: Application, *, samples: bool) -> Table:
 def _replica(replica: Replica) -> Table:
     # JSON has no infinity, and the parser reads it from text.
     table: Table = {"cores": "inf" if replica.cores == float("inf") else replica.cores}
-    optional = {"smoothing": None, "speed": 1, "pool": "", "cores_source": "given"}
+    optional = {
+        "smoothing": None,
+        "speed": 1,
+        "pool": "",
+        "cores_source": "given",
+        "discipline": "ps",
+    }
     table |= {
         key: value for key, unset in optional.items() if (value := getattr(replica, key)) != unset
     }

@@ -4,7 +4,21 @@ from dataclasses import dataclass
 
 from cloudrudder.arrays import Floats
 from cloudrudder.model.application import Application
+from cloudrudder.model.calibration import Calibration
+from cloudrudder.model.replay import Replay
 from cloudrudder.traces.latency import Latency
+
+
+@dataclass(frozen=True)
+class BackTest:
+    """The last part of the traffic, as predicted by a fit that had not seen it."""
+
+    requests: int
+    rate: float
+    measured: Latency
+    predicted: Latency | None
+    holds: bool
+    """Whether the p95 is within 10%, or within what the noise of both parts explains."""
 
 
 @dataclass(frozen=True)
@@ -15,14 +29,20 @@ class Recording:
     seconds: float
     sample_rate: float
     latency: Latency
-    """As measured."""
+    """As measured at today's setting."""
     fitted_latency: Latency | None
-    """As the model gives it at the recorded setting. None if it is overloaded there."""
+    """As the model gives it there, before any scaling. None if it is overloaded."""
     utilization: tuple[float, ...]
-    """By replica."""
+    """By replica, in the recording in which it was busiest."""
     alternatives: tuple[tuple[str, ...], ...]
     """Services of which each request calls exactly one, so that they may be pools of one."""
     warnings: tuple[str, ...]
+    fluid_latency: Latency | None = None
+    rates: tuple[float, ...] = ()
+    """Of each recording."""
+    arrivals: str = "poisson"
+    """Or `recorded`, where they were too regular or too bursty for that."""
+    back_test: BackTest | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +53,9 @@ class Estimate:
     recording: Recording | None = None
     draws: Floats | None = None
     """Other fits that the data allows: [draw, (cores, smoothing, speed), replica], as factors."""
+    replay: Replay | None = None
+    calibration: Calibration | None = None
 
 
 Estimates = dict[str, Estimate]
-"""By method. There is always one for `fluid`, which serves where another has none of its own."""
+"""By method. There is always one for `fluid`, which the simulation uses too."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError
 from cloudrudder.model.caveats import overload_message
 from cloudrudder.model.fluid import ALL_ENTRIES
@@ -12,6 +13,9 @@ from cloudrudder.model.names import Members
 from cloudrudder.model.predictor import Predictor
 from cloudrudder.model.results import Gradient, Slopes
 from cloudrudder.model.setting import proportions
+
+_MOST_FORWARD = 8
+"""Beyond this many weights, the adjoint is faster than forward mode."""
 
 
 class Differentiator:
@@ -35,13 +39,11 @@ class Differentiator:
     def __call__(
         self, rate: float, shares: Sequence[float], level: float, horizon: float
     ) -> Gradient:
-        fluid, query = self._fluid, np.array([horizon, ALL_ENTRIES, level])
-        rows = fluid.differentiate(fluid.setting(rate, shares), query, self._positions)
-        latencies = rows[:, -1].tolist()
+        setting = self._fluid.setting(rate, shares)
+        answers, costs, latencies = self._with_slopes(setting, level, horizon)
         if latencies[0] == math.inf:
-            message = overload_message(self._application, rows[0, fluid.utilization].tolist())
+            message = overload_message(self._application, answers[self._fluid.utilization])
             raise InputError(f"{message} Lower the rate, or move traffic away.")
-        costs = rows[:, fluid.in_flight].dot(self._prices).tolist()
         d_cost, d_latency = {}, {}
         for label, own, service in self._targets:
             cost = latency = 0.0
@@ -52,6 +54,26 @@ class Differentiator:
         return Gradient(
             costs[0], latencies[0], Slopes(d_cost, costs[1]), Slopes(d_latency, latencies[1])
         )
+
+    def _with_slopes(
+        self, setting: Floats, level: float, horizon: float
+    ) -> tuple[Floats, list[float], list[float]]:
+        """The answers, then the cost and the latency, each followed by its derivatives."""
+        fluid, positions = self._fluid, self._positions
+        if len(positions) <= _MOST_FORWARD or horizon < math.inf:
+            rows = fluid.differentiate(setting, np.array([horizon, ALL_ENTRIES, level]), positions)
+            return (
+                rows[0],
+                rows[:, fluid.in_flight].dot(self._prices).tolist(),
+                rows[:, -1].tolist(),
+            )
+        query = np.array([[ALL_ENTRIES, level, 1]], float)
+        answers, slopes = fluid.steer(setting, query, np.empty(0), self._prices)
+        cost = (
+            float(answers[fluid.in_flight] @ self._prices) if answers[-1] < math.inf else math.inf
+        )
+        by_cost, by_latency = slopes[:, positions].tolist()
+        return answers, [cost, *by_cost], [float(answers[-1]), *by_latency]
 
 
 def _direction(shares: Sequence[float], own: Members, service: Members) -> list[tuple[int, float]]:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,11 +13,22 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, listing, unknown_name
 from cloudrudder.model.describing import describe_application
 from cloudrudder.model.estimate import Estimate, Estimates, Recording
+from cloudrudder.model.forecaster import Forecaster
 from cloudrudder.model.gradients import Differentiator
 from cloudrudder.model.parsing import parse_application
+from cloudrudder.model.predictions import predict
 from cloudrudder.model.predictor import Predictor
-from cloudrudder.model.results import Gradient, Prediction, Trajectory
-from cloudrudder.model.setting import Rate, Weights, resolve_rate, resolve_shares
+from cloudrudder.model.resizing import resized, resolve_copies
+from cloudrudder.model.results import Gradient, Prediction, Simulation, Trajectory
+from cloudrudder.model.setting import (
+    Balancers,
+    Rate,
+    Weights,
+    resolve_balancers,
+    resolve_rate,
+    resolve_shares,
+)
+from cloudrudder.model.simulating import Arrivals, is_process, simulate
 from cloudrudder.model.storage import read_model, write_model
 from cloudrudder.model.sweeps import sweep_table
 from cloudrudder.model.trajectories import RateOverTime, follow
@@ -27,6 +38,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ByName = Mapping[str, float]
+Counts = Mapping[str, int]
 METHODS = ("auto", "fluid", "thesis")
 
 
@@ -39,7 +51,9 @@ class Model:
     - `weights`: by pool or replica. They are normalised within a service. If only some are named
       they are shares, and the others split the rest. Services not named keep their shares.
     - `cost`: the price of one request in flight, by service, pool or replica.
-    - `method`: `"fluid"`, `"thesis"` (fitted with four cores everywhere), or `"auto"`.
+    - `replicas`: a count by service, pool or replica. New ones are copies; the weakest go first.
+    - `method`: `"auto"` for the calibrated simulation, `"fluid"`, or `"thesis"` (the fluid model,
+      fitted with four cores everywhere). Gradients and trajectories are always fluid.
     """
 
     def __init__(self, estimates: Estimates) -> None:
@@ -66,10 +80,45 @@ class Model:
         return self._estimates["fluid"].recording
 
     def predict(
-        self, rate: Rate = None, weights: Weights | None = None, *, method: str = "auto"
+        self,
+        rate: Rate = None,
+        weights: Weights | None = None,
+        *,
+        replicas: Counts | None = None,
+        method: str = "auto",
     ) -> Prediction:
         """Latency, utilisation and requests in flight in the long run."""
-        return predictor_of(self, method).predict(*self._resolve(rate, weights))
+        model = self._resized(replicas)
+        predictor = predictor_of(model, method)
+        return predict(predictor, predictor.fluid.setting(*model._resolve(rate, weights)))
+
+    def simulate(
+        self,
+        rate: Rate = None,
+        weights: Weights | None = None,
+        *,
+        replicas: Counts | None = None,
+        requests: int | None = None,
+        duration: float | str | None = None,
+        arrivals: Arrivals = None,
+        seed: int = 0,
+        spans: str | os.PathLike[str] | None = None,
+    ) -> Simulation:
+        """Run the model request by request. Unlike `predict`, this is not scaled to the recording.
+
+        Args:
+            requests: How many to measure, after a warm-up. By default 200,000; 10,000 with `spans`.
+            duration: Seconds to run for instead, from an empty start.
+            arrivals: `"poisson"` or `"recorded"`; or a rate that changes, as a function of time,
+                as pairs of seconds and a rate, or as a file of such pairs.
+            spans: A file to write the requests' traces to, as OTLP JSON.
+        """
+        if rate is not None and arrivals is not None and not is_process(arrivals):
+            raise InputError("--rate and --arrivals both set the rate. Give one of them.")
+        model = self._resized(replicas)
+        forecaster = forecaster_of(model)
+        setting = forecaster.fluid.setting(*model._resolve(rate, weights))
+        return simulate(forecaster, setting, requests, duration, arrivals, seed, spans)
 
     def cdf(
         self,
@@ -87,7 +136,7 @@ class Model:
         setting = predictor.fluid.setting(*self._resolve(rate, weights))
         predictor.require_stable(setting)
         number = predictor.entry_number(entry, "entry")
-        return 1 - predictor.fluid.survival(setting, number, seconds.ravel()).reshape(seconds.shape)
+        return predictor.cdf(setting, number, seconds.ravel()).reshape(seconds.shape)
 
     def gradient(
         self,
@@ -151,8 +200,17 @@ class Model:
         weights: Weights | None = None,
         cores: ByName | None = None,
         speed: ByName | None = None,
+        replicas: Counts | None = None,
+        balancer: Balancers = None,
     ) -> "Model":
-        """A copy with other settings. `speed` is relative to the work as fitted or written."""
+        """A copy with other settings. `speed` is relative to the work as fitted or written.
+
+        `balancer` is one algorithm for all services, or a mapping by service. Where a service
+        changes to a load-aware one, its weights become equal unless `weights` names them.
+        """
+        if replicas or balancer:
+            model = self._resized(replicas)._rebalanced(balancer)
+            return model.replace(rate=rate, weights=weights, cores=cores, speed=speed)
         new_rate, shares = self._resolve(rate, weights)
         names, scale = self._application.names, new_rate / self._application.rate
         changes: list[dict[str, Any]] = [{"weight": share} for share in shares]
@@ -161,14 +219,29 @@ class Model:
         for replica, factor in names.by_replica(speed or {}, "speed").items():
             changes[replica]["speed"] = factor
 
-        return Model(
-            {
-                method: dataclasses.replace(
-                    one, application=one.application.changed(scale, changes)
-                )
-                for method, one in self._estimates.items()
-            }
-        )
+        def changed(estimate: Estimate) -> Estimate:
+            draws = None if estimate.draws is None else estimate.draws.copy()
+            if draws is not None:
+                draws[:, 0, ["cores" in change for change in changes]] = 1
+            application = estimate.application.changed(scale, changes)
+            return dataclasses.replace(estimate, application=application, draws=draws)
+
+        return Model({method: changed(one) for method, one in self._estimates.items()})
+
+    def _resized(self, replicas: Counts | None) -> "Model":
+        if not replicas:
+            return self
+        copies = resolve_copies(self._application, predictor_of(self, "auto").capacities, replicas)
+        return Model({method: resized(one, copies) for method, one in self._estimates.items()})
+
+    def _rebalanced(self, balancer: Balancers) -> "Model":
+        application = self._application
+        chosen = resolve_balancers(application.names, balancer, application.balancers)
+        new = {s: one for s, one in chosen.items() if one != application.balancer(s)}
+        replicas = dataclasses.replace(application, balancers=new).evened().replicas
+        application = dataclasses.replace(application, replicas=replicas, balancers=chosen)
+        estimate = dataclasses.replace(self._estimates["fluid"], application=application)
+        return Model(self._estimates | {"fluid": estimate})
 
     def _resolve(self, rate: Rate, weights: Weights | None) -> tuple[float, list[float]]:
         return resolve_rate(self._application, rate), resolve_shares(self._application, weights)
@@ -193,8 +266,13 @@ def predictor_of(model: Model, method: str) -> Predictor:
     """The inside of a model, for the rest of the package."""
     if method not in METHODS:
         raise unknown_name("--method", "method", method, METHODS)
-    method = "fluid" if method == "auto" else method
     if method not in model._predictors:
         estimate = model._estimates.get(method, model._estimates["fluid"])
-        model._predictors[method] = Predictor(estimate, method)
+        model._predictors[method] = (
+            Forecaster(estimate) if method == "auto" else Predictor(estimate, method)
+        )
     return model._predictors[method]
+
+
+def forecaster_of(model: Model) -> Forecaster:
+    return cast(Forecaster, predictor_of(model, "auto"))

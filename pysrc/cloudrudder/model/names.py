@@ -39,11 +39,18 @@ class Names:
         self.labels = [name if uses[name] == 1 else f"{s}/{name}" for s, _, name in replicas]
         """What results call each replica."""
 
+    def groups(self, service: str) -> list[Members]:
+        """The sets of replicas that an algorithm balances within: the pools, if any has several."""
+        targets = list(self.targets[service].values())
+        return targets if max(map(len, targets)) > 1 else [self.services[service]]
+
     def label(self, service: str, target: str) -> str:
         return target if len(self._parts[target]) == 1 else f"{service}/{target}"
 
     def members(self, name: str, place: str) -> Members:
-        """The replicas of a service, or else of a pool or replica."""
+        """The replicas of a service, or else of a pool or replica. `*/NAME` is in every service."""
+        if name.startswith("*/") and (found := self._parts.get(name[2:])):
+            return tuple(member for members in found.values() for member in members)
         return self.services.get(name) or self.part(name, place)
 
     def part(self, name: str, place: str) -> Members:

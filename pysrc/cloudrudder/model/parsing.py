@@ -1,6 +1,7 @@
 """From the description that people write (docs/models.md) to an application."""
 
 import math
+from dataclasses import replace
 from graphlib import CycleError
 from typing import Any, cast, get_args
 
@@ -19,6 +20,7 @@ from cloudrudder.model.application import (
     Replica,
     Wait,
 )
+from cloudrudder.model.balancing import DISCIPLINES, Balancer
 from cloudrudder.model.distribution import Distribution
 from cloudrudder.model.names import Names
 from cloudrudder.model.place import Place
@@ -26,7 +28,9 @@ from cloudrudder.traces.entries import entry_name
 
 FORMAT_VERSION = 1
 
-_REPLICA_KEYS = ("cores", "smoothing", "speed", "weight", "pool", "cores_source")
+_INHERITED = {"cores": 1, "smoothing": None, "speed": 1, "discipline": "ps"}
+"""What a service may set for all of its replicas, with the defaults."""
+_REPLICA_KEYS = (*_INHERITED, "weight", "pool", "cores_source")
 _ENDPOINT_KEYS = ("steps", "rate", "background_rate")
 _STEP_KEYS = ("call", "wait", "parallel", "async", "work", "by_replica")
 _TIME_KEYS = ("mean", "cv", "phases", "rates", "advance")
@@ -57,7 +61,7 @@ class _Parser:
         self._replicas: list[Replica] = []
         self._endpoints: dict[EndpointKey, Place] = {}
         for name, service in top["services"].items():
-            service.table("replicas", "endpoints", *_ENDPOINT_KEYS, *_REPLICA_KEYS[:3])
+            service.table("replicas", "endpoints", "balancer", *_ENDPOINT_KEYS, *_INHERITED)
             self._replicas += _replicas(name, service)
             self._endpoints |= {(name, label): place for label, place in _endpoints(service)}
         self._names = Names([(r.service, r.pool, r.name) for r in self._replicas])
@@ -68,7 +72,11 @@ class _Parser:
         links = [
             link for place in self._top.get("links", []).elements() for link in self._links(place)
         ]
-        application = Application(tuple(self._replicas), endpoints, tuple(links))
+        services = self._top["services"].items()
+        balancers = {
+            name: _balancer(own["balancer"]) for name, own in services if "balancer" in own
+        }
+        application = Application(tuple(self._replicas), endpoints, tuple(links), balancers)
         if not application.entries:
             raise self._top.error("no requests arrive. Give a service or an endpoint a `rate`.")
         try:
@@ -181,23 +189,22 @@ def _replicas(service: str, place: Place) -> list[Replica]:
     replicas = []
     for name, own in listed.items():
         own.table(*_REPLICA_KEYS)
-        cores, smoothing, speed = (
-            (own if key in own else place).get(key, default)
-            for key, default in (("cores", 1), ("smoothing", None), ("speed", 1))
+        cores, smoothing, speed, discipline = (
+            (own if key in own else place).get(key, default) for key, default in _INHERITED.items()
         )
-        source = own.get("cores_source", "given").text()
-        if source not in get_args(CoresSource):
-            raise unknown_name(str(own), "cores_source", source, get_args(CoresSource))
+        source = own.get("cores_source", "given").choice("cores_source", get_args(CoresSource))
+        is_delay = discipline.choice("discipline", (*DISCIPLINES, "delay")) == "delay"
         replicas.append(
             Replica(
                 service,
                 name,
                 own.get("pool", "").text(),
-                cores.number(infinite=True),
+                math.inf if is_delay else cores.number(infinite=True),
                 None if smoothing.value is None else smoothing.between(1, 100),
                 own.get("weight", 1).number(zero=True),
                 speed.number(),
                 cast(CoresSource, source),
+                "ps" if is_delay else discipline.value,
             )
         )
     if not any(replica.weight for replica in replicas):
@@ -206,6 +213,17 @@ def _replicas(service: str, place: Place) -> list[Replica]:
     if any(weighted) and not all(weighted):
         raise listed.error("only some replicas have a weight. Give one to all of them, or to none.")
     return replicas
+
+
+def _balancer(place: Place) -> Balancer:
+    if isinstance(place.value, str):
+        return Balancer.named(place.value, str(place))
+    per_caller = place.table("algorithm", "per_caller", "between_pools").get("per_caller", False)
+    if not isinstance(per_caller.value, bool):
+        raise per_caller.error("expected true or false.")
+    balancer = Balancer.named(place["algorithm"].text(), str(place), per_caller=per_caller.value)
+    between = place.get("between_pools", balancer.between_pools)
+    return replace(balancer, between_pools=between.choice("way", ("random", "round-robin")))
 
 
 def _endpoints(service: Place) -> list[tuple[str, Place]]:

@@ -60,6 +60,11 @@ class Place:
             raise self.error(f"expected text in quotes, not {self._shown()}.")
         return self.value
 
+    def choice(self, kind: str, known: Sequence[str]) -> str:
+        if self.text() not in known:
+            raise unknown_name(str(self), kind, self.value, known)
+        return self.text()
+
     def number(self, *, zero: bool = False, infinite: bool = False) -> float:
         return parse_number(self.value, str(self), zero=zero, infinite=infinite)
 

@@ -1,9 +1,12 @@
 """What a model answers. Times are seconds and rates are per second."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cloudrudder.arrays import Floats
+from cloudrudder.model.simulator import Runs
 from cloudrudder.traces.latency import Latency
 
 if TYPE_CHECKING:
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LatencyInterval:
-    """A low and a high value for each figure. High is infinite if the fit allows overload."""
+    """The 90% interval of each figure. Its high end is infinite if the fit allows overload."""
 
     mean: tuple[float, float]
     p50: tuple[float, float]
@@ -25,6 +28,7 @@ class ReplicaPrediction:
     service: str
     pool: str | None
     share: float
+    """The part of its service's traffic that it gets."""
     rate: float
     utilization: float
     """The load as a fraction of the cores. 1 or more is overload."""
@@ -38,6 +42,7 @@ class ReplicaPrediction:
 class EntryPrediction:
     rate: float
     latency: Latency | None
+    latency_interval: LatencyInterval | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Prediction:
     overloaded: tuple[str, ...]
     rate: float
     weights: dict[str, dict[str, float]]
+    balancers: dict[str, str]
+    """The algorithm of each service that has several replicas."""
     replicas: dict[str, ReplicaPrediction]
     in_transit: float
     """The mean number of requests on links or waiting for external calls."""
@@ -65,6 +72,36 @@ class Prediction:
 
         rows = {name: asdict(replica) for name, replica in self.replicas.items()}
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("replica")
+
+
+@dataclass(frozen=True)
+class Simulation(Prediction):
+    """What one simulation measured. It is not scaled to the recording."""
+
+    requests: int
+    seconds: float
+    """The simulated time in which they arrived."""
+    seed: int
+    _runs: Runs | None = field(default=None, repr=False, compare=False)
+    _entries: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    def request_frame(self) -> "pd.DataFrame":
+        """One row per request. Long simulations are several runs, each with a clock of its own."""
+        import pandas as pd
+
+        if self._runs is None:
+            return pd.DataFrame(columns=["run", "arrival", "entry", "latency"])
+        runs, cells = self._runs, np.nonzero(self._runs.entries)
+        return pd.DataFrame(
+            {
+                "run": cells[0],
+                "arrival": runs.arrivals[cells],
+                "entry": pd.Categorical.from_codes(
+                    runs.entries[cells] - 1, pd.Index(self._entries)
+                ),
+                "latency": runs.latencies[cells],
+            }
+        )
 
 
 @dataclass(frozen=True)

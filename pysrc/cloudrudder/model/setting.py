@@ -1,15 +1,18 @@
-"""The rate and the weights of a what-if question, as the user gives them."""
+"""The rate, the weights and the balancers of a what-if question, as the user gives them."""
 
 from collections.abc import Mapping, Sequence
 
-from cloudrudder.errors import InputError
+from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.model.application import Application
-from cloudrudder.model.names import Members
+from cloudrudder.model.balancing import Balancer
+from cloudrudder.model.names import Members, Names
 from cloudrudder.units import parse_number
 
 Rate = float | str | None
 Weights = Mapping[str, float | Mapping[str, float]]
 """By NAME, or nested by service as results give them."""
+Balancers = str | Mapping[str, str] | None
+"""One algorithm for all services, or by service with `*` for the rest."""
 
 
 def resolve_rate(application: Application, rate: Rate) -> float:
@@ -19,6 +22,24 @@ def resolve_rate(application: Application, rate: Rate) -> float:
     if isinstance(rate, str) and rate.rstrip().endswith(("x", "X")):
         return application.rate * parse_number(rate.rstrip()[:-1], f"--rate {rate}")
     return parse_number(rate, "--rate")
+
+
+def resolve_balancers(
+    names: Names, balancer: Balancers, before: Mapping[str, Balancer]
+) -> dict[str, Balancer]:
+    """`before`, with the algorithms that the user names."""
+    named = dict(balancer) if isinstance(balancer, Mapping) else {"*": balancer} if balancer else {}
+    if everywhere := named.pop("*", None):
+        Balancer.named(everywhere, "--balancer")
+        named = {s: everywhere for s, own in names.services.items() if len(own) > 1} | named
+    chosen = dict(before)
+    for service, algorithm in named.items():
+        if service not in names.services:
+            raise unknown_name("--balancer", "service", service, names.services)
+        old = before.get(service, Balancer())
+        new = Balancer.named(algorithm, f"--balancer {service}", per_caller=old.per_caller)
+        chosen[service] = old if new.algorithm == old.algorithm else new
+    return chosen
 
 
 def resolve_shares(application: Application, weights: Weights | None) -> list[float]:

@@ -15,10 +15,14 @@ import tomli_w
 
 from cloudrudder.atomic import replacing
 from cloudrudder.errors import InputError
+from cloudrudder.model.answers import standard_questions
+from cloudrudder.model.calibration import Calibration
 from cloudrudder.model.describing import describe_application
 from cloudrudder.model.estimate import Estimate, Estimates, Recording
+from cloudrudder.model.network import sources
 from cloudrudder.model.parsing import FORMAT_VERSION, check_format_version, parse_application
 from cloudrudder.model.place import Place
+from cloudrudder.model.replay import Replay
 from cloudrudder.traces.reader import MALFORMED
 
 _MANIFEST = "manifest.json"
@@ -133,4 +137,11 @@ def _estimate(table: dict[str, Any], file: str) -> Estimate:
         raise ValueError("its recording has another number of replicas")
     if draws is not None and draws.shape[1:] != (3, count):
         raise ValueError("its draws have another number of replicas")
-    return Estimate(application, recording, draws)
+    replay = Replay(**table["replay"]) if table.get("replay") else None
+    if replay:
+        replay.check(len(sources(application)))
+    calibration = Calibration(**table["calibration"]) if table.get("calibration") else None
+    figures = (len(standard_questions(len(application.entries))),)
+    if calibration and any(array.shape != figures for array in vars(calibration).values()):
+        raise ValueError("its calibration has another number of entries")
+    return Estimate(application, recording, draws, replay, calibration)

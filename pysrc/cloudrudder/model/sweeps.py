@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats
+from cloudrudder.model.predictions import predict
 from cloudrudder.model.predictor import Predictor
 from cloudrudder.model.setting import resolve_rate, resolve_shares
 from cloudrudder.traces.latency import Latency
@@ -33,7 +34,8 @@ def sweep_table(
     for one_rate, *values in product(*axes):
         chosen = dict(zip(weights, values, strict=True))
         shares = resolve_shares(application, chosen)
-        prediction = predictor.predict(resolve_rate(application, one_rate), shares, interval=False)
+        setting = predictor.fluid.setting(resolve_rate(application, one_rate), shares)
+        prediction = predict(predictor, setting, interval=False)
         row = {"rate": prediction.rate}
         row |= {f"weight.{name}": value for name, value in chosen.items()}
         row["stable"] = prediction.stable

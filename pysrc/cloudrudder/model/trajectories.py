@@ -34,6 +34,7 @@ def follow(
     grid, rates = _rate_steps(predictor, asked, rate)
     fluid, labels = predictor.fluid, predictor.application.names.labels
     first = fluid.setting(float(rate(asked[0]) if callable(rate) else rates[0]), shares)
+    first = predictor.levelled(first)
     if start == "stationary":
         predictor.require_stable(first)
     path = fluid.trajectory(first, grid, rates, stationary=start == "stationary")

@@ -1,1 +1,1 @@
-"""Costs, limits and the search for weights."""
+"""Costs, limits and the search for weights and replica counts."""

@@ -1,4 +1,4 @@
-"""The shares that a search may change: one per pool or replica of every balanced service."""
+"""The shares that a search may change: one per pool or replica of every weighted balancer."""
 
 import numpy as np
 
@@ -18,33 +18,46 @@ class Balancers:
     def __init__(
         self, application: Application, min_share: float | None, max_change: float | None
     ) -> None:
-        balanced = application.names.balanced
-        targets = [
-            (row, members) for row, t in enumerate(balanced.values()) for members in t.values()
-        ]
-        self.services = list(balanced)
-        self.membership = np.zeros((len(balanced), len(targets)))
-        """[service, target]. Each row of it, times a point, must be 1."""
-        self.spread = np.zeros((len(application.replicas), len(targets)))
-        """[replica, target]."""
-        for column, (row, members) in enumerate(targets):
-            self.membership[row, column] = 1
-            self.spread[list(members), column] = proportions(application.shares, members)
-        self.choices: Floats = self.membership.sum(axis=1) @ self.membership
+        names = application.names
+        # Without pools, a load-aware balancer splits the traffic by itself.
+        weighted = {
+            service: list(targets.values())
+            for service, targets in names.balanced.items()
+            if names.services[service] not in application.load_aware_groups
+        }
+        targets = [members for own in weighted.values() for members in own]
+        sizes = np.array([len(own) for own in weighted.values()], np.int64)
+        self.services, self.ends = list(weighted), np.cumsum(sizes)
+        self.service = np.repeat(np.arange(len(sizes)), sizes)
+        """By target."""
+        self.choices: Floats = sizes[self.service].astype(float)
         """By target: how many targets its service has."""
-        self.replicas = np.flatnonzero(self.spread.any(axis=1))
-        self._fixed = np.array(application.shares)
-        self.today: Floats = self._fixed @ (self.spread > 0)
-        self._fixed[self.replicas] = 0
+        self.replicas = np.array([member for members in targets for member in members], np.int64)
+        self.target = np.repeat(np.arange(len(targets)), [len(members) for members in targets])
+        """By each of `replicas`."""
+        self._own = np.array(application.shares)
+        self._parts = np.array(
+            [p for members in targets for p in proportions(application.shares, members)]
+        )
+        self.today = self.by_target(self._own)
         self.low, self.high = self._bounds(min_share, max_change)
 
     @property
     def freedom(self) -> int:
         return len(self.today) - len(self.services)
 
+    def by_target(self, by_replica: Floats) -> Floats:
+        return np.bincount(self.target, by_replica[self.replicas], len(self.service)).astype(float)
+
+    def sums(self, point: Floats) -> Floats:
+        """By service."""
+        return np.bincount(self.service, point, len(self.services)).astype(float)
+
     def shares(self, point: Floats) -> Floats:
         """By replica."""
-        return np.asarray(self._fixed + self.spread @ point)
+        shares = self._own.copy()
+        shares[self.replicas] = self._parts * point[self.target]
+        return shares
 
     def allows(self, point: Floats) -> bool:
         return bool(((point >= self.low - 1e-9) & (point <= self.high + 1e-9)).all())
@@ -55,11 +68,11 @@ class Balancers:
         low_scale, high_scale = np.full((2, len(self.services)), [[-40.0], [40.0]])
         for _ in range(60):
             scale = (low_scale + high_scale) / 2
-            fitted = np.clip(proportion * np.exp(scale @ self.membership), self.low, high)
-            short = self.membership @ fitted < 1
+            fitted = np.clip(proportion * np.exp(scale)[self.service], self.low, high)
+            short = self.sums(fitted) < 1
             low_scale = np.where(short, scale, low_scale)
             high_scale = np.where(short, high_scale, scale)
-        return np.asarray(fitted / (self.membership @ fitted @ self.membership), float)
+        return np.asarray(fitted / self.sums(fitted)[self.service], float)
 
     def _bounds(self, min_share: float | None, max_change: float | None) -> tuple[Floats, Floats]:
         if min_share is None:
@@ -72,14 +85,16 @@ class Balancers:
             raise InputError(
                 f"--max-change: {change:g} is above 1. Write 0.1 for ten percentage points."
             )
-        for service, row in zip(self.services, self.membership, strict=True):
-            if row @ low > 1 + 1e-9:
+        for service, count, least in zip(
+            self.services, np.bincount(self.service), self.sums(low), strict=True
+        ):
+            if least > 1 + 1e-9:
                 raise InputError(
-                    f"--min-share: {service} has {row.sum():.0f} pools or replicas, so each can "
-                    f"get at most {1 / row.sum():.3g}, not {min_share}."
+                    f"--min-share: {service} has {count} pools or replicas, so each can "
+                    f"get at most {1 / count:.3g}, not {min_share}."
                 )
         low, high = np.maximum(low, self.today - change), np.minimum(self.today + change, 1)
-        if (low > high + 1e-9).any() or (self.membership @ low > 1 + 1e-9).any():
+        if (low > high + 1e-9).any() or (self.sums(low) > 1 + 1e-9).any():
             raise InputError(
                 f"--min-share {min_share} cannot be reached from today's weights within "
                 f"--max-change {max_change}. Relax one of them."

@@ -1,6 +1,6 @@
 """What a setting costs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,38 +16,56 @@ COST_BASES = ("in-flight", "request", "replica")
 
 @dataclass(frozen=True, eq=False)
 class Prices:
-    """cost = in_flight · requests in flight + share · shares + fixed. The arrays are by replica."""
+    """By replica: for a request in flight, for all of its service's traffic, and for existing."""
 
     in_flight: Floats
     share: Floats
-    fixed: float = 0.0
+    replica: Floats
 
     def cost(self, in_flight: Floats, shares: Floats) -> float:
-        return float(self.in_flight @ in_flight + self.share @ shares + self.fixed)
+        return float(self.in_flight @ in_flight + self.share @ shares + self.replica.sum())
+
+    @property
+    def ignores_weights(self) -> bool:
+        return not (self.in_flight.any() or self.share.any())
+
+    def copied(self, copies: Sequence[int]) -> "Prices":
+        return Prices(
+            *(np.repeat(prices, copies) for prices in (self.in_flight, self.share, self.replica))
+        )
+
+
+Cost = Prices | CostFunction | None
+"""None where the aim is the lowest latency."""
 
 
 def resolve_cost(
     application: Application,
     cost: Mapping[str, float] | CostFunction | None,
-    cost_per: str,
+    cost_per: str | None,
     rate: float,
-) -> Prices | CostFunction | None:
-    """None where there is no cost, so that the aim is the lowest latency."""
+    scaled: Sequence[int] = (),
+) -> Cost:
+    """`scaled` are the replicas whose count may change. Each costs 1 unless it has a price."""
+    cost_per = cost_per or ("replica" if scaled else "in-flight")
     if cost_per not in COST_BASES:
         raise unknown_name("--cost-per", "basis", cost_per, COST_BASES)
     if callable(cost):
         return cost
-    if not cost:
-        return None
-    if not isinstance(cost, Mapping):
+    if cost is not None and not isinstance(cost, Mapping):
         raise InputError(
             'cost: give prices by name, such as {"b1": 3}, or a function of a prediction.'
         )
-    prices = application.names.prices(cost)
+    named = application.names.by_replica(cost or {}, "--cost", zero=True)
+    if cost_per == "replica":
+        named = dict.fromkeys(scaled, 1.0) | named
+    if not named:
+        return None
+    prices = np.array([named.get(replica, 0.0) for replica in range(len(application.replicas))])
     nothing = np.zeros_like(prices)
     if cost_per == "in-flight":
-        return Prices(prices, nothing)
+        return Prices(prices, nothing, nothing)
     if cost_per == "request":
         requests = [rate * application.visits[replica.service] for replica in application.replicas]
-        return Prices(nothing, prices * requests)
-    return Prices(nothing, nothing, float(prices.sum()))
+        return Prices(nothing, prices * requests, nothing)
+    return Prices(nothing, nothing, prices)

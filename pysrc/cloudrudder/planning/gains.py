@@ -14,26 +14,39 @@ _NORMAL_90 = 1.2816
 def without_idle_changes(problem: Problem, best: Outcome) -> Outcome:
     """Give today's weights back to every service whose change does nothing for the aim."""
     balancers, allowed = problem.balancers, best.cost + _SMALLEST_GAIN * abs(best.cost)
-    for service in balancers.membership.astype(bool) if best.strain <= 1 else ():
-        point = np.where(service, balancers.today, best.point)
+    # Where weights are free, the aim is the lowest strain.
+    strain = 1.0 if problem.has_cost else min(best.strain * (1 + _SMALLEST_GAIN), 1)
+    for service in range(len(balancers.services)) if best.strain <= 1 else ():
+        point = np.where(balancers.service == service, balancers.today, best.point)
         if balancers.allows(point):
             kept = problem.outcome(point)
-            best = kept if kept.strain <= 1 and kept.cost <= allowed else best
+            is_within = kept.strain <= min(strain, best.strain * (1 + 10 * _SMALLEST_GAIN))
+            best = kept if is_within and kept.cost <= allowed else best
     return best
 
 
-def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcome, str]:
-    """`best`, a point part of the way there, or `today`, which meets the limits. And why."""
-    if problem.balancers.freedom == 0:
-        return today, "Every service has one replica, so there are no weights to choose."
+def surest_move(
+    problem: Problem, today: Outcome, best: Outcome, *, is_scaled: bool
+) -> tuple[Outcome, str]:
+    """`best`, a point part of the way there, or `today`, which meets the limits. And why.
+
+    Both are verified, and so is the answer.
+    """
     gain = (today.cost - best.cost) / (abs(today.cost) or 1)
     if best.strain > 1 or gain <= _SMALLEST_GAIN:
+        if is_scaled:
+            return (
+                today,
+                "Today's replica counts and weights meet the limit, and no others do better.",
+            )
+        if problem.balancers.freedom == 0:
+            return today, "Today's setting meets the limit, and there are no weights to choose."
         return today, "Today's weights meet the limit, and no others do better."
     todays_costs = _redrawn_costs(problem, today)
     if _is_sure(problem, today, todays_costs, best):
         return best, ""
     for part in _PARTS_OF_THE_WAY:
-        nearer = problem.outcome(today.point + part * (best.point - today.point))
+        nearer = problem.verified(today.point + part * (best.point - today.point))
         if nearer.strain <= 1 and _is_sure(problem, today, todays_costs, nearer):
             return nearer, (
                 f"These go {part:.0%} of the way to the best weights, as far as the fit is sure "
@@ -55,13 +68,16 @@ def _is_sure(problem: Problem, today: Outcome, todays_costs: list[float], moved:
 
     costs = zip(todays_costs, _redrawn_costs(problem, moved), strict=True)
     gains = [now - then for now, then in costs]
-    gain = today.cost - moved.cost
+    gain, estimated = (
+        today.cost - moved.cost,
+        problem.outcome(today.point).cost - problem.outcome(moved.point).cost,
+    )
     # A draw that overloads both points prefers neither.
     gains = [one for one in gains if not math.isnan(one)]
     if not gains:
         return gain > 0
     # The spread comes from a quantile, since a draw near overload would swamp a variance.
-    spread = max(gain - float(np.quantile(gains, 0.1, method="lower")), 0) / _NORMAL_90
+    spread = max(estimated - float(np.quantile(gains, 0.1, method="lower")), 0) / _NORMAL_90
     # The search has picked the luckiest of many directions, so the bar rises with their number
     # (Scheffé's method).
     return gain > math.sqrt(chdtri(problem.balancers.freedom, 0.05)) * spread

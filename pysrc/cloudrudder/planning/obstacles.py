@@ -1,4 +1,4 @@
-"""Why no weights meet the limits."""
+"""Why no setting meets the limits."""
 
 import math
 
@@ -8,26 +8,33 @@ from cloudrudder.planning.problem import Outcome, Problem
 from cloudrudder.units import format_duration
 
 
-def find_obstacle(problem: Problem, closest: Outcome) -> tuple[str, str]:
+def find_obstacle(problem: Problem, closest: Outcome, *, is_scaled: bool) -> tuple[str, str]:
     """The replica that is most in the way at the closest point, and an explanation."""
-    fluid, setting = problem.fluid, problem.setting(closest.point)
+    fluid, setting, gauge = problem.fluid, problem.setting(closest.point), problem.gauge
     labels = problem.predictor.application.names.labels
     utilization = problem.predictor.utilization(setting)
-    if math.isinf(closest.strain):
-        replica = int(np.argmax(utilization))
+    choices = "replica counts within --scale" if is_scaled else "weights"
+    replica = int(np.argmax(utilization))
+    if utilization[replica] >= 1:
         return labels[replica], (
-            f"No weights carry this load: {labels[replica]} would be at "
+            f"No {choices} carry this load: {labels[replica]} would be at "
             f"{utilization[replica]:.0%} of its capacity. Add cores or replicas, or stay below "
             f"{problem.rate / utilization[replica]:.3g} requests a second."
+        )
+    if math.isinf(closest.strain):
+        return labels[replica], (
+            f"No {choices} are sure to carry this load: {labels[replica]} would be at "
+            f"{utilization[replica]:.0%} of its capacity, and may be overloaded. Add cores or "
+            "replicas."
         )
 
     # The replica whose speed the worst figure depends on most.
     worst = int(np.argmax(closest.strains))
-    speeds = np.arange(fluid.speed.start, fluid.speed.stop)
-    slopes = fluid.differentiate(setting, problem.query, speeds)[1:, fluid.latencies][:, worst]
+    problem.learn(closest.point)
+    slopes = gauge.estimate(setting, np.zeros(len(labels)))[2][1 + worst, fluid.speed]
     replica = int(np.argmin(slopes * setting[fluid.speed]))
     setting[fluid.cores] = math.inf
-    unqueued, limit = problem.outcome(closest.point, setting).strains[worst], problem.limits[worst]
+    unqueued, limit = gauge.check(setting).strains[worst], gauge.limits[worst]
     cure = "More cores or replicas can close the gap."
     if unqueued > 1:
         cure = (
@@ -36,7 +43,7 @@ def find_obstacle(problem: Problem, closest: Outcome) -> tuple[str, str]:
             "faster."
         )
     return labels[replica], (
-        f"No weights meet {limit.label} <= {format_duration(limit.seconds)}; the closest give "
+        f"No {choices} meet {limit.label} <= {format_duration(limit.seconds)}; the closest give "
         f"{format_duration(closest.strain * limit.seconds)}. Most in the way is "
         f"{labels[replica]}, at {utilization[replica]:.0%} utilisation. {cure}"
     )

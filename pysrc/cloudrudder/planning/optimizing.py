@@ -1,22 +1,27 @@
 """From a model, limits and prices to a plan."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
-from cloudrudder.errors import InputError
+from cloudrudder.errors import InputError, listing
 from cloudrudder.model.fitting.fit import group_flag
 from cloudrudder.model.model import Model, predictor_of
+from cloudrudder.model.predictions import predict
 from cloudrudder.model.results import Prediction
 from cloudrudder.model.setting import Rate, resolve_rate
 from cloudrudder.planning.balancers import Balancers
 from cloudrudder.planning.costs import CostFunction, resolve_cost
-from cloudrudder.planning.gains import surest_move, without_idle_changes
-from cloudrudder.planning.limits import Limit, parse_limits
+from cloudrudder.planning.gains import surest_move
+from cloudrudder.planning.gauge import Gauge
+from cloudrudder.planning.least_request import with_least_request
+from cloudrudder.planning.limits import parse_limits
 from cloudrudder.planning.obstacles import find_obstacle
 from cloudrudder.planning.plan import LimitCheck, Plan
 from cloudrudder.planning.problem import Outcome, Problem
-from cloudrudder.planning.search import search
+from cloudrudder.planning.scaling import Scale, Scaler, parse_ranges
+from cloudrudder.planning.verifying import verified_search
 from cloudrudder.units import format_duration
 
 
@@ -25,91 +30,151 @@ def optimize(
     slo: str | Iterable[str],
     cost: Mapping[str, float] | CostFunction | None = None,
     *,
-    cost_per: str = "in-flight",
+    cost_per: str | None = None,
+    scale: Scale | None = None,
+    confidence: float | None = None,
     min_share: float | None = None,
     max_change: float | None = None,
     rate: Rate = None,
     method: str = "auto",
 ) -> Plan:
-    """The weights, over all balancers at once, that cost least and are predicted to meet `slo`.
+    """The weights and replica counts that cost least and meet `slo`, verified by simulation.
 
-    Today's weights are kept if they meet the limits and the gain is within the fit's uncertainty.
+    Today's setting is kept if it meets the limits and the gain is within the fit's uncertainty.
 
     Args:
         model: A fitted or hand-written model.
         slo: One or more limits, such as `"p95=550ms"` or `"web:GET /cart:p99=1s"`.
         cost: Prices by service, pool or replica, or a function of a `Prediction`. What is not
             named is free. With no cost, the aim is the lowest latency.
-        cost_per: What a price is for: a request `"in-flight"`, one `"request"` a second, or a
-            `"replica"`.
+        cost_per: What a price is for: a request `"in-flight"` (the default), one `"request"` a
+            second, or a `"replica"` (the default with `scale`, where a scaled one costs 1).
+        scale: The least and the most replicas by service or pool, such as `{"api": (2, 10)}`.
+            `"*"` is every service.
+        confidence: The probability with which each limit must hold, such as 0.95. By default it
+            holds for the central prediction.
         min_share: The least that any pool or replica gets. By default at most 1%.
         max_change: The most that any share moves from today's.
         rate: As for `Model.predict`.
-        method: As for `Model.predict`.
+        method: As for `Model.predict`. Only `"auto"` simulates.
     """
     if not isinstance(model, Model):
         raise InputError("optimize takes a model. Call optimize(fit(read_traces(files)), ...).")
     limits, predictor = parse_limits(slo), predictor_of(model, method)
-    requests = resolve_rate(predictor.application, rate)
-    balancers = Balancers(predictor.application, min_share, max_change)
-    if balancers.freedom == 0 and model.recording and model.recording.alternatives:
+    application = predictor.application
+    requests, ranges = resolve_rate(application, rate), parse_ranges(application.names, scale)
+    balancers_of = partial(Balancers, min_share=min_share, max_change=max_change)
+    if (
+        not (ranges or application.names.balanced)
+        and model.recording
+        and model.recording.alternatives
+    ):
         flags = " ".join(group_flag(services) for services in model.recording.alternatives)
         raise InputError(
             "Every service has one replica, so there are no weights to choose. If the services "
             f"below are interchangeable, read the files with:\n  {flags}"
         )
-    objective = resolve_cost(predictor.application, cost, cost_per, requests)
-    problem = Problem(predictor, requests, balancers, limits, objective)
-    today = problem.outcome(balancers.today)
-    best = without_idle_changes(problem, search(problem))
+    scaled = [member for one in ranges for member in one.members]
+    objective = resolve_cost(application, cost, cost_per, requests, scaled)
+    present = Problem(
+        Gauge(predictor, limits, confidence), requests, balancers_of(application), objective
+    )
+    today = present.verified(present.balancers.today)
+    present.learn(today.point)
+    problem, best = (
+        Scaler(present, ranges, balancers_of).best()
+        if ranges
+        else (present, verified_search(present))
+    )
 
-    if today.strain <= 1 and balancers.allows(today.point):
-        return _plan(problem, today, *surest_move(problem, today, best))
-    if best.strain <= 1:
-        return _plan(problem, today, best)
-    bottleneck, reason = find_obstacle(problem, best)
-    if min_share is not None or max_change is not None:
-        reason += " Only weights within --min-share and --max-change were tried."
-    return _plan(problem, today, best, reason, bottleneck)
+    reason, bottleneck = "", None
+    if problem is present and today.strain <= 1 and present.balancers.allows(today.point):
+        best, reason = surest_move(problem, today, best, is_scaled=bool(ranges))
+    elif best.strain > 1:
+        bottleneck, reason = find_obstacle(problem, best, is_scaled=bool(ranges))
+        if min_share is not None or max_change is not None:
+            reason += " Only weights within --min-share and --max-change were tried."
+    return _plan(
+        present,
+        today,
+        problem,
+        best,
+        reason or _usual_reason(problem, is_scaled=bool(ranges)),
+        bottleneck,
+    )
+
+
+def _usual_reason(problem: Problem, *, is_scaled: bool) -> str:
+    aim = "fastest" if problem.cost is None else "cheapest"
+    chosen = "replica counts and weights" if is_scaled else "weights"
+    level = f" with {problem.gauge.confidence:.0%} confidence" if problem.gauge.confidence else ""
+    if problem.gauge.is_simulated:
+        return f"These are the {aim} {chosen} that meet the limit{level}, verified by simulation."
+    return f"These are the {aim} {chosen} that the fluid model predicts to meet the limit{level}."
 
 
 def _plan(
-    problem: Problem, today: Outcome, best: Outcome, reason: str = "", bottleneck: str | None = None
+    present: Problem,
+    today: Outcome,
+    problem: Problem,
+    best: Outcome,
+    reason: str,
+    bottleneck: str | None,
 ) -> Plan:
-    predictor, limits, feasible = problem.predictor, problem.limits, best.strain <= 1
-    before, after = (predictor.predict_setting(problem.setting(o.point)) for o in (today, best))
-    services = predictor.application.names.services
-    strains = zip(limits, today.strains.tolist(), best.strains.tolist(), strict=True)
+    is_kept = problem is present and np.allclose(best.point, today.point, rtol=0, atol=1e-6)
+    after = predict(problem.predictor, problem.setting(best.point))
+    before = after if is_kept else predict(present.predictor, present.setting(today.point))
+    strains = zip(problem.gauge.limits, today.strains.tolist(), best.strains.tolist(), strict=True)
     checks = [
         LimitCheck(limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1)
         for limit, now, then in strains
     ]
-    aim = "fastest" if problem.cost is None else "cheapest"
+    services, feasible = problem.predictor.application.names.services, best.strain <= 1
+    warnings = _unweighted(problem) + (_risk_warnings(problem, after) if feasible else [])
     return Plan(
         weights=after.weights,
         replica_counts={name: len(members) for name, members in services.items()},
         cost=None if problem.cost is None else best.cost,
         today_cost=None if problem.cost is None else today.cost,
         feasible=feasible,
-        changed=not np.allclose(best.point, today.point, rtol=0, atol=1e-6),
+        changed=not is_kept,
+        verified=problem.gauge.is_simulated,
+        confidence=problem.gauge.confidence,
         latency=after.latency,
+        latency_interval=after.latency_interval,
         limits=tuple(checks),
         bottleneck=bottleneck,
-        reason=reason or f"These are the {aim} weights that are predicted to meet the limit.",
+        reason=reason,
         today=before,
         recommended=after,
-        warnings=after.warnings + (_risk_warnings(after, limits) if feasible else ()),
+        least_request=with_least_request(problem),
+        warnings=(*after.warnings, *warnings),
     )
 
 
-def _risk_warnings(prediction: Prediction, limits: list[Limit]) -> tuple[str, ...]:
+def _unweighted(problem: Problem) -> list[str]:
+    balanced = problem.predictor.application.names.balanced
+    if not (services := [s for s in balanced if s not in problem.balancers.services]):
+        return []
+    return [
+        f"The balancer of {listing(services)} follows the load, so its weights are left alone. To "
+        "plan weights for it, fit a model, and optimise that with --balancer round-robin."
+    ]
+
+
+def _risk_warnings(problem: Problem, prediction: Prediction) -> list[str]:
+    if problem.gauge.confidence or not problem.predictor.recording:
+        return []
+    intervals = [
+        prediction.latency_interval,
+        *(one.latency_interval for one in prediction.entries.values()),
+    ]
     warnings = []
-    for limit in limits:
-        _, high = getattr(prediction.latency_interval, limit.figure, (0, 0))
-        if limit.entry is None and high > limit.seconds:
+    for limit, (entry, _) in zip(problem.gauge.limits, problem.gauge.questions, strict=True):
+        _, high = getattr(intervals[entry], limit.figure, (0, 0))
+        if high > limit.seconds:
             warnings.append(
-                f"The limit holds for the central prediction, but the fit allows a {limit.figure} "
-                f"of up to {format_duration(high)}. For a margin, ask for a lower limit or use "
-                "--max-change."
+                f"The limit holds for the central prediction, but the fit allows a {limit.label} "
+                f"of up to {format_duration(high)}. For a margin, add --confidence 0.95."
             )
-    return tuple(warnings)
+    return warnings

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cloudrudder.model.results import Prediction
+from cloudrudder.model.results import LatencyInterval, Prediction
+from cloudrudder.planning.least_request import LeastRequest
 from cloudrudder.traces.latency import Latency
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LimitCheck:
-    """One limit, and the figure that it limits. In seconds; infinite under overload."""
+    """One limit, and its figure at the plan's confidence. In seconds; infinite under overload."""
 
     name: str
     limit: float
@@ -23,7 +24,7 @@ class LimitCheck:
 
 @dataclass(frozen=True)
 class Plan:
-    """The cheapest weights that meet the limits, or the closest if `feasible` is false."""
+    """The cheapest setting that meets the limits, or the closest if `feasible` is false."""
 
     weights: dict[str, dict[str, float]]
     """By service, then by pool or replica. Each service's sum to 1."""
@@ -33,7 +34,11 @@ class Plan:
     today_cost: float | None
     feasible: bool
     changed: bool
+    verified: bool
+    """Whether the figures are those of a simulation."""
+    confidence: float | None
     latency: Latency | None
+    latency_interval: LatencyInterval | None
     limits: tuple[LimitCheck, ...]
     bottleneck: str | None
     """The replica that is most in the way, if no weights meet the limits."""
@@ -41,6 +46,7 @@ class Plan:
     """Why these weights, in a sentence or two."""
     today: Prediction
     recommended: Prediction
+    least_request: LeastRequest | None
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":

@@ -1,17 +1,19 @@
-"""The objective and the limits at a point, with their gradients."""
+"""The cost and the limits at a point: estimated with gradients, or verified."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError
-from cloudrudder.model.fluid import make_query
-from cloudrudder.model.predictor import Predictor
+from cloudrudder.model.answers import standard_questions
+from cloudrudder.model.predictions import as_prediction, predict
+from cloudrudder.model.results import Prediction
 from cloudrudder.planning.balancers import Balancers
-from cloudrudder.planning.costs import CostFunction, Prices
-from cloudrudder.planning.limits import Limit
+from cloudrudder.planning.costs import Cost, CostFunction, Prices
+from cloudrudder.planning.gauge import Check, Gauge
 
 _DIFFERENCE_STEP = 1e-6
 
@@ -28,70 +30,123 @@ class Outcome:
     def strain(self) -> float:
         return float(self.strains.max())
 
+    @property
+    def rank(self) -> tuple[float, ...]:
+        """The lowest is the best: the cheapest within the limits, else the closest to them."""
+        return (0, self.cost, self.strain) if self.strain <= 1 else (1, self.strain)
+
 
 class Problem:
-    def __init__(
-        self,
-        predictor: Predictor,
-        rate: float,
-        balancers: Balancers,
-        limits: list[Limit],
-        cost: Prices | CostFunction | None,
-    ) -> None:
-        self.predictor, self.rate, self.balancers, self.cost = predictor, rate, balancers, cost
-        entries = [predictor.entry_number(limit.entry, f"--slo {limit.label}") for limit in limits]
-        self.query = make_query(
-            [(n, limit.level) for n, limit in zip(entries, limits, strict=True)]
+    def __init__(self, gauge: Gauge, rate: float, balancers: Balancers, cost: Cost) -> None:
+        self.gauge, self.rate, self.balancers, self.cost = gauge, rate, balancers, cost
+        self.predictor, self.fluid = gauge.predictor, gauge.fluid
+        self._crowding = np.ones(len(self.predictor.application.replicas))
+        """By replica: the requests in flight in the latest check, over the fluid model's."""
+        self._checks: dict[bytes, Check] = {}
+
+    @property
+    def has_cost(self) -> bool:
+        """Whether the weights change it."""
+        return self.cost is not None and not (
+            isinstance(self.cost, Prices) and self.cost.ignores_weights
         )
-        self.fluid, self.limits = predictor.fluid, limits
-        self._seconds = np.array([limit.seconds for limit in limits])
 
     def setting(self, point: Floats) -> Floats:
         return self.fluid.setting(self.rate, self.balancers.shares(point))
 
-    def full_utilization(self) -> Floats:
-        """For each target, that of its busiest replica if it got all of its service's traffic."""
+    @cached_property
+    def _parts(self) -> Floats:
+        """By replica: the part of its target's traffic that the fluid model gives it."""
+        whole = self.setting(np.ones_like(self.balancers.today))
+        return self.predictor.levelled(whole)[self.fluid.weights]
+
+    @cached_property
+    def capacity(self) -> Floats:
+        """By target: the share that fills its busiest replica; with a confidence, in a poor fit."""
         balancers = self.balancers
-        even = 1 / balancers.choices
-        levels = np.array(self.predictor.utilization(self.setting(even)))
-        return np.asarray((levels[:, None] * (balancers.spread > 0)).max(axis=0) / even, float)
+        levels = self.rate * self._parts / self.predictor.capacities
+        if self.gauge.confidence and (draws := self.predictor.estimate.draws) is not None:
+            levels = levels / np.minimum(np.quantile(draws[:, 0] * draws[:, 2], 0.05, axis=0), 1)
+        busiest = np.full(len(balancers.today), 1e-9)
+        np.maximum.at(busiest, balancers.target, levels[balancers.replicas])
+        return np.asarray(1 / busiest)
 
     def outcome(self, point: Floats, setting: Floats | None = None) -> Outcome:
-        """`setting` replaces the point's own, to try the point under another fit."""
+        """On the corrected fluid model. `setting` tries the point under another fit."""
         setting = self.setting(point) if setting is None else setting
-        answers = self.fluid.evaluate(setting, self.query)
-        strains = answers[self.fluid.latencies] / self._seconds
-        if self.cost is None or not np.isfinite(strains).all():
-            cost = float(strains.max())
-        elif isinstance(self.cost, Prices):
-            cost = self.cost.cost(answers[self.fluid.in_flight], setting[self.fluid.weights])
-        else:
-            cost = self._users_cost(self.cost, setting)
-        return Outcome(point, cost, strains)
+        strains, answers, _ = self.gauge.estimate(setting)
+        return Outcome(point, self._estimated_cost(setting, answers, strains), strains)
 
-    def _users_cost(self, function: CostFunction, setting: Floats) -> float:
-        cost = float(function(self.predictor.predict_setting(setting, interval=False)))
-        if not math.isfinite(cost):
-            raise InputError(
-                f"cost: the function gave {cost} for a stable prediction. Return a finite number."
-            )
-        return cost
-
-    def slopes(self, point: Floats, *, with_cost: bool) -> tuple[Floats, Floats]:
-        """The gradients of the cost and of the strains, at a point that sums to 1 by service."""
-        fluid, balancers = self.fluid, self.balancers
-        positions = fluid.weights.start + balancers.replicas
-        by_replica = fluid.differentiate(self.setting(point), self.query, positions)[1:]
-        rows = balancers.spread[balancers.replicas].T @ by_replica
-        strains = (rows[:, fluid.latencies] / self._seconds).T
+    def verified(self, point: Floats) -> Outcome:
+        check = self._check(point)
+        answers, strain = check.answers, float(check.strains.max())
+        if self.cost is None or not answers.is_stable:
+            return Outcome(point, strain, check.strains)
         if isinstance(self.cost, Prices):
-            by_population = rows[:, fluid.in_flight] @ self.cost.in_flight
-            return by_population + self.cost.share @ balancers.spread, strains
-        return self._cost_differences(point) if with_cost else np.zeros_like(point), strains
+            return Outcome(point, self.cost.cost(answers.in_flight, answers.shares), check.strains)
+        prediction = predict(self.predictor, self.setting(point), interval=False)
+        return Outcome(point, _users_cost(self.cost, prediction), check.strains)
 
-    def _cost_differences(self, point: Floats) -> Floats:
+    def learn(self, point: Floats) -> None:
+        """Correct the fluid model by the check of this point."""
+        setting, check = self.setting(point), self._check(point)
+        self.gauge.learn(setting, check)
+        if check.answers.is_stable:
+            expected = self.predictor.fluid_answer(setting, []).in_flight
+            # The constant keeps a nearly idle replica's noise out.
+            self._crowding = (check.answers.in_flight + 0.05) / (expected + 0.05)
+
+    def _check(self, point: Floats) -> Check:
+        if (key := point.tobytes()) not in self._checks:
+            self._checks[key] = self.gauge.check(self.setting(point))
+        return self._checks[key]
+
+    def _estimated_cost(self, setting: Floats, answers: Floats, strains: Floats) -> float:
+        if self.cost is None or not np.isfinite(strains).all():
+            return float(strains.max())
+        if isinstance(self.cost, Prices):
+            shares = self.predictor.levelled(setting)[self.fluid.weights]
+            return self.cost.cost(answers[self.fluid.in_flight] * self._crowding, shares)
+        questions = standard_questions(len(self.predictor.application.entries))
+        fluid = self.predictor.fluid_answer(setting, questions)
+        return _users_cost(self.cost, as_prediction(self.predictor, setting, fluid, None))
+
+    def with_slopes(self, point: Floats, *, of_cost: bool) -> tuple[Outcome, Floats]:
+        """A row for the cost, and one for the logarithm of each strain. The point is normalised."""
+        setting, prices = self.setting(point), self.cost if isinstance(self.cost, Prices) else None
+        per_request = np.zeros_like(self._crowding) if prices is None else prices.in_flight
+        strains, answers, slopes = self.gauge.estimate(setting, per_request * self._crowding)
+        outcome = Outcome(point, self._estimated_cost(setting, answers, strains), strains)
+        by_replica = slopes[:, self.fluid.weights]
+        by_replica[0] += 0 if prices is None else prices.share
+        by_replica[1:] /= strains[:, None]
+        rows = np.array([self.balancers.by_target(row * self._parts) for row in by_replica])
+        if of_cost and prices is None:
+            rows[0] = self._cost_differences(outcome)
+        return outcome, rows
+
+    def _cost_differences(self, here: Outcome) -> Floats:
         """A Python function has no exact gradient, so move a little traffic to each target."""
-        here, membership = self.outcome(point).cost, self.balancers.membership
-        moved = point + _DIFFERENCE_STEP * np.eye(len(point))
-        moved /= moved @ membership.T @ membership
-        return np.array([(self.outcome(near).cost - here) / _DIFFERENCE_STEP for near in moved])
+        balancers, moved = self.balancers, here.point + _DIFFERENCE_STEP * np.eye(len(here.point))
+        costs = [
+            self.outcome(near / balancers.sums(near)[balancers.service]).cost for near in moved
+        ]
+        return np.asarray((np.array(costs) - here.cost) / _DIFFERENCE_STEP)
+
+    def bending(self, point: Floats) -> Floats:
+        """By target: the second derivative of its requests in flight, by its share."""
+        setting = self.setting(point)
+        full = self.rate * self._parts / self.predictor.capacities
+        busy = np.clip(self.predictor.utilization(setting), 0.05, 0.9999)
+        cores, z = np.minimum(setting[self.fluid.cores], 1e6), setting[self.fluid.smoothing]
+        bends = cores * full**2 * (1 + z) * busy ** (z - 1) * (1 - busy**z) ** (-2 - 1 / z)
+        return self.balancers.by_target(bends)
+
+
+def _users_cost(function: CostFunction, prediction: Prediction) -> float:
+    cost = float(function(prediction))
+    if not math.isfinite(cost):
+        raise InputError(
+            f"cost: the function gave {cost} for a stable prediction. Return a finite number."
+        )
+    return cost

@@ -1,128 +1,139 @@
-"""The search over all balancers at once: first into the limits, then down the cost along them.
+"""The search on the fluid model: first into the limits, then down the cost along them.
 
-Utilisation is linear in the shares, so stability is a bound on each, and the search never meets
-overload. It returns the best point that it evaluated, so a limit that it calls met is met.
+Each step minimises a model that is linear but for a diagonal curvature, whose shape is that of the
+queues and whose size is learned for each service from the last step. So a step's time is linear in
+the number of shares. Stability is a bound on each share, so the search never meets overload.
 """
-
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from cloudrudder import runtime
 from cloudrudder.arrays import Floats
 from cloudrudder.planning.problem import Outcome, Problem
 
 _HIGHEST_UTILIZATION = 0.999
-_MARGIN = 1e-6
-"""The solver meets constraints only to its tolerance, so it aims this far inside."""
+_MOST_STEPS = 300
+_PENALTY = 1e3
+"""The most that breaking a limit can be worth, in costs of the start."""
+_REMEMBERED = 5
+"""A step may go uphill, but not above the worst of this many before it."""
+_FEW_SHARES = 40
 
 
-def search(problem: Problem) -> Outcome:
-    """The cheapest point within the limits, or else the one closest to them."""
+def search(problem: Problem, margin: float, start: Floats | None = None) -> Outcome:
+    """The cheapest point that is `margin` inside the limits, or else the one closest to them."""
     balancers = problem.balancers
     if balancers.freedom == 0:
         return problem.outcome(balancers.today)
-    capacity = 1 / np.maximum(problem.full_utilization(), 1e-9)
-    high = np.clip(_HIGHEST_UTILIZATION * capacity, balancers.low, balancers.high)
+    high = np.clip(_HIGHEST_UTILIZATION * problem.capacity, balancers.low, balancers.high)
     # Every replica of a service equally busy: if this is overloaded, everything is.
-    level = problem.outcome(balancers.nearest(capacity, balancers.high))
-    if not np.isfinite(level.strain) or (balancers.membership @ high < 1).any():
+    level = problem.outcome(balancers.nearest(problem.capacity, balancers.high))
+    if not np.isfinite(level.strain) or (balancers.sums(high) < 1).any():
         return level
 
-    solver = _Solver(problem, high, level)
     # Neither the cost nor a percentile is convex in the shares, so there are several starts.
-    starts = [
-        level.point,
-        balancers.nearest(balancers.today, np.minimum(high, 0.9 * high + 0.1 * level.point)),
-    ]
-    for start in starts:
-        solver.lower_strain(start)
-    if problem.cost is not None and solver.calmest.strain <= 1:
-        for start in [solver.calmest.point, *starts]:
-            solver.lower_cost(start)
-    return solver.cheapest if solver.cheapest.strain <= 1 else solver.calmest
+    starts = [level.point if start is None else start]
+    if start is None and balancers.freedom <= _FEW_SHARES:
+        starts.append(balancers.nearest(balancers.today, 0.9 * high + 0.1 * level.point))
+    found = []
+    for point in starts:
+        found.append(_Descent(problem, high, margin, lowers_cost=False).run(point))
+        if problem.has_cost and found[-1].strain <= 1:
+            found.append(_Descent(problem, high, margin, lowers_cost=True).run(found[-1].point))
+    return min(found, key=lambda outcome: outcome.rank)
 
 
-class _Solver:
-    def __init__(self, problem: Problem, high: Floats, first: Outcome) -> None:
-        self._problem, self._high = problem, high
-        self._membership = problem.balancers.membership
-        self._bounds = list(zip(problem.balancers.low.tolist(), high.tolist(), strict=True))
-        self.cheapest = self.calmest = self._last = first
-        self._last_shares = b""
-        self._last_slopes: tuple[Floats, Floats] | None = None
+class _Descent:
+    """Lowers the highest strain, or the cost with a penalty on the highest excess of a strain."""
 
-    def _at(self, shares: Floats) -> Outcome:
-        if shares.tobytes() != self._last_shares:
-            self._last_shares, self._last_slopes = shares.tobytes(), None
-            point = np.clip(shares, self._problem.balancers.low, self._high)
-            if np.abs(self._membership @ point - 1).max() > 1e-12:
-                point = self._problem.balancers.nearest(point, self._high)
-            self._last = outcome = self._problem.outcome(point)
-            self.calmest = min(self.calmest, outcome, key=lambda o: o.strain)
-            self.cheapest = min(
-                self.cheapest, outcome, key=lambda o: (o.strain > 1, o.cost, o.strain)
+    def __init__(self, problem: Problem, high: Floats, margin: float, *, lowers_cost: bool) -> None:
+        self._problem, self._balancers, self._high = problem, problem.balancers, high
+        self._margin, self._lowers_cost, self._scale = margin, lowers_cost, 1.0
+
+    def run(self, start: Floats) -> Outcome:
+        problem, service = self._problem, self._balancers.service
+        here, slopes = problem.with_slopes(start, of_cost=self._lowers_cost)
+        self._scale = abs(here.cost) or 1.0
+        best, recent, weight = here, [here], 0.0 if self._lowers_cost else 1.0
+        stiffness = self._first_stiffness(here.point, slopes)
+        for _ in range(_MOST_STEPS):
+            if problem.has_cost and not self._lowers_cost and self._excess(best) < 0:
+                break
+            shape = self._shape(here.point)
+            step, multipliers = self._step(here, slopes, stiffness[service] * shape)
+            if self._lowers_cost:
+                weight = max(1.5 * multipliers[1:].sum(), weight / 2)
+            if self._is_done(here, slopes, step, weight):
+                break
+            there, new_slopes = problem.with_slopes(
+                self._normalised(here.point + step), of_cost=self._lowers_cost
             )
-        return self._last
+            best = min(best, there, key=self._rank)
+            if not self._merit(there, weight) < max(self._merit(one, weight) for one in recent):
+                stiffness = 4 * stiffness
+                continue
+            change = multipliers @ (new_slopes - slopes)
+            bent, expected = (self._balancers.sums(step * v) for v in (change, shape * step))
+            measured = np.divide(bent, expected, out=stiffness.copy(), where=expected > 1e-20)
+            stiffness = np.clip(measured, stiffness / 3, 10 * stiffness)
+            here, slopes, recent = there, new_slopes, [*recent, there][-_REMEMBERED:]
+        return best
 
-    def _slopes(self, shares: Floats, *, with_cost: bool) -> tuple[Floats, Floats]:
-        point = self._at(shares).point
-        if self._last_slopes is None:
-            self._last_slopes = self._problem.slopes(point, with_cost=with_cost)
-        return self._last_slopes
+    def _excess(self, outcome: Outcome) -> float:
+        return float(np.log(outcome.strain)) + self._margin
 
-    def _log_strain_slopes(self, shares: Floats, *, with_cost: bool) -> Floats:
-        return self._slopes(shares, with_cost=with_cost)[1] / self._at(shares).strains[:, None]
+    def _rank(self, outcome: Outcome) -> tuple[float, float]:
+        if not self._lowers_cost:
+            return 0, outcome.strain
+        return max(self._excess(outcome) - self._margin / 4, 0), outcome.cost
 
-    def lower_strain(self, start: Floats) -> None:
-        """Minimise a last, extra variable that the log of every strain must stay below."""
-        last = np.eye(len(start) + 1)[-1]
+    def _merit(self, outcome: Outcome, weight: float) -> float:
+        if not self._lowers_cost or outcome.strain == np.inf:
+            return self._excess(outcome)
+        return outcome.cost / self._scale + weight * max(self._excess(outcome), 0)
 
-        def room_slopes(x: Floats) -> Floats:
-            slopes = self._log_strain_slopes(x[:-1], with_cost=False)
-            return np.column_stack([-slopes, np.ones(len(slopes))])
+    def _shape(self, point: Floats) -> Floats:
+        bending, balancers = self._problem.bending(point), self._balancers
+        usual = np.exp(
+            balancers.sums(np.log(bending + 1e-9))[balancers.service] / balancers.choices
+        )
+        return np.asarray(bending + 0.2 * usual)
 
-        self._minimise(
-            lambda x: float(x[-1]),
-            lambda _: last,
-            lambda x: x[-1] - np.log(self._at(x[:-1]).strains),
-            room_slopes,
-            np.append(start, np.log(self._at(start).strain)),
+    def _first_stiffness(self, point: Floats, slopes: Floats) -> Floats:
+        """So that the first step moves shares by about a third of an even one."""
+        balancers = self._balancers
+        pull = np.abs(slopes[1:]).sum(axis=0) + self._lowers_cost * np.abs(slopes[0]) / self._scale
+        return balancers.sums(3 * pull * balancers.choices + 1e-9) / balancers.sums(
+            self._shape(point)
         )
 
-    def lower_cost(self, start: Floats) -> None:
-        self._last_shares = b""
-        scale = abs(self._at(start).cost) or 1.0
-        self._minimise(
-            lambda x: self._at(x).cost / scale,
-            lambda x: self._slopes(x, with_cost=True)[0] / scale,
-            lambda x: -np.log(self._at(x).strains) - _MARGIN,
-            lambda x: -self._log_strain_slopes(x, with_cost=True),
-            start,
+    def _step(self, here: Outcome, slopes: Floats, curvature: Floats) -> tuple[Floats, Floats]:
+        """The step, and how much each row of `slopes` counts in it."""
+        point, balancers = here.point, self._balancers
+        room = np.minimum(self._high - point, 0.7 * (self._problem.capacity - point))
+        gradient = self._lowers_cost * slopes[0] / self._scale
+        vectors = np.array(
+            [gradient, curvature, np.minimum(balancers.low - point, 0), np.maximum(room, 0)]
         )
-
-    def _minimise(
-        self,
-        objective: Callable[[Floats], float],
-        gradient: Callable[[Floats], Floats],
-        room: Callable[[Floats], Floats],
-        room_slopes: Callable[[Floats], Floats],
-        start: Floats,
-    ) -> None:
-        from scipy.optimize import minimize  # takes a second to import
-
-        extra = len(start) - len(self._bounds)
-        sums = np.pad(self._membership, [(0, 0), (0, extra)])
-        constraints: list[Any] = [
-            {"type": "eq", "fun": lambda x: sums @ x - 1, "jac": lambda _: sums},
-            {"type": "ineq", "fun": room, "jac": room_slopes},
-        ]
-        minimize(
-            objective,
-            start,
-            jac=gradient,
-            method="SLSQP",
-            bounds=[*self._bounds, *[(-np.inf, np.inf)] * extra],
-            constraints=constraints,
-            options={"maxiter": 200, "ftol": 1e-9},
+        # In place of the cost, the first row is the level below which strains do not matter.
+        levels = np.append(0 if self._lowers_cost else -1e3, np.log(here.strains) + self._margin)
+        rows = np.vstack([np.zeros_like(point), slopes[1:]])
+        step, multipliers = np.empty_like(point), np.empty_like(levels)
+        penalty = np.array([_PENALTY if self._lowers_cost else 1.0])
+        runtime.call(
+            "separable_step", vectors, balancers.ends, levels, rows, penalty, step, multipliers
         )
+        multipliers[0] = self._lowers_cost / self._scale
+        return step, multipliers
+
+    def _is_done(self, here: Outcome, slopes: Floats, step: Floats, weight: float) -> bool:
+        expected = Outcome(
+            here.point, here.cost + slopes[0] @ step, here.strains * np.exp(slopes[1:] @ step)
+        )
+        gain = self._merit(here, weight) - self._merit(expected, weight)
+        is_outside = self._lowers_cost and self._excess(here) > self._margin / 4
+        return bool(np.abs(step).max() < 1e-12 or (gain < self._margin / 300 and not is_outside))
+
+    def _normalised(self, point: Floats) -> Floats:
+        point = np.maximum(point, 0)
+        return np.asarray(point / self._balancers.sums(point)[self._balancers.service])

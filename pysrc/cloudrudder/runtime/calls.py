@@ -129,6 +129,11 @@ def call(name: str, *arrays: NDArray[Any], handle: int = 0) -> int:
         return status
 
 
+def thread_count() -> int:
+    """The threads that entry points may use: one, where someone else set up Julia's signals."""
+    return call("thread_count") if start().only_thread is None else 1
+
+
 def release_unused() -> int:
     """Free the Julia objects that Python has dropped. Returns how many are still alive."""
     with _runtime.lock:

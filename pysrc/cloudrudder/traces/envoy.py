@@ -11,6 +11,7 @@ from cloudrudder.traces.builder import BadRecord, SpanBuilder, check_times
 from cloudrudder.traces.fields import field_flags, guess_fields, log_keys
 from cloudrudder.traces.files import InputFile
 from cloudrudder.traces.json_records import Record
+from cloudrudder.traces.pool_attributes import PoolFinder
 from cloudrudder.traces.reader import Reader
 from cloudrudder.traces.sidecars import Direction, LogLine, add_joined
 
@@ -22,8 +23,8 @@ _OUTSIDE_THE_MESH = ("PassthroughCluster", "BlackHoleCluster")
 class EnvoyReader(Reader):
     name = "Envoy or Istio JSON access logs"
 
-    def __init__(self, table: SpanBuilder, fields: Mapping[str, str]) -> None:
-        super().__init__(table, fields)
+    def __init__(self, table: SpanBuilder, fields: Mapping[str, str], pools: PoolFinder) -> None:
+        super().__init__(table, fields, pools)
         self._keys = log_keys(fields)
         self._lines: dict[LogLine, None] = {}
         self._count = 0
@@ -72,13 +73,18 @@ class EnvoyReader(Reader):
         host = text("upstream_host").rpartition("/")[2]
         if direction is Direction.INBOUND and _is_loopback(host):
             host = text("downstream_local_address")
+        address = host if direction is Direction.PLAIN else _pod_address(host)
+        if self.pools.keys:
+            subset = [*text("upstream_cluster").split("|"), "", ""][2]
+            is_call = direction is Direction.OUTBOUND
+            self.pools.note(None, address, {"subset": subset * is_call} | record)
         self._count += 1
         return LogLine(
             request=text("request_id") or self._count,
             direction=direction,
             start=start,
             end=end,
-            address=host if direction is Direction.PLAIN else _pod_address(host),
+            address=address,
             caller=_pod_address(text("downstream_remote_address")),
             service=text("service") or service,
             operation=f"{method} {_route(path)}".strip(),

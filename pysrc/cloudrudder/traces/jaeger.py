@@ -39,6 +39,9 @@ class JaegerReader(Reader):
         tags = _tags(span)
         trace, start = int(span["traceID"], 16), int(span["startTime"])
         service = attributes.service_name(resource, tags, self.fields)
+        replica = attributes.replica_name(resource, tags, self.fields) or service
+        if self.pools.keys:
+            self.pools.note(service, replica, {**tags, **resource})
         return Span(
             trace,
             _span_id(span["spanID"]),
@@ -47,7 +50,7 @@ class JaegerReader(Reader):
             1000 * start,
             1000 * (start + int(span["duration"])),
             service,
-            attributes.replica_name(resource, tags, self.fields) or service,
+            replica,
             attributes.operation_name(span.get("operationName"), tags, self.fields),
             attributes.peer_name(tags),
             attributes.has_failed(tags),

@@ -44,6 +44,9 @@ class OtlpReader(Reader):
             span = {_camel_case(key): value for key, value in span.items()}
         tags = _attributes(span)
         service = attributes.service_name(resource, tags, self.fields)
+        replica = attributes.replica_name(resource, tags, self.fields) or service
+        if self.pools.keys:
+            self.pools.note(service, replica, {**tags, **resource})
         parent = span.get("parentSpanId")
         return Span(
             _identifier(span["traceId"], 16),
@@ -53,7 +56,7 @@ class OtlpReader(Reader):
             _nanoseconds(span["startTimeUnixNano"]),
             _nanoseconds(span["endTimeUnixNano"]),
             service,
-            attributes.replica_name(resource, tags, self.fields) or service,
+            replica,
             attributes.operation_name(span.get("name"), tags, self.fields),
             attributes.peer_name(tags),
             (span.get("status") or {}).get("code") in (2, "2", "STATUS_CODE_ERROR")

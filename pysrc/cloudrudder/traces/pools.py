@@ -17,6 +17,8 @@ def group_services(spans: Spans, groups: Groups) -> Spans:
     service, pool, peer = spans.service.copy(), spans.pool.copy(), spans.peer.copy()
     replica, operation = spans.replica.copy(), spans.operation.copy()
 
+    grouped: set[str] = set()
+
     def code_of(name: str) -> int:
         return codes.setdefault(name, len(codes))
 
@@ -33,10 +35,11 @@ def group_services(spans: Spans, groups: Groups) -> Spans:
             if member not in recorded:
                 raise unknown_name(place, "service", member, recorded)
             rows = spans.service == codes[member]
-            if pool[rows].any():
+            if member in grouped:
                 raise InputError(f"{place}: {member!r} is grouped twice. List it once.")
+            grouped.add(member)
             # Pools on one host can report the same replica name.
-            siblings = replica[(service == code_of(group)) & (pool != 0)]
+            siblings = replica[(service == code_of(group)) & ~rows & (pool != 0)]
             for shared in np.intersect1d(replica[rows], siblings):
                 replica[rows & (replica == shared)] = code_of(f"{member}@{spans.names[shared]}")
             # Proxies put the service's name into the operation, which would split the endpoint.

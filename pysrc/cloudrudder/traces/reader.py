@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from cloudrudder.traces.builder import BadRecord, Span, SpanBuilder
 from cloudrudder.traces.files import InputFile
 from cloudrudder.traces.json_records import Record
+from cloudrudder.traces.pool_attributes import PoolFinder
 
 MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 """What picking apart JSON of the wrong shape raises."""
@@ -16,9 +17,10 @@ class Reader:
 
     name: ClassVar[str]
 
-    def __init__(self, table: SpanBuilder, fields: Mapping[str, str]) -> None:
+    def __init__(self, table: SpanBuilder, fields: Mapping[str, str], pools: PoolFinder) -> None:
         self.table = table
         self.fields = fields
+        self.pools = pools
 
     def recognises(self, record: Record) -> bool:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from cloudrudder.traces.files import Files, InputFile, find_files, path_names
 from cloudrudder.traces.jaeger import JaegerReader
 from cloudrudder.traces.json_records import Record, json_records
 from cloudrudder.traces.otlp import OtlpReader
+from cloudrudder.traces.pool_attributes import PoolFinder
 from cloudrudder.traces.pools import Groups, group_services
 from cloudrudder.traces.reader import MALFORMED, Reader
 from cloudrudder.traces.spans import Spans
@@ -30,6 +31,7 @@ def read_traces(
     *,
     field: Mapping[str, str] | None = None,
     group: Groups | None = None,
+    pool_by: str | None = None,
     entry: str | Iterable[str] = (),
     exclude: str | Iterable[str] = (),
     sample_rate: float | None = None,
@@ -40,6 +42,7 @@ def read_traces(
         files: Paths, folders or glob patterns; `-` is standard input.
         field: Our key to the log's own, such as `{"start_time": "timestamp"}`.
         group: Services to treat as pools of one, such as `{"backend": ["v1", "v2"]}`.
+        pool_by: The attribute that puts pods into pools: `version`, `zone`, `cluster` or any key.
         entry: `SERVICE` or `SERVICE:OPERATION` whose requests predictions and limits cover.
         exclude: Glob patterns of operations that add load but are no entries.
         sample_rate: The fraction of traces that was kept. Overrides what the files say.
@@ -50,7 +53,8 @@ def read_traces(
         raise InputError(
             f"--sample-rate: {sample_rate} is above 1. Write 0.1 for one trace in ten."
         )
-    readers = [reader(table, fields) for reader in READERS]
+    pools = PoolFinder(pool_by)
+    readers = [reader(table, fields, pools) for reader in READERS]
     found, left_out = find_files(paths), []
     for file in found:
         skipped_before = dict(table.skipped)
@@ -71,7 +75,7 @@ def read_traces(
         spans = replace(spans, kept=np.full(len(spans), float(sample_rate)))
     notes = [f"Left out, as empty or in no known format: {listing(left_out)}."] if left_out else []
     return replace(
-        group_services(spans, group or {}),
+        group_services(pools.applied(spans), group or {}),
         notes=tuple(notes),
         entry=(entry,) if isinstance(entry, str) else tuple(entry),
         exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),

@@ -1,6 +1,6 @@
 """The requests in a span table: which are covered, over what time, and how they were sampled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from cloudrudder.traces.visits import Calls, Visits, find_visits
 # A silence is a break in the recording if it is this long, and this many times a long usual gap.
 _SHORTEST_BREAK = 20 * 10**9
 _BREAK_FACTOR = 50
+FEWEST_PER_RECORDING = 200
+"""A stretch with fewer requests counts as part of a neighbouring recording."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,10 @@ class Traffic:
     calls: Calls
     seconds: float
     """The length of the window, from the first complete request to the last, less breaks."""
+    starts: Floats
+    """Where in those seconds each recording starts. Breaks part one from the next."""
+    elapsed: Floats
+    """Where in those seconds the visit's request arrived."""
     in_window: Mask
     is_entry: Mask
     """Covered by predictions: an entry in the window that did not fail."""
@@ -45,6 +51,31 @@ class Traffic:
         weights = self.weight[self.is_entry if self.is_entry.any() else self.visits.caller < 0]
         return round(1 / float(weights.mean()), 12)
 
+    @property
+    def lengths(self) -> Floats:
+        """Seconds, by recording."""
+        return np.diff(self.starts, append=self.seconds)
+
+    @property
+    def rates(self) -> Floats:
+        """Of the entries, by recording."""
+        recording = self.recording_at(self.elapsed[self.is_entry])
+        return np.bincount(recording, self.weight[self.is_entry], len(self.starts)) / self.lengths
+
+    def recording_at(self, elapsed: Floats) -> Ints:
+        return np.searchsorted(self.starts, elapsed, side="right") - 1
+
+    def until(self, seconds: float) -> "Traffic":
+        early = self.elapsed < seconds
+        return replace(
+            self,
+            seconds=seconds,
+            starts=self.starts[self.starts < seconds],
+            in_window=self.in_window & early,
+            is_entry=self.is_entry & early,
+            is_failed_entry=self.is_failed_entry & early,
+        )
+
     def rate(self, selection: Mask | Ints) -> float:
         return float(self.weight[selection].sum()) / self.seconds
 
@@ -63,10 +94,15 @@ def find_traffic(spans: Spans) -> Traffic:
     anchors = is_entry & ~failed & ~is_broken
     if 2 * anchors.sum() <= (is_entry & ~failed).sum():
         anchors = is_entry if is_entry.any() else visits.caller < 0
-    firsts, lasts, seconds = _stretches(start[anchors], end[anchors])
+    firsts, lasts, lengths = _stretches(start[anchors], end[anchors])
     stretch = np.searchsorted(firsts, start[visits.root], side="right") - 1
     in_window = (stretch >= 0) & (start[visits.root] <= lasts[stretch])
     is_entry &= in_window
+    offsets = np.cumsum(lengths) - lengths
+    is_long = (
+        np.bincount(stretch[is_entry & ~failed], minlength=len(firsts)) >= FEWEST_PER_RECORDING
+    )
+    starts = np.append(0.0, offsets[is_long][1:])
 
     kept = spans.kept[visits.row[visits.root]]
     warnings += _record_warnings(spans)
@@ -74,7 +110,12 @@ def find_traffic(spans: Spans) -> Traffic:
     if len(firsts) > 1:
         warnings.append(
             f"The files hold {len(firsts)} stretches of traffic with long silences between them. "
-            "Rates leave the silences out, and a fit takes all stretches as one steady load."
+            "Rates leave the silences out. A fit "
+            + (
+                f"takes them as {len(starts)} recordings, the last of which stands for today."
+                if len(starts) > 1
+                else "takes them as one steady load."
+            )
         )
     if (share := (is_entry & is_broken).sum() / max(is_entry.sum(), 1)) > 0.02:
         warnings.append(
@@ -95,7 +136,9 @@ def find_traffic(spans: Spans) -> Traffic:
         spans,
         visits,
         calls,
-        seconds,
+        float(lengths.sum()),
+        starts,
+        offsets[stretch] + (start[visits.root] - firsts[stretch]) / 1e9,
         in_window,
         is_entry=is_entry & ~failed,
         is_failed_entry=is_entry & failed,
@@ -105,8 +148,8 @@ def find_traffic(spans: Spans) -> Traffic:
     )
 
 
-def _stretches(start: Ints, end: Ints) -> tuple[Ints, Ints, float]:
-    """The first and last start of each unbroken stretch, and the seconds that they cover."""
+def _stretches(start: Ints, end: Ints) -> tuple[Ints, Ints, Floats]:
+    """The first and last start of each unbroken stretch, and the seconds that it covers."""
     gaps = np.diff(start)
     usual = np.quantile(gaps, 0.95, method="lower") if len(gaps) else 0
     heads = np.r_[0, np.flatnonzero(gaps > max(_SHORTEST_BREAK, _BREAK_FACTOR * float(usual))) + 1]
@@ -116,7 +159,7 @@ def _stretches(start: Ints, end: Ints) -> tuple[Ints, Ints, float]:
     return (
         start[heads],
         start[tails],
-        max(float((start[tails] - start[heads] + overhang).sum()), 1) / 1e9,
+        np.maximum(start[tails] - start[heads] + overhang, 1) / 1e9,
     )
 
 

@@ -1,5 +1,5 @@
 # The TOML text in which Python hands over a call tree. Cores, weights and the like come with each
-# call instead, so replicas are names only.
+# call instead. A time is its position in a list, so that one used in many places is read once.
 
 const Table = Dict{String, Any}
 
@@ -12,51 +12,69 @@ end
 tables(list) = listed(Table, list)
 floats(list) = listed(Float64, list)
 
-read_time(table) = Coxian(floats((table::Table)["rates"]), floats(table["advance"]))
+function read_time(table::Table, samples::Vector{Float64})
+    own = samples[(table["first"]::Int):(table["last"]::Int)]
+    return Coxian(floats(table["rates"]), floats(table["advance"]), own)
+end
 
-function read_call(table::Table)
+function read_call(table::Table, times)
     counts = floats(table["counts"])
-    haskey(table, "delay") && return Wait(read_time(table["delay"]), counts)
+    haskey(table, "delay") && return Wait(times[table["delay"]::Int], counts)
     return Call(table["service"], table["endpoint"], counts)
 end
 
-function read_step(table::Table)
+function read_step(table::Table, times)
     if haskey(table, "work")
         work = Dict{String, Coxian}()
         for (name, time) in table["work"]::Table
-            work[name] = read_time(time)
+            work[name] = times[time::Int]
         end
         return Compute(work)
     end
-    calls = Union{Call, Wait}[read_call(call) for call in tables(table["calls"])]
+    calls = Union{Call, Wait}[read_call(call, times) for call in tables(table["calls"])]
     mode = table["mode"]::String
     return mode == "parallel" ? Parallel(calls) : mode == "async" ? Async(calls) : only(calls)
 end
 
-function read_endpoint(table::Table)
+function read_endpoint(table::Table, times)
     endpoint = Endpoint(table["name"]::String, [])
-    foreach(step -> push!(endpoint.steps, read_step(step)), tables(table["steps"]))
+    foreach(step -> push!(endpoint.steps, read_step(step, times)), tables(table["steps"]))
     return endpoint
 end
 
-function read_service(table::Table)
-    replicas = Replica[
-        Replica(name, 1.0, 1.0, 1.0, 1.0)
-        for name in listed(String, table["replicas"])
-    ]
-    return Service(table["name"]::String, replicas, map(read_endpoint, tables(table["endpoints"])))
+function read_balancer(table::Table)
+    rule, between_pools = Rule(table["rule"]::Int), Rule(table["between_pools"]::Int)
+    pools = listed(Int, table["pools"])
+    return Balancer(rule, table["choices"]::Int, table["per_caller"]::Bool, pools, between_pools)
 end
 
-read_link(table::Table) = Link(table["from"], table["to"], read_time(table["delay"]))
+function read_service(table::Table, times)
+    replicas, endpoints = Replica[], Endpoint[]
+    for replica in tables(table["replicas"])
+        discipline = Discipline(replica["discipline"]::Int)
+        push!(replicas, Replica(replica["name"]::String, 1.0, 1.0, 1.0, 1.0, discipline))
+    end
+    foreach(one -> push!(endpoints, read_endpoint(one, times)), tables(table["endpoints"]))
+    return Service(
+        table["name"]::String,
+        replicas,
+        endpoints,
+        read_balancer(table["balancer"]::Table),
+    )
+end
+
+read_link(table::Table, times) = Link(table["from"], table["to"], times[table["delay"]::Int])
 
 function read_arrival(table::Table)
     return Arrival(table["service"], table["endpoint"], table["rate"], table["background"])
 end
 
-function create_network(_, text)
+function create_network(_, text, samples)
     description = TOML.parse(String(copy(text)))
-    services = map(read_service, tables(description["services"]))
-    arrivals = map(read_arrival, tables(description["arrivals"]))
-    links = Link[read_link(link) for link in tables(description["links"])]
+    times, services, arrivals, links = Coxian[], Service[], Arrival[], Link[]
+    foreach(one -> push!(times, read_time(one, samples)), tables(description["times"]))
+    foreach(one -> push!(services, read_service(one, times)), tables(description["services"]))
+    foreach(one -> push!(arrivals, read_arrival(one)), tables(description["arrivals"]))
+    foreach(one -> push!(links, read_link(one, times)), tables(description["links"]))
     return keep(Network(services, arrivals; links))
 end

@@ -31,9 +31,7 @@ function answers(network::Network, setting::Setting{T}, query::Vector{Float64}) 
     latency = Latency(network, setting, in_flight)
     for question in 1:(length(query) ÷ 2)
         entry, level = Int(query[2question]), query[2question + 1]
-        values[2n + 1 + question] = level == 0 ?
-            mean_latency(latency; entry) :
-            latency_quantile(latency, level; entry)
+        values[2n + 1 + question] = latency_figure(latency, entry, level)
     end
     return values
 end
@@ -57,7 +55,7 @@ function latency_survival(handle, packed, entry, times, tails)
 end
 
 "A trajectory under way, which Python advances in slices."
-struct Run
+struct Transient
     phases::Phases{Float64}
     setting::Setting{Float64}
     x::Vector{Float64}
@@ -68,12 +66,12 @@ function start_trajectory(handle, packed, from_stationary)
     setting = unpack_setting(network, packed)
     phases = Phases(network, setting)
     x = only(from_stationary) == 1 ? stationary_phases(network, phases, setting) : zero(phases.rate)
-    return keep(Run(phases, setting, x))
+    return keep(Transient(phases, setting, x))
 end
 
 "For each time, the requests in flight by replica and those in transit."
 function advance_trajectory(handle, times, rates, result)
-    (; phases, setting, x) = OBJECTS[handle]::Run
+    (; phases, setting, x) = OBJECTS[handle]::Transient
     values = Float64[]
     for point in follow_trajectory!(x, phases, setting, times, rates, TRAJECTORY_TOLERANCE)
         push!(append!(values, point.in_flight), point.in_transit)

@@ -2,22 +2,32 @@
 # description dispatches at run time, which only running one discovers.
 
 const SAMPLE_DESCRIPTION = """
-links = [{ from = "a1", to = "b", delay = { rates = [1.0e3, 2e3], advance = [0.5] } }]
+links = [{ from = "a1", to = "b", delay = 1 }]
 arrivals = [{ service = "a", endpoint = "", rate = 1.0, background = false }]
+times = [
+    { rates = [1.0e3, 2e3], advance = [0.5], first = 1, last = 0 },
+    { rates = [10.0], advance = [], first = 1, last = 1 },
+]
 
 [[services]]
 name = "a"
-replicas = [
-    "a1",
+replicas = [{ name = "a1", discipline = 0 }]
+
+[services.balancer]
+rule = 0
+choices = 2
+per_caller = false
+pools = [
+    1,
 ]
+between_pools = 0
 
 [[services.endpoints]]
 name = ""
 
 [[services.endpoints.steps]]
-[services.endpoints.steps.work.a1]
-rates = [10.0]
-advance = []
+[services.endpoints.steps.work]
+a1 = 2
 
 [[services.endpoints.steps]]
 mode = "sequential"
@@ -25,7 +35,7 @@ calls = [{ service = "b", endpoint = "", counts = [0.0, 1.0] }]
 
 [[services.endpoints.steps]]
 mode = "sequential"
-calls = [{ counts = [1.0], delay = { rates = [1.0], advance = [] } }]
+calls = [{ counts = [1.0], delay = 1 }]
 
 [[services.endpoints.steps]]
 mode = "parallel"
@@ -33,22 +43,30 @@ calls = [{ service = "b", endpoint = "", counts = [0.0, 1.0] }]
 
 [[services.endpoints.steps]]
 mode = "async"
-calls = [{ counts = [1.0], delay = { rates = [1.0], advance = [] } }]
+calls = [{ counts = [1.0], delay = 1 }]
 
 [[services]]
 name = "b"
-replicas = ["b1"]
-endpoints = [{ name = "", steps = [{ work = { b1 = { rates = [10.0], advance = [] } } }] }]
+replicas = [{ name = "b1", discipline = 0 }]
+balancer = { rule = 0, choices = 2, per_caller = false, pools = [], between_pools = 0 }
+endpoints = [{ name = "", steps = [{ work = { b1 = 2 } }] }]
 """
+
+function run_sample(text::String)
+    network = create_network(0, Vector{UInt8}(text), [0.1])
+    session = create_simulator(network, Int[], Int[], Float64[], Int[], Float64[])
+    none, plan = Float64[], [0, Inf, 1, 0]
+    outputs = (zeros(2), zeros(2), zeros(Int, 2), zeros(100))
+    simulate_runs(session, ones(18), [0, 1], plan, none, none, none, outputs...)
+    release(0, [network, session])
+end
 
 if Base.generating_output()
     for (name, _) in SIGNATURES
         precompile(getglobal(@__MODULE__, guarded_name(name)), (Int64, Ptr{Buffer}))
     end
     precompile(fill_entry_table, (Ptr{Cvoid},))
-    for text in (SAMPLE_DESCRIPTION, replace(SAMPLE_DESCRIPTION, r"links = .*" => "links = []"))
-        handle = create_network(0, Vector{UInt8}(text))
-        release(0, [handle])
-    end
+    run_sample(SAMPLE_DESCRIPTION)
+    run_sample(replace(SAMPLE_DESCRIPTION, r"links = .*" => "links = []"))
     self_check(0, [1])
 end

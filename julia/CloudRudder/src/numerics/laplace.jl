@@ -15,32 +15,38 @@ const TRUNCATION_TOLERANCE = 1.0e-6
 "`inv` without its guards against overflow, which no transform here comes near."
 reciprocal(z::Complex) = conj(z) * inv(abs2(z))
 
-"The survival function and the density at `t > 0` of the distribution with this transform."
+"The survival function and the density at `t > 0` from a transform, and the terms that it took."
 function invert_laplace(transform::F, t::Float64) where {F}
     terms = FEWEST_TERMS
     while true
         tail, density, truncation = euler_sum(transform, t, terms)
         # A narrow peak, such as the sum of many stages, needs more terms.
-        (truncation < TRUNCATION_TOLERANCE || terms >= MOST_TERMS) && return tail, density
+        (truncation < TRUNCATION_TOLERANCE || terms >= MOST_TERMS) && return tail, density, terms
         terms *= 2
     end
 end
 
+euler_node(k::Int, t::Float64) = complex(DAMPING, 2π * k) / 2t
+
+function euler_weight(k::Int, terms::Int)
+    k == 0 && return 0.5
+    return (isodd(k) ? -1.0 : 1.0) * (k < terms ? 1.0 : FADE_TAIL[k - terms + 1])
+end
+
 function euler_sum(transform::F, t::Float64, terms::Int) where {F}
-    node(k) = complex(DAMPING, 2π * k) / 2t
+    node(k) = euler_node(k, t)
     first_value = real(transform(node(0)))
     tail, density = (1 - first_value) / 2real(node(0)), primal(first_value) / 2
     last_change = 0.0im
     for k in 1:(terms + length(FADE) - 1)
         value = transform(node(k))
         tail_value = (1.0 - value) * reciprocal(node(k))
-        sign = isodd(k) ? -1.0 : 1.0
-        weight = k < terms ? sign : sign * FADE_TAIL[k - terms + 1]
+        weight = euler_weight(k, terms)
         tail += weight * real(tail_value)
         density += weight * primal(real(value))
         if k >= terms
             plain = complex(primal(real(tail_value)), primal(imag(tail_value)))
-            last_change += sign * FADE[k - terms + 1] * plain
+            last_change += sign(weight) * FADE[k - terms + 1] * plain
         end
     end
     scale = exp(DAMPING / 2) / t

@@ -77,10 +77,13 @@ struct Endpoint
     steps::Vector{Union{Compute, Call, Wait, Parallel, Async}}
 end
 
-"""
-    Replica(name; cores = 1, smoothing, weight = 1, speed = 1)
+@enum Discipline SHARING FCFS SJF SRPT
 
-One processor-sharing queue. `cores` may be fractional, or `Inf` for no queueing.
+"""
+    Replica(name; cores = 1, smoothing, weight = 1, speed = 1, discipline = SHARING)
+
+One queue. `cores` may be fractional, or `Inf` for a pure delay. The simulator also knows the
+disciplines `FCFS`, `SJF` and `SRPT`; the fluid model takes them all as processor sharing.
 """
 struct Replica
     name::String
@@ -88,26 +91,82 @@ struct Replica
     smoothing::Float64
     weight::Float64
     speed::Float64
+    discipline::Discipline
 end
 
-function Replica(name; cores = 1, smoothing = poisson_smoothing(cores), weight = 1, speed = 1)
-    return Replica(name, cores, smoothing, weight, speed)
+function Replica(
+    name;
+    cores = 1,
+    smoothing = poisson_smoothing(cores),
+    weight = 1,
+    speed = 1,
+    discipline = SHARING,
+)
+    return Replica(name, cores, smoothing, weight, speed, discipline)
+end
+
+@enum Rule RANDOM ROUND_ROBIN LEAST_REQUEST SHORTEST_QUEUE POWER_OF_D IDLE_QUEUE
+
+"""
+    Balancer(rule = RANDOM; choices = 2, per_caller = false, pools = [], between_pools = RANDOM)
+
+How the simulator chooses a replica. The fluid model takes the weights as the shares.
+
+| Rule | Chooses |
+|:--|:--|
+| `RANDOM` | by weight |
+| `ROUND_ROBIN` | in turns, spread evenly by weight |
+| `LEAST_REQUEST` | as Envoy: the less busy of two if weights are equal, else in turns by weight / (requests + 1) |
+| `SHORTEST_QUEUE` | the fewest requests for its weight |
+| `POWER_OF_D` | the least busy of `choices`, drawn by weight |
+| `IDLE_QUEUE` | by weight among those with a free core, if there are any |
+
+With `per_caller`, each calling replica balances by itself and sees only its own requests. `pools`
+numbers each replica's pool from 1; then `between_pools` chooses the pool, and `rule` within it.
+"""
+struct Balancer
+    rule::Rule
+    choices::Int
+    per_caller::Bool
+    pools::Vector{Int}
+    between_pools::Rule
+end
+
+function Balancer(
+    rule = RANDOM;
+    choices = 2,
+    per_caller = false,
+    pools = Int[],
+    between_pools = RANDOM,
+)
+    between_pools in (RANDOM, ROUND_ROBIN) ||
+        throw(ArgumentError("pools are chosen by RANDOM or ROUND_ROBIN"))
+    return Balancer(rule, choices, per_caller, pools, between_pools)
 end
 
 """
-    Service(name, replicas, endpoints)
-    Service(name, replicas, steps...)
+    Service(name, replicas, endpoints; balancer = Balancer())
+    Service(name, replicas, steps...; balancer = Balancer())
 
-Replicas behind one weighted random balancer. The second form has one endpoint, named `""`.
+Replicas behind one balancer. The second form has one endpoint, named `""`.
 """
 struct Service
     name::String
     replicas::Vector{Replica}
     endpoints::Vector{Endpoint}
+    balancer::Balancer
 end
 
-function Service(name, replicas, steps::Union{Compute, Call, Wait, Parallel, Async}...)
-    return Service(name, replicas, [Endpoint("", collect(steps))])
+function Service(name, replicas, endpoints::AbstractVector; balancer = Balancer())
+    (; pools) = balancer
+    isempty(pools) ||
+        length(pools) == length(replicas) && all(in(eachindex(pools)), pools) ||
+        throw(ArgumentError("the balancer of $name must number every replica's pool from 1"))
+    return Service(name, replicas, endpoints, balancer)
+end
+
+function Service(name, replicas, steps::Union{Compute, Call, Wait, Parallel, Async}...; options...)
+    return Service(name, replicas, [Endpoint("", collect(steps))]; options...)
 end
 
 """

@@ -6,8 +6,9 @@
 #     compute    L_work(s / (g · speed))
 #     one call   C(s) = Σ_r weight_r · L_link(s)² · F_r(s)
 #     n calls    Σ_n P(n) C(s)^n
-#     parallel   C(s) of the call, among those made, that has the longest mean
+#     parallel   Σ_b P(b is the last to answer) C_b(s)
 #
+# Unless a simulation has measured those chances, the last is the call with the longest mean.
 # This equals the phase-type distribution (Aβ)' exp(diag(g) W t) 1 without building W.
 
 """
@@ -20,9 +21,9 @@ so give each thread its own.
 struct Latency{T}
     network::Network
     weights::Vector{T}
-    stretch::Vector{T} # by replica: seconds that one second of work takes
-    means::Vector{T} # by endpoint and replica
-    shortest_first::IdDict{Vector{Branch}, Vector{Branch}} # for each parallel step
+    stretch::Vector{T}        # by replica: seconds that one second of work takes
+    means::Vector{T}          # by endpoint and replica
+    critical::Vector{Float64} # by branch: the chance that its parallel step ends with it
     transforms::Vector{Complex{T}}
     delay_transforms::Vector{ComplexF64}
 end
@@ -40,20 +41,30 @@ function Latency(
     return stretched_latency(network, setting.weights, stretch)
 end
 
-function stretched_latency(network::Network, weights::Vector{T}, stretch::Vector{T}) where {T}
+"`measured` is by branch, and in proportion to how often it held up its parallel step."
+function stretched_latency(
+    network::Network,
+    weights::Vector{T},
+    stretch::Vector{T},
+    measured::Vector{Float64} = Float64[],
+) where {T}
     latency = Latency{T}(
         network,
         weights,
         stretch,
         zeros(T, slot_count(network)),
-        IdDict{Vector{Branch}, Vector{Branch}}(),
+        zeros(network.branch_count),
         Vector{Complex{T}}(undef, slot_count(network)),
         Vector{ComplexF64}(undef, length(network.delays)),
     )
     for index in network.callees_first
         route = network.routes[index]
         for step in route.steps
-            step.kind == PARALLEL && rank_branches!(latency, route, step)
+            if step.kind == PARALLEL
+                isempty(measured) ?
+                    rank_branches!(latency, route, step) :
+                    share_branches!(latency, step, measured)
+            end
             for (i, replica) in enumerate(route.replicas)
                 latency.means[route.offset + i] += step_mean(latency, step, i, replica)
             end
@@ -62,12 +73,31 @@ function stretched_latency(network::Network, weights::Vector{T}, stretch::Vector
     return latency
 end
 
-function rank_branches!(latency::Latency, route::Route, step::Step)
+function shortest_first(latency::Latency, route::Route, step::Step)
     means = zeros(length(step.branches))
     for (b, branch) in enumerate(step.branches), (i, replica) in enumerate(route.replicas)
         means[b] += primal(latency.weights[replica] * call_mean(latency, branch, i))
     end
-    latency.shortest_first[step.branches] = step.branches[ranking(means)]
+    return step.branches[ranking(means)]
+end
+
+function rank_branches!(latency::Latency, route::Route, step::Step)
+    none_longer = 1.0
+    for branch in Iterators.reverse(shortest_first(latency, route, step))
+        latency.critical[branch.number] = none_longer * chance_of_any(branch)
+        none_longer *= 1 - chance_of_any(branch)
+    end
+end
+
+function share_branches!(latency::Latency, step::Step, measured::Vector{Float64})
+    none, total = 1.0, floatmin()
+    for branch in step.branches
+        none *= 1 - chance_of_any(branch)
+        total += measured[branch.number]
+    end
+    for branch in step.branches
+        latency.critical[branch.number] = (1 - none) * measured[branch.number] / total
+    end
 end
 
 "The average over a route's replicas of a table by endpoint and replica."
@@ -91,8 +121,8 @@ function step_mean(latency::Latency{T}, step::Step, i::Int, replica::Int) where 
         branch = only(step.branches)
         total += mean_count(branch) * call_mean(latency, branch, i)
     elseif step.kind == PARALLEL
-        for branch in latency.shortest_first[step.branches]
-            total += chance_of_any(branch) * (call_mean(latency, branch, i) - total)
+        for branch in step.branches
+            total += latency.critical[branch.number] * call_mean(latency, branch, i)
         end
     end
     return total
@@ -119,8 +149,8 @@ end
     end
     total = one(Complex{T})
     step.kind == ASYNC && return total
-    for branch in latency.shortest_first[step.branches]
-        total += chance_of_any(branch) * (call_transform(latency, branch, i) - total)
+    for branch in step.branches
+        total += latency.critical[branch.number] * (call_transform(latency, branch, i) - 1.0)
     end
     return total
 end
@@ -154,6 +184,8 @@ function laplace(latency::Latency{T}, entry::Int, s::ComplexF64) where {T}
     return over_entries(latency, transforms, entry)
 end
 
+transform_of(latency::Latency, entry::Int) = s -> laplace(latency, entry, s)
+
 function over_entries(latency::Latency, table::Vector{V}, entry::Int) where {V}
     entry == 0 || return balanced(latency, table, latency.network.entries[entry].route)
     total = zero(V)
@@ -178,7 +210,7 @@ The probability that a request takes longer than `t`, to about 1e-6.
 function survival(latency::Latency{T}, t::Real; entry::Int = 0) where {T}
     t > 1.0e-100 || return one(T)
     t < 1.0e100 || return zero(T)
-    tail, _ = invert_laplace(s -> laplace(latency, entry, s), Float64(t))
+    tail, _ = invert_laplace(transform_of(latency, entry), Float64(t))
     return clamp(tail, zero(T), one(T))
 end
 
@@ -191,13 +223,18 @@ function latency_quantile(latency::Latency, level::Real; entry::Int = 0)
     0 < level < 1 || throw(ArgumentError("a quantile level must lie between 0 and 1"))
     plain, tail = without_derivatives(latency), 1.0 - level
     guess = mean_latency(plain; entry) * (0.6 - 0.4log(tail))
-    root = invert_survival(s -> laplace(plain, entry, s), tail, guess)
+    root = invert_survival(transform_of(plain, entry), tail, guess)
     # One more Newton step, in the caller's number type, differentiates the root implicitly.
-    above, density = invert_laplace(s -> laplace(latency, entry, s), root)
+    above, density = invert_laplace(transform_of(latency, entry), root)
     excess = above - tail
     # Between two far-apart modes the density vanishes, and the step would leave the root.
     abs(primal(excess)) < 1.0e-4 * root * density || (excess -= primal(excess))
     return root + excess / max(density, 1.0e-9 / root)
+end
+
+"A quantile, or the mean for the level 0."
+function latency_figure(latency::Latency, entry::Int, level::Float64)
+    return level == 0 ? mean_latency(latency; entry) : latency_quantile(latency, level; entry)
 end
 
 without_derivatives(latency::Latency{Float64}) = latency

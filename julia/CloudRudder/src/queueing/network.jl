@@ -1,9 +1,10 @@
 # The call tree with names resolved to indices, and all that no setting changes worked out once.
 
-@enum StepKind COMPUTE SEQUENTIAL PARALLEL ASYNC
+@enum StepKind COMPUTE SEQUENTIAL PARALLEL ASYNC FINISH
 
 "One call of a step. It goes to `callee`, or waits for `delay` if that is 0."
 struct Branch
+    number::Int # counts through the whole network
     callee::Int
     delay::Int
     counts::Vector{Float64}
@@ -21,6 +22,7 @@ end
 
 "An endpoint. Tables by endpoint and replica hold its `i`-th replica at `offset + i`."
 struct Route
+    service::Int
     replicas::UnitRange{Int}
     offset::Int
     steps::Vector{Step}
@@ -41,7 +43,9 @@ and entries are numbered in the order of the arrivals that are not background.
 struct Network
     replicas::Vector{Replica}
     services::Vector{UnitRange{Int}}
+    balancers::Vector{Balancer}
     routes::Vector{Route}
+    branch_count::Int
     callees_first::Vector{Int}
     delays::Vector{Coxian}
     entries::Vector{Source}
@@ -52,19 +56,21 @@ struct Network
 end
 
 function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = Link[])
-    replicas, ranges = Replica[], UnitRange{Int}[]
+    replicas, ranges, balancers = Replica[], UnitRange{Int}[], Balancer[]
     for service in services
         isempty(service.replicas) && throw(ArgumentError("$(service.name) has no replica"))
         push!(ranges, length(replicas) .+ (1:length(service.replicas)))
         append!(replicas, service.replicas)
+        push!(balancers, service.balancer)
     end
     names = Names(services, links)
     routes, offset = Route[], 0
-    for (service, range) in zip(services, ranges), endpoint in service.endpoints
+    for (number, service) in enumerate(services), endpoint in service.endpoints
         any(step -> step isa Compute, endpoint.steps) ||
             throw(ArgumentError("an endpoint of $(service.name) has no Compute step"))
-        push!(routes, Route(range, offset, [resolve(s, service, names) for s in endpoint.steps]))
-        offset += length(range)
+        steps = [resolve(step, service, names) for step in endpoint.steps]
+        push!(routes, Route(number, ranges[number], offset, steps))
+        offset += length(service.replicas)
     end
 
     rate = sum(arrival.background ? 0.0 : arrival.rate for arrival in arrivals; init = 0.0)
@@ -80,7 +86,9 @@ function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = L
     return Network(
         replicas,
         ranges,
+        balancers,
         routes,
+        names.branch_count[],
         order,
         names.delays,
         entries,
@@ -98,6 +106,7 @@ struct Names
     routes::Dict{Tuple{String, String}, Int}
     links::Dict{Tuple{String, String}, Int}
     delays::Vector{Coxian}
+    branch_count::Base.RefValue{Int}
 end
 
 function Names(services::Vector{Service}, links::Vector{Link})
@@ -112,6 +121,7 @@ function Names(services::Vector{Service}, links::Vector{Link})
         Dict(key => i for (i, key) in enumerate(endpoints)),
         Dict((link.from, link.to) => i for (i, link) in enumerate(links)),
         [link.delay for link in links],
+        Ref(0),
     )
 end
 
@@ -142,6 +152,7 @@ resolve(step::Parallel, service, names) = call_step(PARALLEL, step.calls, servic
 resolve(step::Async, service, names) = call_step(ASYNC, step.calls, service, names)
 
 function call_step(kind::StepKind, calls, caller::Service, names::Names)
+    isempty(calls) && throw(ArgumentError("a group of $(caller.name) has no calls"))
     return Step(kind, Coxian[], Branch[Branch(call, caller, names) for call in calls])
 end
 
@@ -152,11 +163,12 @@ function Branch(call::Call, caller::Service, names::Names)
         link_index(names, caller, from, callee, to)
         for to in callee.replicas, from in caller.replicas
     ]
-    return Branch(route, 0, call.counts, links)
+    return Branch(names.branch_count[] += 1, route, 0, call.counts, links)
 end
 
 function Branch(call::Wait, ::Service, names::Names)
-    return Branch(0, length(push!(names.delays, call.delay)), call.counts, zeros(Int, 0, 0))
+    delay = length(push!(names.delays, call.delay))
+    return Branch(names.branch_count[] += 1, 0, delay, call.counts, zeros(Int, 0, 0))
 end
 
 function callees_first(routes::Vector{Route})

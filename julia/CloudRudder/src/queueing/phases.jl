@@ -38,7 +38,7 @@ function Phases(network::Network, setting::Setting{T}) where {T}
         connect!(graph, outside, door, source.share)
         unroll_call!(
             graph,
-            Branch(source.route, 0, [0.0, 1.0], zeros(Int, 0, 0)),
+            Branch(0, source.route, 0, [0.0, 1.0], zeros(Int, 0, 0)),
             [door],
             [one(T)],
             source.share,
@@ -126,7 +126,7 @@ function unroll_call!(
                 flows[i, caller],
             )
         end
-        branches = step.kind == PARALLEL ? graph.idle.shortest_first[step.branches] : step.branches
+        branches = step.kind == PARALLEL ? shortest_first(graph.idle, route, step) : step.branches
         for (b, inner) in enumerate(branches)
             awaited = step.kind == SEQUENTIAL || (step.kind == PARALLEL && b == length(branches))
             looped = step.kind == SEQUENTIAL

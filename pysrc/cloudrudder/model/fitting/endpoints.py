@@ -14,43 +14,55 @@ from cloudrudder.traces.columns import rows_by_number
 class EndpointFitter:
     """The calls are fitted once. The stages depend on the core counts, through the work."""
 
-    def __init__(self, tree: Tree, shapes: Shapes, seconds: float) -> None:
-        self._tree, self._shapes, self._seconds = tree, shapes, seconds
+    def __init__(self, tree: Tree, shapes: Shapes, today: float, end: float) -> None:
+        """The rates are those from `today` to `end`."""
+        self._tree, self._shapes = tree, shapes
+        self._rates = tree.visits.weight * (tree.visits.elapsed >= today) / (end - today)
         self._visits = rows_by_number(tree.visits.endpoint)
-        self._intervals = rows_by_number(tree.visits.endpoint[shapes.intervals.visit])
         self._groups = [
             [(group.stage, fit_group(tree, group, len(self._visits[number]))) for group in groups]
             for number, groups in enumerate(shapes.groups)
         ]
+        intervals = shapes.intervals
+        self._intervals = rows_by_number(tree.visits.endpoint[intervals.visit])
+        self._stages = [
+            np.unique(intervals.stage[rows][intervals.stop[rows] > intervals.start[rows]]).tolist()
+            or [0]
+            for rows in self._intervals.values()
+        ]
+        """By endpoint: the stages in which any time passed."""
 
-    def fit(self, work: Floats, *, keep_samples: bool) -> dict[EndpointKey, Endpoint]:
+    def stages(self, work: Floats) -> list[Floats]:
+        """By endpoint, [stage, visit]. The pauses between repeated calls add up to one stage."""
+        intervals, found = self._shapes.intervals, []
+        for number, rows in self._intervals.items():
+            visits, used = self._visits[number], self._stages[number]
+            table = np.zeros((1 + intervals.stage[rows].max(), len(visits)))
+            cells = intervals.stage[rows], np.searchsorted(visits, intervals.visit[rows])
+            np.add.at(table, cells, work[rows])
+            found.append(table[used])
+        return found
+
+    def fit(self, stages: list[Floats], *, keep_samples: bool) -> dict[EndpointKey, Endpoint]:
         most = MOST_KEPT if keep_samples else 0
         numbered = sorted((key, number) for number, key in enumerate(self._tree.endpoints))
-        return {key: self._endpoint(number, work, most) for key, number in numbered}
+        return {key: self._endpoint(number, stages[number], most) for key, number in numbered}
 
-    def _endpoint(self, number: int, work: Floats, most_kept: int) -> Endpoint:
-        visits, rows, groups = self._visits[number], self._intervals[number], self._groups[number]
-        intervals, table = self._shapes.intervals, self._tree.visits
-        # A stage's work is summed over the visit: the pauses between repeated calls are one stage.
-        by_stage = np.zeros((1 + sum(group.mode != "async" for _, group in groups), len(visits)))
-        np.add.at(
-            by_stage,
-            (intervals.stage[rows], np.searchsorted(visits, intervals.visit[rows])),
-            work[rows],
+    def _endpoint(self, number: int, stages: Floats, most_kept: int) -> Endpoint:
+        visits, table, service = (
+            self._visits[number],
+            self._tree.visits,
+            self._tree.endpoints[number][0],
         )
-
-        steps: list[Compute | Group] = []
-        for stage, samples in enumerate(by_stage):
-            if samples.any() or (stage == 0 and not by_stage.any()):
-                steps.append(
-                    self._compute(
-                        self._tree.endpoints[number][0], table.replica[visits], samples, most_kept
-                    )
-                )
-            steps += [group for after, group in groups if after == stage]
-        rates = table.weight[visits] / self._seconds
+        computes: list[tuple[int, Compute | Group]] = [
+            (stage, self._compute(service, table.replica[visits], samples, most_kept))
+            for stage, samples in zip(self._stages[number], stages, strict=True)
+        ]
+        # The sort is stable, so each stage stays before the groups that follow it.
+        steps = sorted([*computes, *self._groups[number]], key=lambda pair: pair[0])
+        rates = self._rates[visits]
         return Endpoint(
-            tuple(steps),
+            tuple(step for _, step in steps),
             float(rates[table.is_entry[visits]].sum()),
             float(rates[table.is_background[visits]].sum()),
         )

@@ -1,7 +1,5 @@
 """Fits how every replica shares its cores, and says where the data could not tell."""
 
-import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,9 +7,14 @@ import numpy as np
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.errors import listing
 from cloudrudder.model.application import CoresSource, Replica
+from cloudrudder.model.caveats import cores_flags
+from cloudrudder.model.fitting.loads import Loads
+from cloudrudder.model.fitting.presence import Presence
 from cloudrudder.model.fitting.shapes import Intervals
 from cloudrudder.model.fitting.sharing import THESIS_CORES, Cores, ReplicaRecord, Sharing
+from cloudrudder.model.fitting.siblings import pulled_together
 from cloudrudder.model.fitting.tree import Tree
+from cloudrudder.model.names import Members
 from cloudrudder.traces.columns import number_rows, rows_by_number
 from cloudrudder.traces.traffic import Traffic
 
@@ -23,6 +26,7 @@ class FittedReplicas:
     replicas: tuple[Replica, ...]
     work: Floats
     """By compute interval."""
+    utilization: Floats
     draws: Floats | None
     """[draw, (cores, smoothing, speed), replica]."""
     warnings: list[str]
@@ -30,45 +34,67 @@ class FittedReplicas:
 
 class ReplicaFitter:
     def __init__(
-        self, traffic: Traffic, tree: Tree, intervals: Intervals, cores: Mapping[str, float]
+        self,
+        traffic: Traffic,
+        tree: Tree,
+        intervals: Intervals,
+        presence: Presence,
+        given: dict[int, float],
     ) -> None:
-        self._tree, self._is_sampled = tree, traffic.is_sampled
-        self._names = tree.names
-        self._given = self._names.by_replica(cores, "--cores", infinite=True)
+        self._tree, self._is_sampled, self._presence = tree, traffic.is_sampled, presence
+        self._names, self._given = tree.names, given
         self._rows: list[Ints] = list(rows_by_number(tree.visits.replica[intervals.visit]).values())
         self._records = []
+        edges = np.append(traffic.starts, traffic.seconds)
         for replica, rows in enumerate(self._rows):
             visit = intervals.visit[rows]
+            seconds = np.diff(np.clip(edges, presence.came[replica], presence.went[replica]))
+            loads = Loads(
+                traffic.recording_at(tree.visits.elapsed[visit]), tree.visits.weight[visit], seconds
+            )
             classes = number_rows(tree.visits.endpoint[visit], intervals.stage[rows])[0] + 1
-            rate = float(tree.visits.weight[visit].sum()) / traffic.seconds
             start, stop = intervals.start[rows], intervals.stop[rows]
             self._records.append(
                 ReplicaRecord(
-                    start, stop, classes, rate, is_sampled=traffic.is_sampled, seed=replica
+                    start, stop, classes, loads, is_sampled=traffic.is_sampled, seed=replica
                 )
             )
-        self._cores = [self._choose_cores(replica) for replica in range(len(self._records))]
+        self._cores = [
+            cores
+            for members in self._names.services.values()
+            for cores in self._choose_cores(members)
+        ]
 
-    def _known_cores(self, replica: int) -> Cores | None:
-        return (
-            Cores.given(self._given[replica])
-            if replica in self._given
-            else self._records[replica].estimate
-        )
+    @property
+    def core_counts(self) -> Floats:
+        return np.array([cores.count for cores in self._cores])
 
-    def _choose_cores(self, replica: int) -> Cores:
-        if known := self._known_cores(replica):
-            return known
-        siblings = map(self._known_cores, self._names.services[self._names.service_of[replica]])
-        finite = [cores for cores in siblings if cores and np.isfinite(cores.count)]
-        return self._records[replica].guess_cores(finite)
+    def _choose_cores(self, members: Members) -> list[Cores]:
+        pool = {member: self._tree.replicas[member][1] for member in members}
+        known = {
+            m: found
+            for m in members
+            if (found := self._records[m].estimate) and m not in self._given
+        }
+        if len(known) > 1:
+            together = pulled_together(list(known.values()), [pool[member] for member in known])
+            known = dict(zip(known, together, strict=True))
+        known |= {
+            member: Cores.given(self._given[member]) for member in members if member in self._given
+        }
+        finite = {member: cores for member, cores in known.items() if np.isfinite(cores.count)}
+
+        def guess(member: int) -> Cores:
+            nearest = [cores for other, cores in finite.items() if pool[other] == pool[member]]
+            return self._records[member].guess_cores(nearest or list(finite.values()))
+
+        return [known.get(member) or guess(member) for member in members]
 
     def fit(self) -> FittedReplicas:
         fits = [record.fit(cores) for record, cores in zip(self._records, self._cores, strict=True)]
-        draws = np.stack([fit.draws for fit in fits], axis=-1)
         warnings = self._unknown_cores("assumed") + self._unknown_cores("sibling")
         warnings += self._contradicted_cores() + self._thin_data()
-        return FittedReplicas(self._replicas(fits), self._work(fits), draws, warnings)
+        return self._fitted(fits, np.stack([fit.draws for fit in fits], axis=-1), warnings)
 
     def fit_as_thesis(self) -> FittedReplicas:
         """With the thesis's four cores wherever the user gave no count."""
@@ -79,25 +105,27 @@ class ReplicaFitter:
         ]
         assumes = any(fit.cores is fixed for fit in fits)
         warnings = ["The thesis's method assumes four cores where --cores gives none."] * assumes
-        return FittedReplicas(self._replicas(fits), self._work(fits), None, warnings)
+        return self._fitted(fits, None, warnings)
 
-    def _replicas(self, fits: list[Sharing]) -> tuple[Replica, ...]:
-        traffic = np.bincount(self._tree.visits.replica, self._tree.visits.weight)
-        totals = {name: traffic[list(own)].sum() for name, own in self._names.services.items()}
-        return tuple(
+    def _fitted(
+        self, fits: list[Sharing], draws: Floats | None, warnings: list[str]
+    ) -> FittedReplicas:
+        replicas = tuple(
             Replica(
                 service,
                 name,
                 pool,
                 cores=fit.cores.count,
                 smoothing=fit.smoothing,
-                weight=float(visits / totals[service]),
+                weight=float(share),
                 cores_source=fit.cores.source,
             )
-            for (service, pool, name), fit, visits in zip(
-                self._tree.replicas, fits, traffic, strict=True
+            for (service, pool, name), fit, share in zip(
+                self._tree.replicas, fits, self._presence.shares, strict=True
             )
         )
+        utilization = np.array([fit.utilization for fit in fits])
+        return FittedReplicas(replicas, self._work(fits), utilization, draws, warnings)
 
     def _work(self, fits: list[Sharing]) -> Floats:
         work = np.empty(sum(map(len, self._rows)))
@@ -106,7 +134,11 @@ class ReplicaFitter:
         return work
 
     def _unknown_cores(self, source: CoresSource) -> list[str]:
-        chosen = [i for i, cores in enumerate(self._cores) if cores.source == source]
+        chosen = [
+            i
+            for i, cores in enumerate(self._cores)
+            if cores.source == source and self._presence.remains[i]
+        ]
         if not chosen:
             return []
         if self._is_sampled:
@@ -116,8 +148,7 @@ class ReplicaFitter:
             reason = "The data cannot tell the cores of replicas that were rarely full"
             guess = "the fewest that the data allows"
         counts = listing(f"{self._names.labels[i]} ({self._cores[i].count:.3g})" for i in chosen)
-        services = list(dict.fromkeys(self._names.service_of[i] for i in chosen))[:6]
-        flags = " ".join(f"--cores {shlex.quote(service + '=N')}" for service in services)
+        flags = cores_flags(self._names.service_of[i] for i in chosen)
         taken = guess if source == "assumed" else "those of their siblings"
         return [
             f"{reason}. The model takes {taken}: {counts}. Answers at a higher load depend on it; "
@@ -136,6 +167,7 @@ class ReplicaFitter:
         return warnings
 
     def _thin_data(self) -> list[str]:
-        requests = zip(self._names.labels, np.bincount(self._tree.visits.replica), strict=True)
-        few = listing(f"{label} ({count})" for label, count in requests if count < _FEW_REQUESTS)
+        counts = np.bincount(self._tree.visits.replica)
+        thin = np.flatnonzero((counts < _FEW_REQUESTS) & self._presence.remains)
+        few = listing(f"{self._names.labels[i]} ({counts[i]})" for i in thin)
         return [f"Few requests were recorded on {few}, so their times are rough."] if few else []

@@ -6,6 +6,7 @@ import numpy as np
 
 from cloudrudder.arrays import Ints
 from cloudrudder.errors import listing
+from cloudrudder.model.fitting.presence import Presence
 from cloudrudder.model.fitting.shapes import Shapes
 from cloudrudder.model.fitting.tree import Tree
 from cloudrudder.traces.columns import rows_by_number
@@ -32,12 +33,16 @@ def find_alternatives(tree: Tree, shapes: Shapes) -> tuple[tuple[str, ...], ...]
     return tuple(sorted(found))
 
 
-def routing_warnings(tree: Tree) -> list[str]:
+def routing_warnings(tree: Tree, presence: Presence) -> list[str]:
     visits, calls = tree.visits, tree.calls
     services, service = list(tree.names.services), tree.service[visits.replica]
+    # Replicas that were there at different times differ for that reason alone.
+    service = np.where(visits.elapsed >= presence.settled.max(), service, -1)
     calls_of = rows_by_number(service[calls.visit])
     findings: dict[str, list[str]] = defaultdict(list)
     for number, own in rows_by_number(service).items():
+        if number < 0:
+            continue
         name, replica = services[number], visits.replica[own]
         made = calls_of.get(number, np.empty(0, np.int64))
         caller, traced = visits.replica[calls.visit[made]], calls.callee[made] >= 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.distribution import Distribution
 
 FEWEST_SAMPLES = 10
@@ -10,12 +10,14 @@ MOST_KEPT = 10_000
 _BLOCK = 50
 
 
-def fit_and_keep(samples: Floats, most: int = MOST_KEPT) -> Distribution:
-    """Keeps blocks of consecutive samples, evenly spaced, since neighbours are correlated."""
-    if len(samples) <= most:
-        return Distribution.fit(samples, samples.copy())
+def kept_positions(count: int, most: int) -> Ints:
+    """Blocks of consecutive positions, evenly spaced, since neighbours are correlated."""
+    if count <= most:
+        return np.arange(count)
     block = max(min(_BLOCK, most), 1)
-    starts = np.linspace(0, len(samples) - block, most // block).astype(np.int64)
-    return Distribution.fit(
-        samples, samples[(starts[:, None] + np.arange(block)).ravel()] if most else None
-    )
+    starts = np.linspace(0, count - block, most // block).astype(np.int64)
+    return (starts[:, None] + np.arange(block)).ravel()
+
+
+def fit_and_keep(samples: Floats, most: int = MOST_KEPT) -> Distribution:
+    return Distribution.fit(samples, samples[kept_positions(len(samples), most)] if most else None)

@@ -44,6 +44,8 @@ class Shapes:
     intervals: Intervals
     is_awaited: Mask
     """By call."""
+    lag: Floats
+    """By call: the seconds since its parallel group began, or since the try before it failed."""
 
 
 def find_shapes(tree: Tree) -> Shapes:
@@ -51,7 +53,7 @@ def find_shapes(tree: Tree) -> Shapes:
     span = visits.duration[calls.visit]
     start = calls.start - _clock_offsets(tree)
     slack = np.maximum(tree.resolution, _SLACK * calls.duration)
-    site, firsts = number_rows(visits.endpoint[calls.visit], calls.target)
+    site, firsts = number_rows(visits.endpoint[calls.visit], calls.target, calls.is_message * 1)
     outlives = calls.is_message | (start + calls.duration - span > slack + tree.resolution)
     is_awaited = (_site_means(site, outlives) <= 0.5)[site]
 
@@ -84,7 +86,16 @@ def find_shapes(tree: Tree) -> Shapes:
         stages[endpoint] += is_awaited[call]
 
     # A visit computes before each call that it is free to make, and after the last.
-    is_gap = begin >= free_from
+    is_backoff = (begin >= free_from) & calls.is_retry[order]
+    is_gap = (begin >= free_from) & ~is_backoff
+    lag = np.zeros(len(site))
+    lag[order] = np.where(
+        is_parallel[site[order]],
+        _lags_in_groups(
+            begin - np.cumsum((begin - free_from) * is_gap), visit, leader[site[order]]
+        ),
+        (begin - free_from) * is_backoff,
+    )
     last_wait, last_stage = np.zeros((2, len(visits.start)), np.int64)
     last_wait[visit], last_stage[visit] = waited_until, stages[visits.endpoint[visit]]
     owner = np.concatenate([visit[is_gap], np.arange(len(visits.start))])
@@ -94,7 +105,13 @@ def find_shapes(tree: Tree) -> Shapes:
         (visits.start[owner] + np.concatenate([free_from[is_gap], last_wait])) / 1e9,
         (visits.start[owner] + np.concatenate([begin[is_gap], visits.duration])) / 1e9,
     )
-    return Shapes(groups, intervals, is_awaited)
+    return Shapes(groups, intervals, is_awaited, np.maximum(lag, 0) / 1e9)
+
+
+def _lags_in_groups(waited: Ints, visit: Ints, group: Ints) -> Ints:
+    """`waited` is each call's start, on a clock that stands still while its visit computes."""
+    numbers, firsts = number_rows(visit, group)
+    return waited - waited[firsts[numbers]]
 
 
 def _site_means(site: Ints, values: Floats | Mask) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from cloudrudder import runtime
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application import CoresSource
+from cloudrudder.model.fitting.loads import Loads, average_share, cores_from_loads
 from cloudrudder.model.fluid import poisson_smoothing
 
 DRAWS = 40
@@ -38,6 +39,8 @@ class Sharing:
     smoothing: float | None
     work: Floats
     """By compute interval."""
+    utilization: float
+    """In its busiest recording."""
     draws: Floats
     """[draw, (cores, smoothing, speed)], as factors on the fitted values."""
 
@@ -50,17 +53,17 @@ class ReplicaRecord:
         start: Floats,
         stop: Floats,
         classes: Ints,
-        rate: float,
+        loads: Loads,
         *,
         is_sampled: bool,
         seed: int,
     ) -> None:
-        """`rate` is the real number of intervals a second, and `classes` counts from 1."""
+        """`classes` numbers the stages from 1."""
         self._profile = runtime.Handle(
             "create_profile", start, stop, classes, np.array([seed], np.int64)
         )
-        self._durations, self._rate, self._is_sampled = stop - start, rate, is_sampled
-        self._population = rate * float(self._durations.mean())
+        self._durations, self._rate, self._is_sampled = stop - start, loads.rate, is_sampled
+        self._loads, self._population = loads, loads.rate * float(self._durations.mean())
         self._random = np.random.default_rng(seed)
 
         interval, draws = np.empty(3), np.empty(DRAWS)
@@ -71,7 +74,10 @@ class ReplicaRecord:
         )
         if is_sampled:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
-            self.low = float(max(math.ceil(2 * self._population), 1))
+            self.low = float(max(math.ceil(2 * loads.means(self._durations).max()), 1))
+            if (found := cores_from_loads(loads, self._durations, self._random, DRAWS)) is not None:
+                self.estimate = Cores(float(found[0]), "estimated", found[1:])
+                self.low, self.high = np.quantile(found, [0.05, 0.95]).tolist()
 
     def guess_cores(self, siblings: list[Cores]) -> Cores:
         """Without a count of its own: its siblings', else the fewest that the data allows."""
@@ -88,7 +94,7 @@ class ReplicaRecord:
 
     def fit(self, cores: Cores, *, as_thesis: bool = False) -> Sharing:
         if math.isinf(cores.count):
-            return Sharing(cores, None, self._durations, np.ones((DRAWS, 3)))
+            return Sharing(cores, None, self._durations, 0.0, np.ones((DRAWS, 3)))
         # Position 0 is the recording itself, and the others are its resamples.
         counts = np.append(cores.count, cores.draws)
         population = np.append(
@@ -97,9 +103,9 @@ class ReplicaRecord:
         smoothing, is_measured = poisson_smoothing(counts), False
         if self._is_sampled:
             # Concurrency is hidden, so take the work at which the model gives the measured times.
-            share = np.empty_like(counts)
-            runtime.call("processor_share", population, counts, smoothing, share)
-            work, load = self._durations * share[0], population * share
+            shares = average_share(self._loads.means(self._durations), counts[:1])
+            work = self._durations * shares[self._loads.recording]
+            load = population * average_share(population, counts)
         else:
             work = np.empty_like(self._durations)
             self._profile.call("profile_work", counts[:1], work)
@@ -110,7 +116,10 @@ class ReplicaRecord:
         unmeasured = _THESIS_IDLE_SMOOTHING if as_thesis and not self._is_sampled else None
         speed = np.divide(load[0], load, out=np.ones_like(load), where=load > 0)
         draws = np.column_stack([counts / counts[0], smoothing / smoothing[0], speed])[1:]
-        return Sharing(cores, float(smoothing[0]) if is_measured else unmeasured, work, draws)
+        busiest = float(self._loads.means(work).max()) / cores.count
+        return Sharing(
+            cores, float(smoothing[0]) if is_measured else unmeasured, work, busiest, draws
+        )
 
     def _mean_work(self, cores: Floats) -> Floats:
         work = np.empty_like(cores)

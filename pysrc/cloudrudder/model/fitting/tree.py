@@ -27,6 +27,9 @@ class VisitTable:
     start: Ints
     duration: Ints
     weight: Floats
+    root: Ints
+    elapsed: Floats
+    """As in `Traffic`."""
     is_entry: Mask
     is_background: Mask
 
@@ -44,6 +47,8 @@ class CallTable:
     on_own_clock: Mask
     """Timed by the caller. Otherwise the times are the callee's."""
     is_message: Mask
+    """Not waited for: a message, or a call that timed out."""
+    is_retry: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +80,19 @@ def build_tree(traffic: Traffic) -> Tree:
 
     made = inside[traffic.calls.visit]
     call_rows, visit = traffic.calls.row[made], renumbered[traffic.calls.visit[made]]
-    is_traced = traffic.calls.callee[made] >= 0
-    callee = np.where(is_traced, renumbered[traffic.calls.callee[made]], -1)
+    callee = np.where(traffic.calls.callee[made] >= 0, renumbered[traffic.calls.callee[made]], -1)
+
+    # A call that timed out becomes two: a wait of that length, and work that nobody waits for.
+    origin, durations = spans.start[0], spans.end - spans.start
+    is_late = (callee >= 0) & (durations[rows[callee]] > 1.1 * durations[call_rows] + 10**6)
+    timeouts = np.flatnonzero(is_late & spans.failed[call_rows])
+    is_abandoned = np.isin(np.arange(len(visit) + len(timeouts)), timeouts)
+    call_rows, visit = np.append(call_rows, call_rows[timeouts]), np.append(visit, visit[timeouts])
+    callee = np.append(callee, np.full(len(timeouts), -1))
+    is_traced, is_lost = (
+        callee >= 0,
+        np.append(traffic.calls.is_lost[made], np.zeros(len(timeouts), bool)),
+    )
 
     operation = _common_names(spans.service[rows], spans.operation[rows])
     # Failed requests take other paths and times, so they get endpoints of their own.
@@ -95,12 +111,13 @@ def build_tree(traffic: Traffic) -> Tree:
     target = np.where(is_traced, endpoint[callee], -1)
     # A call whose callee's span was lost counts like the others that its endpoint makes there.
     usual = _usual_targets(spans, call_rows, endpoint[visit], target)
-    target = np.where(traffic.calls.is_lost[made], usual, target)
+    target = np.where(is_lost, usual, target)
     external, externals = _number_externals(spans, call_rows[target < 0])
     target[target < 0] = len(endpoints) + external
 
-    origin, durations = spans.start[0], spans.end - spans.start
     is_client = np.isin(spans.kind[call_rows], (Kind.CLIENT, Kind.PRODUCER))
+    is_message = np.isin(spans.kind[call_rows], (Kind.PRODUCER, Kind.CONSUMER))
+    has_failed = spans.failed[call_rows] | (is_traced & spans.failed[rows[callee]])
     return Tree(
         replicas,
         endpoints,
@@ -111,6 +128,8 @@ def build_tree(traffic: Traffic) -> Tree:
             spans.start[rows] - origin,
             durations[rows],
             traffic.weight[inside],
+            renumbered[traffic.visits.root[inside]],
+            traffic.elapsed[inside],
             traffic.is_entry[inside],
             traffic.is_background[inside],
         ),
@@ -121,10 +140,20 @@ def build_tree(traffic: Traffic) -> Tree:
             spans.start[call_rows] - spans.start[rows[visit]],
             durations[call_rows],
             on_own_clock=is_client & (~is_traced | (call_rows != rows[callee])),
-            is_message=np.isin(spans.kind[call_rows], (Kind.PRODUCER, Kind.CONSUMER)),
+            is_message=is_message | is_abandoned,
+            is_retry=_are_retries(spans, call_rows, visit, has_failed & ~is_abandoned),
         ),
         resolution=next((step for step in (10**6, 10**3) if not (durations % step).any()), 1),
     )
+
+
+def _are_retries(spans: Spans, rows: Ints, visit: Ints, has_failed: Mask) -> Mask:
+    """Whether each call comes next after a like one of the same visit that failed."""
+    like, _ = number_rows(visit, spans.operation[rows], spans.peer[rows])
+    order = np.lexsort((spans.start[rows], like))
+    is_retry = np.zeros(len(rows), bool)
+    is_retry[order[1:]] = (np.diff(like[order]) == 0) & has_failed[order[:-1]]
+    return is_retry
 
 
 def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[str]]:

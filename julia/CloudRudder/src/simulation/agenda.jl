@@ -1,0 +1,70 @@
+# What comes next: a heap within each queue, and a tournament between the queues.
+
+"A binary min-heap of visits' numbers. It never shrinks, so it soon stops allocating."
+mutable struct Heap
+    const items::Vector{Tuple{Float64, Int}}
+    size::Int
+end
+
+Heap() = Heap(Vector{Tuple{Float64, Int}}(undef, 16), 0)
+
+@inline least_key(heap::Heap) = heap.size == 0 ? Inf : @inbounds(heap.items[1][1])
+
+@inline function add!(heap::Heap, key::Float64, visit::Int)
+    hole = heap.size += 1
+    hole > length(heap.items) && resize!(heap.items, 2hole)
+    lift!(heap.items, hole, key, visit)
+end
+
+@inline function lift!(items, hole::Int, key::Float64, visit::Int)
+    @inbounds while hole > 1 && items[hole >> 1][1] > key
+        items[hole] = items[hole >> 1]
+        hole >>= 1
+    end
+    @inbounds items[hole] = (key, visit)
+    return
+end
+
+@inline function take_least!(heap::Heap)
+    items = heap.items
+    @inbounds least, moved = items[1], items[heap.size]
+    heap.size -= 1
+    size, hole = heap.size, 1
+    @inbounds while 2hole <= size
+        child = 2hole + ((2hole < size) & (items[2hole + 1][1] < items[2hole][1]))
+        items[child][1] < moved[1] || break
+        items[hole] = items[child]
+        hole = child
+    end
+    @inbounds items[hole] = moved
+    return least
+end
+
+"Node i holds the earlier of nodes 2i and 2i + 1. The leaves are the queues."
+struct Tournament
+    time::Vector{Float64}
+    winner::Vector{Int}
+    before_leaves::Int
+end
+
+function Tournament(count::Int)
+    leaves = nextpow(2, count)
+    winner = zeros(Int, 2leaves - 1)
+    for queue in 1:count
+        winner[leaves - 1 + queue] = queue
+    end
+    return Tournament(fill(Inf, 2leaves - 1), winner, leaves - 1)
+end
+
+@inline function reschedule!(tournament::Tournament, queue::Int, due::Float64)
+    (; time, winner) = tournament
+    node = tournament.before_leaves + queue
+    @inbounds time[node] = due
+    @inbounds while node > 1
+        rival = node ⊻ 1
+        queue = ifelse(time[rival] < due, winner[rival], queue)
+        due = ifelse(time[rival] < due, time[rival], due)
+        node >>= 1
+        time[node], winner[node] = due, queue
+    end
+end

@@ -1,0 +1,114 @@
+# The choice of a replica. A balancer first chooses a pool, and then a replica in it. What it
+# remembers is a ledger: for each replica and then each pool, a slot with the requests that are
+# under way there and the round robin's credit. Each calling replica may have a ledger of its own.
+
+"Slots to choose from. Those without weight are left out."
+struct Options
+    rule::Rule
+    choices::Int
+    slots::Vector{Int}
+    weights::Vector{Float64}
+    cores::Vector{Float64}
+end
+
+struct Dispatcher
+    replicas::UnitRange{Int}
+    between_pools::Options
+    pools::Vector{Options}
+end
+
+function Options(rule::Rule, choices::Int, weights::Vector{Float64}, cores, before::Int)
+    options, total, even = Options(rule, choices, Int[], Float64[], Float64[]), sum(weights), true
+    for (i, weight) in enumerate(weights)
+        weight > 0 || continue
+        push!(options.slots, before + i)
+        push!(options.weights, weight / total)
+        push!(options.cores, cores[i])
+        even &= abs(weight / total - first(options.weights)) < 1.0e-9
+    end
+    rule == LEAST_REQUEST && even || return options
+    return Options(POWER_OF_D, 2, options.slots, options.weights, options.cores)
+end
+
+function Dispatcher(balancer::Balancer, replicas::UnitRange{Int}, setting::Setting{Float64})
+    pools, totals, cores = Options[], Float64[], setting.cores[replicas]
+    pool_of(i) = isempty(balancer.pools) ? 1 : balancer.pools[i]
+    for pool in 1:length(replicas)
+        weights = zeros(length(replicas))
+        for (i, replica) in enumerate(replicas)
+            pool_of(i) == pool && (weights[i] = setting.weights[replica])
+        end
+        push!(pools, Options(balancer.rule, balancer.choices, weights, cores, 0))
+        push!(totals, sum(weights))
+        isempty(balancer.pools) && break
+    end
+    between = Options(balancer.between_pools, 2, totals, cores, length(replicas))
+    return Dispatcher(replicas, between, pools)
+end
+
+struct Ledgers
+    active::Vector{Int}
+    credit::Vector{Float64}
+end
+
+"The replica's position in its service. The ledger's slots follow the position `ledger`."
+@inline function choose_replica!(stream, dispatcher::Dispatcher, ledgers::Ledgers, ledger::Int)
+    slot = choose!(stream, dispatcher.between_pools, ledgers, ledger)
+    pool = @inbounds dispatcher.pools[slot - length(dispatcher.replicas)]
+    return choose!(stream, pool, ledgers, ledger)
+end
+
+@inline function choose!(stream::Stream, options::Options, ledgers::Ledgers, ledger::Int)
+    (; rule, slots, weights) = options
+    length(slots) == 1 && return @inbounds slots[1]
+    rule == RANDOM && return @inbounds slots[pick!(stream, weights)]
+    # One number per choice, whatever the rule, keeps the rest of the visit's luck the same.
+    state = stream.state
+    index = if rule == ROUND_ROBIN || rule == LEAST_REQUEST
+        next_in_turn!(options, ledgers, ledger)
+    else
+        least_loaded!(stream, options, ledgers.active, ledger)
+    end
+    stream.state = state
+    bits!(stream)
+    return slots[index]
+end
+
+"Smooth weighted round robin. Least request divides each weight by the requests under way, plus 1."
+function next_in_turn!(options::Options, ledgers::Ledgers, ledger::Int)
+    (; active, credit) = ledgers
+    best, most, total = 1, -Inf, 0.0
+    for (i, slot) in enumerate(options.slots)
+        weight = options.weights[i]
+        options.rule == LEAST_REQUEST && (weight /= active[ledger + slot] + 1)
+        total += weight
+        own = credit[ledger + slot] += weight
+        own > most && ((best, most) = (i, own))
+    end
+    credit[ledger + options.slots[best]] -= total
+    return best
+end
+
+function least_loaded!(stream::Stream, options::Options, active::Vector{Int}, ledger::Int)
+    (; rule, slots, weights) = options
+    stream.state = bits!(stream)
+    best = pick!(stream, weights)
+    if rule == POWER_OF_D
+        for _ in 2:options.choices
+            rival = pick!(stream, weights)
+            active[ledger + slots[rival]] < active[ledger + slots[best]] && (best = rival)
+        end
+        return best
+    end
+    # Of those with the lowest score, each is taken in proportion to its weight.
+    lowest, tied = Inf, 0.0
+    for (i, slot) in enumerate(slots)
+        load = active[ledger + slot]
+        score = rule == IDLE_QUEUE ? Float64(load + 0.5 > options.cores[i]) : load / weights[i]
+        score < lowest - 1.0e-9 && ((lowest, tied) = (score, 0.0))
+        score < lowest + 1.0e-9 &&
+            uniform!(stream) * (tied += weights[i]) < weights[i] &&
+            (best = i)
+    end
+    return best
+end

@@ -1,0 +1,106 @@
+# A network laid out as flat tables, which all runs share and none changes.
+
+"A time to draw. Its samples are scaled to its mean, so that both fidelities see one load."
+struct Law
+    time::Coxian
+    sorted::Vector{Float64}
+    scale::Float64
+end
+
+function Law(time::Coxian)
+    total = sum(time.samples)
+    total > 0 || return Law(time, Float64[], 1.0)
+    scale = mean_time(time) * length(time.samples) / total
+    return Law(time, time.samples[ranking(time.samples)], scale)
+end
+
+"A step, or the end of an endpoint. A stage's laws, by replica, or its sites are `first:last`."
+struct Instruction
+    kind::StepKind
+    first::Int
+    last::Int
+end
+
+"A branch, or a source of requests. The branches come first, in the order of their numbers."
+struct Site
+    route::Int # 0 for a wait
+    service::Int
+    start::Int    # the route's first instruction
+    position::Int # among the branches of its endpoint
+    delay::Int
+    counts::Vector{Float64}
+    fixed_count::Int # -1 if it varies
+    links::Matrix{Int}
+    ledgers::Vector{Int} # by calling replica
+end
+
+"""
+    Simulator(network, replay = Replay())
+
+A network made ready for [`simulate`](@ref), to run it many times.
+"""
+struct Simulator
+    network::Network
+    replay::Replay
+    laws::Vector{Law} # the network's delays, then the work
+    code::Vector{Instruction}
+    sites::Vector{Site}
+    sources::Vector{Float64} # each one's part of all arrivals
+    ledger_slots::Int
+end
+
+function Simulator(network::Network, replay::Replay = Replay())
+    laws, code, starts = Law[], Instruction[], Int[]
+    known = IdDict{Coxian, Law}() # replicas often share their samples
+    add_law!(time) = push!(laws, get!(() -> Law(time), known, time))
+    foreach(add_law!, network.delays)
+    for route in network.routes
+        push!(starts, length(code) + 1)
+        for (; kind, work, branches) in route.steps
+            range = kind == COMPUTE ?
+                (length(laws) + 1, length(laws) + length(work)) :
+                (first(branches).number, last(branches).number)
+            push!(code, Instruction(kind, range[1], range[2]))
+            foreach(add_law!, work)
+        end
+        push!(code, Instruction(FINISH, 0, 0))
+    end
+
+    sites, book = Site[], LedgerBook(network, Dict{Int, Int}(), 0)
+    for route in network.routes
+        before = length(sites)
+        for step in route.steps, branch in step.branches
+            push!(sites, Site(book, starts, branch, branch.number - before, route.replicas))
+        end
+    end
+    shares = Float64[]
+    for source in [network.entries; network.background]
+        outside = Branch(0, source.route, 0, [0.0, 1.0], zeros(Int, 0, 0))
+        push!(sites, Site(book, starts, outside, 0, 0:0))
+        push!(shares, source.share)
+    end
+    return Simulator(network, replay, laws, code, sites, shares, book.slots)
+end
+
+"Hands out a ledger for each service, or for each pair of a service and a calling replica."
+mutable struct LedgerBook
+    const network::Network
+    const ledgers::Dict{Int, Int}
+    slots::Int
+end
+
+function Site(book::LedgerBook, starts, branch::Branch, position::Int, callers::UnitRange{Int})
+    (; network), (; callee, delay, counts, links) = book, branch
+    fixed_count = last(counts) == 1 ? length(counts) - 1 : -1
+    callee == 0 && return Site(0, 0, 0, position, delay, counts, fixed_count, links, Int[])
+    service, ledgers = network.routes[callee].service, Int[]
+    for caller in callers
+        key = service + length(network.services) * caller * network.balancers[service].per_caller
+        if !haskey(book.ledgers, key)
+            book.ledgers[key] = book.slots
+            book.slots += 2length(network.services[service])
+        end
+        push!(ledgers, book.ledgers[key])
+    end
+    return Site(callee, service, starts[callee], position, 0, counts, fixed_count, links, ledgers)
+end

@@ -1,0 +1,28 @@
+"""
+    simulate(network, setting = Setting(network); requests = 100_000, warmup, seed = 0, traffic)
+
+Run the model request by request. It gives the `arrivals`, `latencies` and `entries` of the measured
+requests, and by replica the mean `in_flight`, `busy_cores` and `rate`. In place of the network it
+takes a [`Simulator`](@ref). Runs are independent, so they may go on several threads.
+"""
+function simulate(
+    simulator::Simulator,
+    setting::Setting{Float64} = Setting(simulator.network);
+    requests::Int = 100_000,
+    warmup::Int = requests ÷ 20,
+    seed::Int = 0,
+    traffic::Traffic = Traffic(),
+)
+    arrivals, latencies, entries = zeros(requests), zeros(requests), zeros(Int, requests)
+    record = Record(warmup, requests, Inf, arrivals, latencies, entries, 0)
+    means = complete!(Run(simulator, setting, traffic, record, nothing, seed))
+    foreach(column -> resize!(column, means.requests), (arrivals, latencies, entries))
+    (; seconds, in_flight, in_transit, busy_cores, rate) = means
+    return (; arrivals, latencies, entries, seconds, in_flight, in_transit, busy_cores, rate)
+end
+
+simulate(network::Network, setting...; options...) = simulate(
+    Simulator(network),
+    setting...;
+    options...,
+)

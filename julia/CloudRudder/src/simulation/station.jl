@@ -1,0 +1,82 @@
+# One replica's queue. The n requests in service share k cores, each at speed min(1, k/n).
+# `progress` is the work that a request in service all along would have received, so a request
+# leaves when progress reaches its goal: the progress at its start, plus its work.
+#
+# Processor sharing serves everyone. The other disciplines serve ⌈k⌉ and keep the rest waiting.
+
+mutable struct Station
+    const cores::Float64
+    const workers::Int
+    const discipline::Discipline
+    const pace::Float64 # seconds on a core for one second of work
+    const served::Heap  # by goal
+    const waiting::Heap # by arrival time for FCFS, else by work left
+    progress::Float64
+    updated::Float64
+    speed::Float64
+    present_seconds::Float64
+    busy_seconds::Float64
+    visits::Int
+end
+
+function Station(discipline::Discipline, cores::Float64, speed::Float64)
+    workers = discipline == SHARING || cores > 1.0e9 ? typemax(Int) : ceil(Int, cores)
+    return Station(cores, workers, discipline, inv(speed), Heap(), Heap(), 0, 0, 1, 0, 0, 0)
+end
+
+@inline function catch_up!(station::Station, now::Float64)
+    elapsed = now - station.updated
+    done = elapsed * station.speed
+    station.progress += done
+    station.busy_seconds += done * station.served.size
+    station.present_seconds += elapsed * (station.served.size + station.waiting.size)
+    station.updated = now
+end
+
+"Set the speed for the requests now in service, and give the time at which the next one leaves."
+@inline function next_departure!(station::Station)
+    crowding = station.served.size / station.cores
+    stretch = ifelse(crowding > 1, crowding, 1.0)
+    station.speed = inv(stretch)
+    left = least_key(station.served) - station.progress
+    return station.updated + ifelse(left > 0, left, 0.0) * stretch
+end
+
+"`work_left` is by visit, and holds the work of those that wait."
+@inline function admit!(station::Station, now, visit::Int, work::Float64, work_left)
+    catch_up!(station, now)
+    if station.served.size < station.workers
+        add!(station.served, station.progress + work, visit)
+    else
+        hold!(station, visit, work, work_left)
+    end
+    return next_departure!(station)
+end
+
+function hold!(station::Station, visit::Int, work::Float64, work_left::Vector{Float64})
+    if station.discipline == SRPT
+        items, longest = station.served.items, 1
+        for i in 2:station.served.size
+            items[i][1] >= items[longest][1] && (longest = i)
+        end
+        goal, displaced = items[longest]
+        if station.progress + work < goal
+            # The last of the largest keys is a leaf, so a smaller one there can only move up.
+            lift!(items, longest, station.progress + work, visit)
+            visit, work = displaced, goal - station.progress
+        end
+    end
+    work_left[visit] = work
+    add!(station.waiting, station.discipline == FCFS ? station.updated : work, visit)
+end
+
+"Take out the visit that is done."
+@inline function discharge!(station::Station, now::Float64, work_left::Vector{Float64})
+    catch_up!(station, now)
+    _, visit = take_least!(station.served)
+    if station.waiting.size > 0
+        _, next = take_least!(station.waiting)
+        add!(station.served, station.progress + work_left[next], next)
+    end
+    return visit
+end

@@ -1,0 +1,174 @@
+# A request's way through the call tree. Each function moves it on until it has to wait.
+
+"Let a request in. If it goes to an entry it gets the number `request`, and the result is true."
+@inline function arrive!(run::Run, request::Int)
+    (; simulator, record, source_chances) = run
+    stream = run.arrivals.stream
+    source = length(source_chances) == 1 ? 1 : pick!(stream, source_chances)
+    visit = new_visit!(run, simulator.network.branch_count + source, stream)
+    cursor = @inbounds run.root_cursors[source]
+    cursor.count > 0 && (visit.recorded = simulator.replay.roots[source][next_position!(cursor)])
+    is_entry = source <= length(simulator.network.entries)
+    if is_entry && request > 0
+        visit.request = request
+        record.arrivals[record.before + request] = run.now
+        record.entries[record.before + request] = source
+        run.unanswered += 1
+    end
+    push!(run.ready, visit.index)
+    return is_entry
+end
+
+@inline function new_visit!(run::Run, site::Int, seeds::Stream)
+    visit = isempty(run.unused) ? add_visit!(run) : @inbounds run.visits[pop!(run.unused)]
+    visit.stream.state = bits!(seeds)
+    visit.phase, visit.site, visit.origin, visit.rank = LEAVING, site, 1, NaN
+    visit.caller = visit.parent = visit.request = visit.recorded = 0
+    visit.number = run.created += 1
+    return visit
+end
+
+"Thrown where queues have grown so long that the run would fill the memory."
+struct Runaway <: Exception end
+
+@noinline function add_visit!(run::Run)
+    length(run.visits) < MOST_VISITS || throw(Runaway())
+    push!(run.work_left, 0.0)
+    return last(push!(run.visits, Visit(length(run.visits) + 1)))
+end
+
+@inline function pause!(run::Run, visit::Visit, seconds::Float64)
+    run.transit_seconds += seconds
+    add!(run.timers, run.now + seconds, visit.index)
+end
+
+function proceed!(run::Run, visit::Visit)
+    @inbounds while true
+        if visit.phase == LEAVING
+            delay = send!(run, visit)
+            delay > 0 && return pause!(run, visit, delay)
+        end
+        visit.phase == ARRIVING && enter!(run, visit)
+        if visit.phase == INSIDE
+            instruction = run.simulator.code[visit.at]
+            instruction.kind == COMPUTE && return compute!(run, visit, instruction)
+            if instruction.kind != FINISH
+                make_calls!(run, visit, instruction)
+                visit.awaited > 0 ? (return) : continue
+            end
+            visit.phase, visit.ended = ANSWERING, run.now
+            visit.way_back > 0 && return pause!(run, visit, visit.way_back)
+        end
+        answer!(run, visit)
+        visit.caller == 0 && return
+        caller = run.visits[visit.caller]
+        (caller.awaited -= 1) > 0 && return
+        # Squared, so that the slow joins count, which are those that make the tail.
+        run.critical[visit.site] += abs2(run.now - visit.sent)
+        visit = caller
+    end
+end
+
+@inline function draw_time!(run::Run, visit::Visit, index::Int, rank::Float64)
+    law = @inbounds run.simulator.laws[index]
+    isempty(law.sorted) && return draw!(visit.stream, law.time)
+    isnan(rank) || return law.scale * law.sorted[position_at(rank, length(law.sorted))]
+    return law.scale * law.time.samples[next_position!(run.cursors[index])]
+end
+
+"Choose the replica, and give the time that it takes to get there."
+@inline function send!(run::Run, visit::Visit)
+    site = @inbounds run.simulator.sites[visit.site]
+    visit.sent, visit.way_back = run.now, 0.0
+    if site.route == 0
+        visit.phase, visit.replica = ANSWERING, 0
+        return draw_time!(run, visit, site.delay, visit.rank)
+    end
+    @inbounds dispatcher, ledger = run.dispatchers[site.service], site.ledgers[visit.origin]
+    place = choose_replica!(visit.stream, dispatcher, run.ledgers, ledger)
+    visit.phase, visit.at, visit.place = ARRIVING, site.start, place
+    visit.replica, visit.slot = first(dispatcher.replicas) + place - 1, ledger + place
+    @inbounds run.ledgers.active[visit.slot] += 1
+    link = isempty(site.links) ? 0 : @inbounds site.links[place, visit.origin]
+    link == 0 && return 0.0
+    delay = draw_time!(run, visit, link, visit.rank)
+    # A recorded delay is half of a round trip, so it holds both ways.
+    law = run.simulator.laws[link]
+    visit.way_back = isempty(law.sorted) ? draw!(visit.stream, law.time) : delay
+    return delay
+end
+
+@inline function enter!(run::Run, visit::Visit)
+    visit.phase, visit.began, visit.repeats, visit.awaited = INSIDE, run.now, -1, 0
+    @inbounds run.stations[visit.replica].visits += 1
+    if visit.recorded > 0
+        visit.next_rank = run.simulator.replay.first_rank[visit.recorded]
+        visit.next_call = run.simulator.replay.first_call[visit.recorded]
+    end
+end
+
+@inline function compute!(run::Run, visit::Visit, instruction::Instruction)
+    rank = visit.recorded > 0 ? run.simulator.replay.ranks[(visit.next_rank += 1) - 1] : NaN
+    station = @inbounds run.stations[visit.replica]
+    work = station.pace * draw_time!(run, visit, instruction.first + visit.place - 1, rank)
+    visit.at += 1
+    departure = admit!(station, run.now, visit.index, work, run.work_left)
+    reschedule!(run.departures, visit.replica, departure)
+end
+
+@inline function make_calls!(run::Run, visit::Visit, instruction::Instruction)
+    (; kind) = instruction
+    for site in instruction.first:instruction.last
+        count = visit.repeats < 0 ? count_calls!(run, visit, site) : visit.repeats
+        if kind == SEQUENTIAL
+            visit.repeats = count > 1 ? count - 1 : -1
+            count = min(count, 1)
+        end
+        for _ in 1:count
+            call!(run, visit, site, kind != ASYNC)
+        end
+    end
+    visit.at += visit.repeats < 0
+end
+
+@inline function count_calls!(run::Run, visit::Visit, index::Int)
+    site = @inbounds run.simulator.sites[index]
+    if visit.recorded == 0
+        return site.fixed_count < 0 ? pick!(visit.stream, site.counts) - 1 : site.fixed_count
+    end
+    (; calls, first_call) = run.simulator.replay
+    beyond = visit.next_call
+    while beyond < first_call[visit.recorded + 1] && calls[beyond].branch == site.position
+        beyond += 1
+    end
+    return beyond - visit.next_call
+end
+
+@inline function call!(run::Run, caller::Visit, site::Int, is_awaited::Bool)
+    visit, lag = new_visit!(run, site, caller.stream), 0.0
+    visit.origin, visit.parent = caller.place, caller.number
+    is_awaited && (visit.caller = caller.index; caller.awaited += 1)
+    if caller.recorded > 0
+        recorded = run.simulator.replay.calls[(caller.next_call += 1) - 1]
+        visit.recorded, visit.rank, lag = recorded.callee, recorded.rank, recorded.lag
+    end
+    lag > 0 ? pause!(run, visit, lag) : push!(run.ready, visit.index)
+    return
+end
+
+@inline function answer!(run::Run, visit::Visit)
+    visit.replica > 0 && @inbounds(run.ledgers.active[visit.slot] -= 1)
+    if visit.request > 0
+        run.record.latencies[run.record.before + visit.request] = visit.ended - visit.began
+        run.unanswered -= 1
+    end
+    isnothing(run.spans) || log_span!(run.spans, visit, run.now)
+    push!(run.unused, visit.index)
+end
+
+@noinline function log_span!(spans::Vector{Float64}, visit::Visit, now::Float64)
+    (; number, parent, site, replica, sent, began, ended) = visit
+    for value in NTuple{8, Float64}((number, parent, site, replica, sent, began, ended, now))
+        push!(spans, value)
+    end
+end

@@ -1,0 +1,65 @@
+from typing import Annotated
+
+import typer
+
+from cloudrudder.cli import options
+from cloudrudder.cli.output import print_json, say, warn
+from cloudrudder.cli.tables import print_prediction
+
+
+@options.with_reading_flags
+def simulate(
+    source: options.Source,
+    rate: options.Rate = None,
+    weight: options.Weight = None,
+    replicas: options.Replicas = None,
+    requests: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="How many to measure. [default: 200000; 10000 with --spans]"
+        ),
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Run this long instead, from an empty start.")
+    ] = None,
+    arrivals: Annotated[
+        str | None,
+        typer.Option(metavar="poisson|recorded|FILE", help="FILE has rows of seconds and a rate."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="S", help="The same seed gives the same run.")] = 0,
+    spans: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the traces, as OTLP JSON.")
+    ] = None,
+    *,
+    reading: options.Reading,
+    as_json: options.Json = False,
+) -> None:
+    """Simulate request by request, with no scaling to the recording."""
+    weights = options.pairs(weight, "--weight", "b1=0.3")
+    counts = options.pairs(replicas, "--replicas", "backend=3")
+    if spans:
+        options.refuse_to_overwrite(
+            spans, [name for name in source if not name.startswith("example:")]
+        )
+    result = reading.model(source).simulate(
+        rate,
+        weights,
+        replicas=counts,
+        requests=requests,
+        duration=duration,
+        arrivals=arrivals,
+        seed=seed,
+        spans=spans,
+    )
+    if as_json:
+        print_json({key: value for key, value in vars(result).items() if key[0] != "_"})
+    else:
+        print_prediction(result, "simulated")
+        if result.stable:
+            say(
+                f"Simulated {result.requests:,} requests "
+                f"over {result.seconds:,.0f} s, with seed {result.seed}."
+            )
+        if spans:
+            say(f"Wrote {spans}")
+    warn(result.warnings)

@@ -1,0 +1,182 @@
+"""Answers from one application by simulation, scaled to its recording."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.model.answers import NORMAL_95, Answers, Questions, standard_questions
+from cloudrudder.model.estimate import Estimate
+from cloudrudder.model.figures import figures, figures_with_errors
+from cloudrudder.model.fluid import ALL_ENTRIES, MEAN
+from cloudrudder.model.predictor import Predictor, middle_90
+from cloudrudder.model.replay import Replay
+from cloudrudder.model.simulator import Runs, Schedule, Simulator
+
+RUNS = 8
+_EVENTS_PER_RUN = 120_000
+_SHORTEST_RUN, _LONGEST_RUN = 500, 25_000
+_WANTED_NOISE, _MOST_RUNS = 0.008, 48
+"""More runs follow until the p95 is this precise."""
+_DRAW_SEEDS = 4
+_REMEMBERED = 3
+_SATURATED = 0.995
+
+
+class Forecaster(Predictor):
+    """The seeds are fixed, so a question always gets the same answer."""
+
+    def __init__(self, estimate: Estimate) -> None:
+        super().__init__(estimate, "simulation")
+        self._remembered: dict[bytes, Runs] = {}
+
+    def like(self, estimate: Estimate) -> "Forecaster":
+        return Forecaster(estimate)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(
+            self.application, self.fluid.network, self.estimate.replay or Replay.empty()
+        )
+
+    def schedule(self, setting: Floats) -> Schedule:
+        """A warm-up that lets the slowest queue settle, and a run that is some times longer."""
+        state = self.fluid_answer(setting, [(ALL_ENTRIES, MEAN)])
+        visits = np.array([self.application.visits[s] for s in self.application.names.service_of])
+        # A queue forgets its start after about in_flight / (1 - utilisation) of its own requests.
+        settling = (
+            state.in_flight / (1 - state.utilization) / np.maximum(visits * state.shares, 1e-9)
+        )
+        warmup = (
+            100
+            + 4 * settling[state.utilization > 0.05].max(initial=0)
+            + 3 * setting[0] * state.values[0]
+        )
+        usual = int(np.clip(_EVENTS_PER_RUN / self.simulator.events, _SHORTEST_RUN, _LONGEST_RUN))
+        # Powers of two, so that nearby settings measure the very same requests.
+        warmup = 2 ** math.ceil(math.log2(min(warmup, 8 * usual)))
+        return Schedule(max(usual, min(2 * warmup, 8 * usual)), warmup, gaps=self.usual_gaps)
+
+    @property
+    def usual_gaps(self) -> Floats:
+        """Empty for Poisson arrivals."""
+        replay, recording = self.estimate.replay, self.recording
+        return (
+            replay.gaps
+            if replay and recording and recording.arrivals == "recorded"
+            else np.empty(0)
+        )
+
+    def _runs(self, setting: Floats) -> Runs:
+        if (runs := self._remembered.pop(key := setting.tobytes(), None)) is None:
+            schedule = self.schedule(setting)
+            runs = self.simulator.run(setting, range(RUNS), schedule)
+            noise = figures_with_errors(runs.latencies, runs.entries, [(ALL_ENTRIES, 0.95)])[1, 0]
+            affordable = _MOST_RUNS * _EVENTS_PER_RUN / (self.simulator.events * schedule.requests)
+            wanted = min(RUNS * (noise / _WANTED_NOISE) ** 2, _MOST_RUNS, 2 * affordable)
+            if (count := RUNS * round(wanted / RUNS)) > RUNS:
+                runs = runs.joined(self.simulator.run(setting, range(RUNS, count), schedule))
+        self._remembered = dict([*self._remembered.items(), (key, runs)][-_REMEMBERED:])
+        return runs
+
+    def answer(self, setting: Floats, questions: Questions) -> Answers:
+        if self.utilization(setting).max() >= 1:
+            return self.fluid_answer(setting, questions)
+        answers = self.summarise(setting, self._runs(setting), questions)
+        if not answers.is_stable or not (calibration := self.estimate.calibration):
+            return answers
+        values = answers.values * calibration.factors(questions)
+        return replace(answers, values=_in_order(values, questions))
+
+    def summarise(
+        self, setting: Floats, runs: Runs, questions: Questions, *, steady: bool = True
+    ) -> Answers:
+        simulator, fluid = self.simulator, self.fluid
+        means = np.average(runs.means, axis=0, weights=runs.means[:, 1])
+        values, noise = figures_with_errors(runs.latencies, runs.entries, questions)
+        if (unseen := np.isnan(values)).any():  # an entry so rare that it had no request
+            values[unseen], noise[unseen] = (
+                self.fluid_answer(setting, questions).values[unseen],
+                0.5,
+            )
+        shares, in_flight = setting[fluid.weights].copy(), means[simulator.in_flight]
+        utilization = means[simulator.busy_cores] / setting[fluid.cores]
+        if steady and not self.application.load_aware_groups:
+            utilization = self.utilization(setting)  # known exactly
+        for members in map(list, self.application.load_aware_groups):
+            if (served := means[simulator.rate][members]).any():
+                shares[members] = shares[members].sum() * served / served.sum()
+            # Such a balancer may still give a slow replica more than it can do.
+            if steady and (
+                full := [
+                    m
+                    for m in members
+                    if _is_swamped(utilization[m], in_flight[m], setting[fluid.cores][m])
+                ]
+            ):
+                values[:], utilization[full], in_flight[full] = np.inf, 1.0, np.inf
+        return Answers(
+            values,
+            noise,
+            shares,
+            utilization,
+            in_flight,
+            float(means[2]),
+            means[simulator.critical],
+        )
+
+    def interval(self, setting: Floats, questions: Questions, central: Answers) -> Floats:
+        """The other fits, the recording's noise and the simulation's, added in quadrature."""
+        errors = self.other_errors(setting, questions, central)
+        return widened(central.values, self.spread_of_fits(setting, questions), errors)
+
+    def other_errors(self, setting: Floats, questions: Questions, central: Answers) -> Floats:
+        if not (calibration := self.estimate.calibration):
+            return central.noise
+        standard = self.answer(setting, standard_questions(len(self.application.entries)))
+        return np.hypot(central.noise, calibration.model_errors(questions, standard.values))
+
+    def spread_of_fits(self, setting: Floats, questions: Questions) -> Floats:
+        """Two rows: how far below and above the logarithms go. All fits get the same luck."""
+        drawn = list(self.redrawn(setting))
+        if not drawn:
+            return np.zeros((2, len(questions)))
+        rows = np.array([setting] * _DRAW_SEEDS + drawn)
+        seeds = np.arange(len(rows)) % _DRAW_SEEDS
+        stable = np.array([self.utilization(row).max() < 1 for row in rows])
+        schedule = self.schedule(setting)
+        runs = self.simulator.run(
+            rows[stable], seeds[stable].tolist(), replace(schedule, requests=schedule.requests // 2)
+        )
+        logs = np.full((len(rows), len(questions)), np.inf)
+        found = [figures(*run, questions) for run in zip(runs.latencies, runs.entries, strict=True)]
+        logs[stable] = np.log(np.maximum(found, 1e-12))
+        changes = np.nan_to_num((logs - logs[seeds])[_DRAW_SEEDS:], posinf=np.inf)
+        return np.asarray(np.maximum(middle_90(changes) * [[-1], [1]], 0))
+
+    def cdf(self, setting: Floats, entry: int, times: Floats) -> Floats:
+        levels = np.concatenate([np.linspace(0, 0.99, 991)[1:], 1 - np.logspace(-2, -6, 81)[1:]])
+        quantiles = self.answer(setting, [(entry, level) for level in levels]).values
+        return np.asarray(np.interp(times, np.append(0, quantiles), np.append(0, levels), right=1))
+
+
+def widened(values: Floats, spread: Floats, errors: Floats) -> Floats:
+    """Two rows, from the rows of `spread_of_fits` and the standard errors of all else."""
+    below, above = np.hypot(spread, NORMAL_95 * errors)
+    return np.asarray(values * np.exp([-below, above]))
+
+
+def _is_swamped(utilization: float, in_flight: float, cores: float) -> bool:
+    return utilization > _SATURATED and in_flight > 20 * max(cores, 1)
+
+
+def _in_order(values: Floats, questions: Questions) -> Floats:
+    """Scaling must not put a higher percentile below a lower one."""
+    order = sorted(range(len(questions)), key=questions.__getitem__)
+    for lower, higher in pairwise(order):
+        if questions[lower][0] == questions[higher][0] and questions[lower][1] != MEAN:
+            values[higher] = max(values[higher], values[lower])
+    return values

@@ -1,0 +1,137 @@
+"""Other replica counts. A new replica is a copy of one that exists, with its work and its links."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice, product, repeat
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.errors import InputError
+from cloudrudder.model.application import Application, Compute, Link, Replica
+from cloudrudder.model.estimate import Estimate
+from cloudrudder.model.names import Members
+from cloudrudder.model.setting import proportions
+from cloudrudder.units import parse_count
+
+MOST_REPLICAS = 2000
+"""In one service."""
+
+
+def ladder(
+    application: Application, members: Members, capacities: Floats, prices: Floats | None = None
+) -> Iterator[int]:
+    """The replicas to keep, and then those to copy, in order. The first n serve a count of n.
+
+    The weakest go first and a middling one is copied. Pools stay in proportion, unless prices
+    differ: then the kind with the most capacity for its price is preferred.
+    """
+    kinds: dict[object, list[int]] = {}
+    by_price = prices is not None and len(set(prices[list(members)].tolist())) > 1
+    for member in sorted(members, key=lambda member: -capacities[member]):
+        kind = (
+            prices[member] if prices is not None and by_price else application.replicas[member].pool
+        )
+        kinds.setdefault(kind, []).append(member)
+    groups = list(kinds.values())
+    if prices is not None and by_price:
+        groups.sort(key=lambda group: prices[group[0]] / capacities[group[len(group) // 2]])
+        yield from chain(*groups, repeat(groups[0][len(groups[0]) // 2]))
+    taken = [0] * len(groups)
+    while True:
+        i = min(range(len(groups)), key=lambda i: taken[i] / len(groups[i]))
+        yield groups[i][taken[i] if taken[i] < len(groups[i]) else len(groups[i]) // 2]
+        taken[i] += 1
+
+
+def resolve_copies(
+    application: Application, capacities: Floats, replicas: Mapping[str, int]
+) -> list[int]:
+    """How many of each replica `--replicas` asks for."""
+    names, copies = application.names, [1] * len(application.replicas)
+    named: set[int] = set()
+    for name, value in replicas.items():
+        place = f"--replicas {name}"
+        members, count = names.members(name, place), parse_count(value, place, 0, MOST_REPLICAS)
+        if named & set(members):
+            raise InputError(f"{place}: some of its replicas have a count already. Give just one.")
+        named |= set(members)
+        chosen = Counter(islice(ladder(application, members, capacities), count))
+        for member in members:
+            copies[member] = chosen[member]
+    for service, members in names.services.items():
+        if not any(copies[member] for member in members):
+            raise InputError(f"--replicas: {service} would have no replica. Keep at least one.")
+    return copies
+
+
+def resized(estimate: Estimate, copies: Sequence[int]) -> Estimate:
+    """With `copies[i]` of replica i. The copies of `b2` are named `b2+1`, `b2+2` and so on."""
+    if all(count == 1 for count in copies):
+        return estimate
+    application, recording, draws = estimate.application, estimate.recording, estimate.draws
+    origins = np.repeat(np.arange(len(copies)), copies)
+    if recording:
+        utilization = tuple(recording.utilization[origin] for origin in origins)
+        recording = replace(recording, utilization=utilization)
+    return replace(
+        estimate,
+        application=_resized_application(application, copies),
+        recording=recording,
+        draws=None if draws is None else draws[:, :, origins],
+    )
+
+
+def _resized_application(application: Application, copies: Sequence[int]) -> Application:
+    taken = {(replica.service, replica.name) for replica in application.replicas}
+    names: dict[tuple[str, str | None], Sequence[str | None]] = {
+        (service, None): [None] for service in application.names.services
+    }
+    replicas: list[Replica] = []
+    for replica, count, weight in zip(
+        application.replicas, copies, _weights(application, copies), strict=True
+    ):
+        further = (f"{replica.name}+{n}" for n in range(1, count + len(taken)))
+        unused = (name for name in further if (replica.service, name) not in taken)
+        own = list(islice(chain([replica.name], unused), count))
+        names[replica.service, replica.name] = own
+        replicas += [replace(replica, name=name, weight=weight) for name in own]
+
+    def copied(service: str, step: Compute) -> Compute:
+        pairs = step.by_replica.items()
+        return Compute(
+            step.work, {str(new): work for old, work in pairs for new in names[service, old]}
+        )
+
+    endpoints = {
+        key: replace(
+            endpoint,
+            steps=tuple(copied(key[0], s) if isinstance(s, Compute) else s for s in endpoint.steps),
+        )
+        for key, endpoint in application.endpoints.items()
+    }
+    links = tuple(
+        Link((link.caller[0], caller), (link.callee[0], callee), link.delay)
+        for link in application.links
+        for caller, callee in product(names[link.caller], names[link.callee])
+    )
+    return replace(application, replicas=tuple(replicas), endpoints=endpoints, links=links)
+
+
+def _weights(application: Application, copies: Sequence[int]) -> list[float]:
+    """Of each copy: its original's. A pool keeps its total, as it does behind Istio."""
+    weights, shares = application.shares.copy(), application.shares
+    for service, targets in application.names.targets.items():
+        for members in targets.values():
+            kept = tuple(member for member in members if copies[member])
+            if kept and application.replicas[kept[0]].pool:
+                parts, total = proportions(shares, kept), sum(shares[member] for member in members)
+                scale = total / sum(part * copies[m] for m, part in zip(kept, parts, strict=True))
+                for member, part in zip(kept, parts, strict=True):
+                    weights[member] = part * scale
+        members = application.names.services[service]
+        if not any(weights[member] * copies[member] for member in members):
+            for member in members:
+                weights[member] = 1.0
+    return weights

@@ -1,0 +1,208 @@
+"""`simulate`: one experiment with the user's own length, seed and arrivals. Nothing is scaled."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.errors import InputError, unknown_name
+from cloudrudder.model.answers import standard_questions
+from cloudrudder.model.forecaster import RUNS, Forecaster, widened
+from cloudrudder.model.predictions import as_prediction, predict
+from cloudrudder.model.results import Simulation
+from cloudrudder.model.simulator import Runs, Schedule
+from cloudrudder.model.tracing import as_spans
+from cloudrudder.traces.entries import entry_name
+from cloudrudder.traces.otlp_writer import write_otlp
+from cloudrudder.traces.rate_file import read_rates
+from cloudrudder.traces.spans import Spans
+from cloudrudder.units import parse_count, parse_duration, parse_number
+
+Arrivals = str | os.PathLike[str] | Sequence[tuple[float, float]] | Callable[[float], float] | None
+
+_PROCESSES = ("poisson", "recorded")
+_USUAL_REQUESTS, _USUAL_TRACED_REQUESTS = 200_000, 10_000
+_MOST_REQUESTS, _MOST_TRACED_EVENTS = 50_000_000, 30_000_000
+_LONGEST_RUN = 2_000_000
+_STEPS_OF_A_FUNCTION = 2000
+
+
+def simulate(
+    forecaster: Forecaster,
+    setting: Floats,
+    requests: int | None,
+    duration: float | str | None,
+    arrivals: Arrivals,
+    seed: int,
+    spans: str | os.PathLike[str] | None,
+) -> Simulation:
+    seed = parse_count(seed, "--seed", 0, 2**40)
+    if requests is not None and duration is not None:
+        raise InputError("--requests and --duration both set the length. Give one of them.")
+    if isinstance(duration, str) and not duration.replace(".", "", 1).isdigit():
+        duration = parse_duration(duration, "--duration")
+    seconds = None if duration is None else parse_number(duration, "--duration")
+    if steady := arrivals is None or is_process(arrivals):
+        schedule = Schedule(0, gaps=_gaps(forecaster, arrivals))
+    elif requests is not None:
+        raise InputError("--requests: with a rate that changes, give --duration instead.")
+    else:
+        schedule = _changing(arrivals, seconds)
+        setting = np.append(_expected_requests(schedule) / schedule.duration, setting[1:])
+    is_overloaded = steady and forecaster.utilization(setting).max() >= 1
+    if is_overloaded and seconds is None and spans is None:
+        return Simulation(**vars(predict(forecaster, setting)), requests=0, seconds=0, seed=seed)
+
+    if steady and seconds is None:
+        usual = _USUAL_TRACED_REQUESTS if spans else _USUAL_REQUESTS
+        count = parse_count(
+            usual if requests is None else requests, "--requests", 1, _MOST_REQUESTS
+        )
+        runs = _steady_runs(forecaster, setting, schedule, count, seed, traced=bool(spans))
+    else:
+        if seconds is not None and steady:
+            schedule = replace(
+                schedule, duration=seconds, times=np.zeros(1), rates=setting[:1].copy()
+            )
+        runs = _timed_run(forecaster, setting, schedule, seed, traced=bool(spans))
+    if spans:
+        assert runs.spans is not None
+        write_otlp(spans, as_spans(forecaster.application, runs.spans))
+    if is_overloaded and seconds is None:
+        return Simulation(
+            **vars(predict(forecaster, setting)), requests=count, seconds=0, seed=seed
+        )
+    return _result(forecaster, setting, runs, seed, steady=steady and not is_overloaded)
+
+
+def is_process(arrivals: Arrivals) -> bool:
+    """Whether it names a kind of steady arrivals, and so gives no rate."""
+    return isinstance(arrivals, str) and arrivals in _PROCESSES
+
+
+def record(forecaster: Forecaster, setting: Floats, seconds: float, seed: int) -> Spans:
+    """The traces of this many seconds from an empty start."""
+    schedule = Schedule(0, 0, seconds, np.zeros(1), setting[:1].copy(), forecaster.usual_gaps)
+    log = _timed_run(forecaster, setting, schedule, seed, traced=True).spans
+    assert log is not None
+    return as_spans(forecaster.application, log)
+
+
+def _gaps(forecaster: Forecaster, arrivals: object) -> Floats:
+    if arrivals != "recorded":
+        return forecaster.usual_gaps if arrivals is None else np.empty(0)
+    replay = forecaster.estimate.replay
+    if replay is None or not replay.gaps.any():
+        raise InputError(
+            "--arrivals recorded: this model holds no arrivals. Give traces or a fitted model."
+        )
+    return replay.gaps
+
+
+def _changing(arrivals: Arrivals, seconds: float | None) -> Schedule:
+    if callable(arrivals):
+        if seconds is None:
+            raise InputError("arrivals: a function has no end. Give a duration too.")
+        times, step = np.linspace(0, seconds, _STEPS_OF_A_FUNCTION, endpoint=False, retstep=True)
+        table = np.array([(time, arrivals(time + step / 2)) for time in times.tolist()], float)
+    elif isinstance(arrivals, str | os.PathLike):
+        if not os.path.exists(arrivals):  # noqa: PTH110 (any text may come here)
+            raise unknown_name("--arrivals", "file or process", os.fspath(arrivals), _PROCESSES)
+        table = read_rates(arrivals)
+    else:
+        try:
+            table = np.array(arrivals, float)
+        except (TypeError, ValueError):
+            table = np.empty(0)
+    is_table = table.ndim == 2 and table.shape[1] == 2 and len(table) > 0
+    if (
+        not is_table
+        or not (np.isfinite(table) & (table >= 0)).all()
+        or (np.diff(table[:, 0]) <= 0).any()
+    ):
+        raise InputError("arrivals: give pairs of rising seconds and a rate, none negative.")
+    times, rates = table[:, 0] - table[0, 0], table[:, 1].copy()
+    if seconds is None and len(times) == 1:
+        raise InputError("--arrivals: one rate has no end. Give --duration too.")
+    # The last rate holds for as long as the one before it.
+    return Schedule(0, 0, seconds or float(2 * times[-1] - times[-2]), times, rates)
+
+
+def _expected_requests(schedule: Schedule) -> float:
+    edges = np.minimum(np.append(schedule.times, math.inf), schedule.duration)
+    return float(np.diff(edges) @ schedule.rates)
+
+
+def _check_size(forecaster: Forecaster, requests: float, *, traced: bool) -> None:
+    most = int(_MOST_TRACED_EVENTS / forecaster.simulator.events) if traced else _MOST_REQUESTS
+    if requests > most:
+        raise InputError(
+            f"That is {requests:,.0f} requests, and at most {most:,} can be "
+            f"{'written as spans' if traced else 'simulated'}. Lower --requests or --duration."
+        )
+
+
+def _steady_runs(
+    forecaster: Forecaster,
+    setting: Floats,
+    schedule: Schedule,
+    requests: int,
+    seed: int,
+    *,
+    traced: bool,
+) -> Runs:
+    """Traces are one unbroken run from an empty start. Otherwise threads share the requests."""
+    _check_size(forecaster, requests, traced=traced)
+    warmup = 0 if traced else forecaster.schedule(setting).warmup
+    count = (
+        1
+        if traced or requests < 4 * RUNS * warmup
+        else RUNS * math.ceil(requests / (RUNS * _LONGEST_RUN))
+    )
+    each = replace(schedule, requests=math.ceil(requests / count), warmup=warmup)
+    runs = forecaster.simulator.run(
+        setting, [seed << 16 | i for i in range(count)], each, spans=traced
+    )
+    runs.entries.ravel()[requests:] = 0
+    return runs
+
+
+def _timed_run(
+    forecaster: Forecaster, setting: Floats, schedule: Schedule, seed: int, *, traced: bool
+) -> Runs:
+    expected = _expected_requests(schedule)
+    _check_size(forecaster, expected, traced=traced)
+    # Recorded gaps run ahead of their mean by at most one pass through them.
+    room = int(expected + 10 * math.sqrt(expected)) + 100 + len(schedule.gaps)
+    runs = forecaster.simulator.run(
+        setting, [seed << 16], replace(schedule, requests=room), spans=traced
+    )
+    if not runs.entries.any():
+        raise InputError("No request arrived in that time. Raise the rate or --duration.")
+    return runs
+
+
+def _result(
+    forecaster: Forecaster, setting: Floats, runs: Runs, seed: int, *, steady: bool
+) -> Simulation:
+    entries = forecaster.application.entries
+    questions = standard_questions(len(entries))
+    answers, bounds = forecaster.summarise(setting, runs, questions, steady=steady), None
+    if answers.is_stable:
+        errors, calibration = answers.noise, forecaster.estimate.calibration
+        fits = forecaster.spread_of_fits(setting, questions) if steady else np.zeros((2, 1))
+        if calibration:
+            scaled = answers.values * calibration.factors(questions)
+            errors = np.hypot(errors, calibration.model_errors(questions, scaled))
+        bounds = widened(answers.values, fits, errors)
+    return Simulation(
+        **vars(as_prediction(forecaster, setting, answers, bounds)),
+        requests=int(np.count_nonzero(runs.entries)),
+        seconds=float(runs.means[:, 1].sum()),
+        seed=seed,
+        _runs=runs,
+        _entries=tuple(entry_name(*key) for key in entries),
+    )

@@ -1,0 +1,112 @@
+"""The event simulator. CloudRudder's `entry/simulation.jl` is its other side."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cloudrudder import runtime
+from cloudrudder.arrays import Floats, Ints
+from cloudrudder.errors import InputError
+from cloudrudder.model.application import Application, Call, Compute
+from cloudrudder.model.network import branches
+from cloudrudder.model.replay import Replay
+
+SPAN_COLUMNS = 8
+_EVENTS_PER_CALL = 20_000_000
+"""About a second's worth, so that Ctrl-C gets through."""
+_RUNAWAY = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """The length of each run, and when its requests arrive. See `Traffic` in CloudRudder."""
+
+    requests: int
+    warmup: int = 0
+    duration: float = math.inf
+    times: Floats = field(default_factory=lambda: np.empty(0))
+    rates: Floats = field(default_factory=lambda: np.empty(0))
+    gaps: Floats = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Each array has a row per run. Where a run ended early, the rest of its entries are 0."""
+
+    arrivals: Floats
+    latencies: Floats
+    entries: Ints
+    means: Floats
+    """The requests, the seconds, the requests in transit, then `Simulator`'s slices."""
+    spans: Floats | None = None
+    """Of the first run. The columns are CloudRudder's `SPAN_COLUMNS`."""
+
+    def joined(self, other: "Runs") -> "Runs":
+        return Runs(
+            np.vstack([self.arrivals, other.arrivals]),
+            np.vstack([self.latencies, other.latencies]),
+            np.vstack([self.entries, other.entries]),
+            np.vstack([self.means, other.means]),
+        )
+
+
+class Simulator:
+    def __init__(self, application: Application, network: runtime.Handle, replay: Replay) -> None:
+        arrays = (replay.roots, replay.first_rank, replay.ranks, replay.first_call, replay.calls)
+        self._handle = runtime.Handle("create_simulator", *arrays, owner=network)
+        n = len(application.replicas)
+        self.in_flight, self.busy_cores, self.rate = (
+            slice(3 + i * n, 3 + (i + 1) * n) for i in range(3)
+        )
+        self.critical = slice(3 + 3 * n, 3 + 3 * n + len(branches(application)))
+        self.events = _events_per_request(application)
+
+    def run(
+        self, settings: Floats, seeds: Sequence[int], schedule: Schedule, *, spans: bool = False
+    ) -> Runs:
+        """One run per seed, with one setting for all or a row for each. Threads change nothing."""
+        count, shape = len(seeds), (len(seeds), schedule.requests)
+        rows = np.ascontiguousarray(np.broadcast_to(settings, (count, settings.shape[-1])))
+        numbers = np.array(seeds, np.int64)
+        results = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64)
+        means = np.empty((count, self.critical.stop))
+        threads = runtime.thread_count()
+        plan = np.array([schedule.warmup, schedule.duration, threads > 1, spans], float)
+        size = self.events * (schedule.warmup + schedule.requests)
+        at_once, logged = threads * math.ceil(_EVENTS_PER_CALL / size), None
+        for first in range(0, count, at_once):
+            part = slice(first, first + at_once)
+            inputs = (
+                rows[part],
+                numbers[part],
+                plan,
+                schedule.times,
+                schedule.rates,
+                schedule.gaps,
+            )
+            outputs = (array[part] for array in (*results, means))
+            status = self._handle.call("simulate_runs", *inputs, *outputs)
+            if status == _RUNAWAY:
+                raise InputError(
+                    "The simulation was stopped with 4 million calls under way at once. "
+                    "Lower the rate, or shorten the overload."
+                )
+            if spans and first == 0:
+                logged, plan[3] = np.empty((status // SPAN_COLUMNS, SPAN_COLUMNS)), False
+                self._handle.call("take_spans", logged)
+        return Runs(*results, means, logged)
+
+
+def _events_per_request(application: Application) -> float:
+    """Roughly, to size runs by."""
+    events, per_call = 1.0, 2 * bool(application.links)
+    for key, flow in application.flows.items():
+        for step in application.endpoints[key].steps:
+            if isinstance(step, Compute):
+                events += flow
+                continue
+            for call in step.calls:
+                events += flow * call.mean_count * (per_call if isinstance(call, Call) else 1)
+    return events

@@ -1,0 +1,53 @@
+"""What least-request balancing would do, which most proxies offer with no weights to maintain."""
+
+import math
+from dataclasses import dataclass, replace
+
+from cloudrudder.model.balancing import Balancer
+from cloudrudder.model.predictions import predict
+from cloudrudder.model.results import LatencyInterval
+from cloudrudder.planning.balancers import Balancers
+from cloudrudder.planning.problem import Problem
+from cloudrudder.traces.latency import Latency
+
+
+@dataclass(frozen=True)
+class LeastRequest:
+    """Every service with Envoy's least request and equal weights, at the plan's replica counts."""
+
+    latency: Latency | None
+    latency_interval: LatencyInterval | None
+    limited: tuple[float, ...]
+    """The figure of each limit."""
+    cost: float | None
+    feasible: bool
+
+
+def with_least_request(problem: Problem) -> LeastRequest | None:
+    """None if the method cannot simulate, or no service has a choice."""
+    estimate = problem.predictor.estimate
+    application = estimate.application
+    balancers = {
+        service: Balancer("least-request", application.balancer(service).per_caller)
+        for service, members in application.names.services.items()
+        if len(members) > 1
+    }
+    if not balancers or not problem.gauge.is_simulated:
+        return None
+    even = application.changed(1, [{"pool": "", "weight": 1.0}] * len(application.replicas))
+    predictor = problem.predictor.like(
+        replace(estimate, application=replace(even, balancers=balancers))
+    )
+    fixed = Balancers(predictor.application, None, None)
+    other = Problem(problem.gauge.on(predictor), problem.rate, fixed, problem.cost)
+    outcome, prediction = (
+        other.verified(fixed.today),
+        predict(predictor, other.setting(fixed.today)),
+    )
+    return LeastRequest(
+        prediction.latency,
+        prediction.latency_interval,
+        tuple((outcome.strains * other.gauge.seconds).tolist()),
+        None if problem.cost is None else outcome.cost if prediction.stable else math.inf,
+        feasible=outcome.strain <= 1,
+    )

@@ -1,0 +1,56 @@
+"""Rounds of search and simulation. Only a point that a simulation has checked is ever returned."""
+
+from cloudrudder.planning.gains import without_idle_changes
+from cloudrudder.planning.problem import Outcome, Problem
+from cloudrudder.planning.search import search
+
+_EXACT_MARGIN, _MARGIN = 1e-6, 0.003
+"""The search aims this far inside the limits, so that it need not land on them exactly."""
+_MOST_ROUNDS, _MOST_HALVINGS = 7, 4
+_SMALLEST_GAIN = 0.003
+_NEAR_THE_LIMIT = 0.985
+
+
+def verified_search(problem: Problem) -> Outcome:
+    """The cheapest point found that meets the limits, or else the closest."""
+    if problem.gauge.is_exact:
+        return without_idle_changes(problem, search(problem, _EXACT_MARGIN))
+    proposed, checked = search(problem, _MARGIN), []
+    for _ in range(_MOST_ROUNDS):
+        checked.append(problem.verified(without_idle_changes(problem, proposed).point))
+        problem.learn(checked[-1].point)
+        here = problem.outcome(checked[-1].point)
+        proposed = search(problem, _MARGIN, here.point)
+        if not _promises_more(problem, here, proposed):
+            break
+    return _up_to_the_limit(problem, checked)
+
+
+def _promises_more(problem: Problem, here: Outcome, proposed: Outcome) -> bool:
+    if here.strain > 1 or not problem.has_cost:
+        return (
+            proposed.strain <= 1 < here.strain
+            or proposed.strain < (1 - _SMALLEST_GAIN) * here.strain
+        )
+    return proposed.strain <= 1 and proposed.cost < here.cost - _SMALLEST_GAIN * abs(here.cost)
+
+
+def _up_to_the_limit(problem: Problem, checked: list[Outcome]) -> Outcome:
+    """Where the rounds fell on both sides of a limit, close in on it along the line between."""
+    inside = min(checked, key=lambda outcome: outcome.rank)
+    cheaper = [one for one in checked if one.strain > 1 and one.cost < inside.cost]
+    if inside.strain > 1 or not problem.has_cost or not cheaper:
+        return inside
+    outside = min(cheaper, key=lambda outcome: outcome.strain)
+    for _ in range(_MOST_HALVINGS):
+        if inside.strain > _NEAR_THE_LIMIT:
+            break
+        part = min(max((1 - _MARGIN - inside.strain) / (outside.strain - inside.strain), 0.2), 0.9)
+        between = problem.verified(inside.point + part * (outside.point - inside.point))
+        if between.strain > 1:
+            outside = between
+        elif between.cost < inside.cost:
+            inside = between
+        else:
+            break
+    return inside

@@ -1,0 +1,54 @@
+"""A request rate over time: a text table of seconds and requests a second."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.errors import InputError
+from cloudrudder.traces.files import InputFile
+
+
+def read_rates(path: str | os.PathLike[str]) -> Floats:
+    """Rows of a time and the rate from then on. Headings before the first row are passed over."""
+    file = InputFile(Path(path))
+    rows: list[tuple[float, float]] = []
+    for number, line in enumerate(file.read_text().splitlines(), 1):
+        cells = _cells(line)
+        is_heading = not rows and not any(map(_is_number, cells))
+        if is_heading or not cells or line.lstrip().startswith("#"):
+            continue
+        if len(cells) != 2 or not all(map(_is_number, cells)):
+            raise InputError(
+                f"{file.at(number)}: expected seconds and a rate, such as 60,12.5, "
+                f"not {line[:60]!r}."
+            )
+        time, rate = map(float, cells)
+        if min(time, rate) < 0 or (rows and time <= rows[-1][0]):
+            raise InputError(
+                f"{file.at(number)}: times must rise, and nothing may be negative. Correct the row."
+            )
+        rows.append((time, rate))
+    if not rows:
+        raise InputError(f"{file.name}: it holds no rates. Write rows of seconds and a rate.")
+    return np.array(rows)
+
+
+def _cells(line: str) -> list[str]:
+    # Where semicolons or tabs part the columns, a comma is a decimal point.
+    parts = (
+        re.split(r"[;\t]", line.replace(",", "."))
+        if re.search(r"[;\t]", line.strip())
+        else re.split(r"[,\s]", line)
+    )
+    return [cell for part in parts if (cell := part.strip().strip('"'))]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
