@@ -9,6 +9,8 @@ BENCHMARKS = {
     "startup": "the first compile, and whole commands",
     "recording": "the p95 error on the real recording, against the thesis's method",
     "accuracy": "errors, intervals and recommendations on 18 simulated applications",
+    "simulate": "the event simulator, against Ciw and LINE",
+    "scale": "optimising 100 services with 1,000 replicas, and a tenth of that",
 }
 
 

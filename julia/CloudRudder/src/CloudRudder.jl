@@ -7,7 +7,7 @@ Start from [`Network`](@ref), [`Setting`](@ref), [`stationary`](@ref) and [`simu
 """
 module CloudRudder
 
-using Random: Xoshiro
+using Random: Random, Xoshiro, randexp
 import TOML
 
 export Coxian, erlang, fit_coxian

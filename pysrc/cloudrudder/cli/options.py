@@ -128,7 +128,8 @@ class Reading:
         )
 
     def fitted(self, *recordings: list[str]) -> Model:
-        runtime.start_soon()
+        if not any("-" in files for files in recordings):  # a starting Julia disturbs the pipe
+            runtime.start_soon()
         spans = [self.spans(files) for files in recordings]
         return fit(spans, cores=self.core_counts(), balancer=self.balancers())
 

@@ -41,7 +41,7 @@ class Runs:
     means: Floats
     """The requests, the seconds, the requests in transit, then `Simulator`'s slices."""
     spans: Floats | None = None
-    """Of the first run. The columns are CloudRudder's `SPAN_COLUMNS`."""
+    """Of the first run. The columns are those of CloudRudder's `log_span!`."""
 
     def joined(self, other: "Runs") -> "Runs":
         return Runs(

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, suppress, redirect_stdout
 from dataclasses import dataclass
 
 from cloudrudder.errors import SetupError
@@ -125,11 +125,25 @@ def _embed(julia: Julia) -> Bridge:
         except OSError as error:
             raise SetupError(f"Cannot load Julia: {error}\nRun `cloudrudder doctor`.") from error
         # A Ctrl-C inside this block goes to Julia and is lost, so it holds nothing else.
-        with python_keeps_signals():
+        with python_keeps_signals(), _blocking_streams():
             library.initialise(command, julia.bindir, julia.image)
         entries = library.load_entries(package.NAME)
         library.step_aside(julia.private_libraries)
     return Bridge("embedded", entries)
+
+
+@contextmanager
+def _blocking_streams() -> Iterator[None]:
+    """Julia makes piped standard streams non-blocking, which cuts Python's reads and writes."""
+    blocking = []
+    for descriptor in range(3):
+        with suppress(OSError):
+            blocking += [descriptor] * os.get_blocking(descriptor)
+    try:
+        yield
+    finally:
+        for descriptor in blocking:
+            os.set_blocking(descriptor, True)
 
 
 def _embed_on_a_lasting_thread(julia: Julia) -> Bridge:

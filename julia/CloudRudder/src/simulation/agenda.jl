@@ -6,9 +6,9 @@ mutable struct Heap
     size::Int
 end
 
-Heap() = Heap(Vector{Tuple{Float64, Int}}(undef, 16), 0)
+Heap() = Heap(fill((Inf, 0), 16), 0)
 
-@inline least_key(heap::Heap) = heap.size == 0 ? Inf : @inbounds(heap.items[1][1])
+@inline least_key(heap::Heap) = @inbounds heap.items[1][1]
 
 @inline function add!(heap::Heap, key::Float64, visit::Int)
     hole = heap.size += 1
@@ -36,7 +36,7 @@ end
         items[hole] = items[child]
         hole = child
     end
-    @inbounds items[hole] = moved
+    @inbounds items[hole], items[size + 1] = moved, (Inf, 0) # an empty heap's least key is Inf
     return least
 end
 

@@ -20,29 +20,29 @@ end
 mutable struct Arrivals
     const traffic::Traffic
     const stream::Stream
-    const per_entry::Float64 # all arrivals, for each one at an entry
+    const entry_share::Float64 # of all arrivals
     const gap_scale::Float64
     rate::Float64
     piece::Int
     gap::Int
 end
 
-function Arrivals(traffic::Traffic, seeds::Stream, rate::Float64, per_entry::Float64)
+function Arrivals(traffic::Traffic, seeds::Stream, rate::Float64, entry_share::Float64)
     stream, count = Stream(bits!(seeds)), length(traffic.gaps)
     start = position_at(uniform!(stream), count)
-    return Arrivals(traffic, stream, per_entry, count / sum(traffic.gaps), rate, 1, start)
+    return Arrivals(traffic, stream, entry_share, count / sum(traffic.gaps), rate, 1, start)
 end
 
 "The time of the arrival after the one at `now`, or `Inf` if the rate stays 0."
 @inline function next_arrival!(arrivals::Arrivals, now::Float64)
     (; times, rates, gaps) = arrivals.traffic
     if isempty(gaps)
-        due = -log(uniform!(arrivals.stream))
+        due = randexp(arrivals.stream)
     else
         arrivals.gap = arrivals.gap == length(gaps) ? 1 : arrivals.gap + 1
         due = gaps[arrivals.gap] * arrivals.gap_scale
     end
-    due /= arrivals.per_entry
+    due *= arrivals.entry_share
     while arrivals.piece <= length(times)
         available = (times[arrivals.piece] - now) * arrivals.rate
         due < available && break
@@ -50,5 +50,5 @@ end
         arrivals.rate = rates[arrivals.piece]
         arrivals.piece += 1
     end
-    return arrivals.rate > 0 ? now + due / arrivals.rate : Inf
+    return arrivals.rate > 0 ? now + due * inv(arrivals.rate) : Inf
 end

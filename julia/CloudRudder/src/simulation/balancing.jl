@@ -53,9 +53,10 @@ end
 
 "The replica's position in its service. The ledger's slots follow the position `ledger`."
 @inline function choose_replica!(stream, dispatcher::Dispatcher, ledgers::Ledgers, ledger::Int)
-    slot = choose!(stream, dispatcher.between_pools, ledgers, ledger)
-    pool = @inbounds dispatcher.pools[slot - length(dispatcher.replicas)]
-    return choose!(stream, pool, ledgers, ledger)
+    (; replicas, between_pools, pools) = dispatcher
+    length(replicas) == 1 && return 1
+    pool = length(pools) == 1 ? 1 : choose!(stream, between_pools, ledgers, ledger) - length(replicas)
+    return choose!(stream, @inbounds(pools[pool]), ledgers, ledger)
 end
 
 @inline function choose!(stream::Stream, options::Options, ledgers::Ledgers, ledger::Int)
@@ -75,7 +76,7 @@ end
 end
 
 "Smooth weighted round robin. Least request divides each weight by the requests under way, plus 1."
-function next_in_turn!(options::Options, ledgers::Ledgers, ledger::Int)
+@noinline function next_in_turn!(options::Options, ledgers::Ledgers, ledger::Int)
     (; active, credit) = ledgers
     best, most, total = 1, -Inf, 0.0
     for (i, slot) in enumerate(options.slots)
@@ -89,7 +90,7 @@ function next_in_turn!(options::Options, ledgers::Ledgers, ledger::Int)
     return best
 end
 
-function least_loaded!(stream::Stream, options::Options, active::Vector{Int}, ledger::Int)
+@noinline function least_loaded!(stream::Stream, options::Options, active::Vector{Int}, ledger::Int)
     (; rule, slots, weights) = options
     stream.state = bits!(stream)
     best = pick!(stream, weights)

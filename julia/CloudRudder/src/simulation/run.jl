@@ -7,6 +7,7 @@ mutable struct Visit
     const index::Int
     const stream::Stream
     phase::Phase
+    next_unused::Int
     site::Int
     caller::Int  # the visit that waits for this one, or 0
     origin::Int  # the calling replica's position in its service
@@ -30,7 +31,7 @@ mutable struct Visit
 end
 
 function Visit(index::Int)
-    return Visit(index, Stream(0), LEAVING, ntuple(_ -> 0, Val(20))...)
+    return Visit(index, Stream(0), LEAVING, ntuple(_ -> 0, Val(21))...)
 end
 
 """
@@ -47,8 +48,6 @@ struct Record
     before::Int
 end
 
-"A row for each visit: see `SPAN_COLUMNS`."
-const SPAN_COLUMNS = (:number, :parent, :site, :replica, :sent, :began, :ended, :answered)
 const MOST_VISITS = 4_000_000
 
 mutable struct Run
@@ -66,11 +65,13 @@ mutable struct Run
     const root_cursors::Vector{Cursor} # by source
     const visits::Vector{Visit}
     const work_left::Vector{Float64}
-    const unused::Vector{Int}
-    const ready::Vector{Int}
+    const ready::Vector{Int} # calls of parallel steps that are about to leave
     const critical::Vector{Float64} # by branch: how much it held up its parallel step
+    next_arrival::Float64
+    requests::Int # that have arrived at the entries, less the warm-up
     now::Float64
     created::Int
+    first_unused::Int
     unanswered::Int
     transit_seconds::Float64
 end
@@ -85,16 +86,16 @@ function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, s
     for (balancer, replicas) in zip(network.balancers, network.services)
         push!(dispatchers, Dispatcher(balancer, replicas, setting))
     end
-    arrivals = Arrivals(traffic, seeds, setting.rate, sum(sources))
+    arrivals = Arrivals(traffic, seeds, setting.rate, inv(sum(sources)))
     cursors, root_cursors, chances = Cursor[], Cursor[], Float64[]
     for (source, share) in enumerate(sources)
-        push!(chances, share / arrivals.per_entry)
+        push!(chances, share * arrivals.entry_share)
         push!(root_cursors, Cursor(seeds, isempty(replay.roots) ? 0 : length(replay.roots[source])))
     end
     foreach(law -> push!(cursors, Cursor(seeds, length(law.sorted))), laws)
     ledgers = Ledgers(zeros(Int, ledger_slots), zeros(ledger_slots))
     queues = (stations, Tournament(length(stations)), Heap())
-    pool = (Visit[], Float64[], Int[], Int[])
+    pool = (Visit[], Float64[], Int[])
     return Run(
         simulator,
         record,
@@ -107,7 +108,7 @@ function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, s
         cursors,
         root_cursors,
         pool...,
-        zeros(network.branch_count),
+        zeros(network.branch_count), next_arrival!(arrivals, 0.0), -record.warmup, 0,
         0,
         0,
         0,
@@ -126,16 +127,16 @@ struct Averages
     critical::Vector{Float64}
 end
 
-function start_measuring!(run::Run)
+function start_measuring!(run::Run, now::Float64)
     for station in run.stations
-        catch_up!(station, run.now)
+        catch_up!(station, now)
         station.present_seconds, station.busy_seconds, station.visits = 0, 0, 0
     end
     run.transit_seconds = 0
-    return run.now
+    return now
 end
 
-function averages(run::Run, requests::Int, began::Float64, ended::Float64)
+function averages(run::Run, began::Float64, ended::Float64)
     seconds = ended - began
     in_flight, busy_cores, rate = Float64[], Float64[], Float64[]
     for station in run.stations
@@ -145,53 +146,44 @@ function averages(run::Run, requests::Int, began::Float64, ended::Float64)
         push!(rate, station.visits / seconds)
     end
     in_transit = run.transit_seconds / seconds
-    return Averages(requests, seconds, in_transit, in_flight, busy_cores, rate, run.critical)
+    return Averages(max(run.requests, 0), seconds, in_transit, in_flight, busy_cores, rate, run.critical)
 end
 
-"Handle all events before `time`."
-function run_until!(run::Run, time::Float64)
+"Handle events until an arrival is due after that of request `last`, or until `time`."
+function run_until!(run::Run, last::Int, time::Float64)
     (; departures, timers, stations, visits, work_left, ready) = run
     @inbounds while true
-        if isempty(ready)
-            departure, timer = departures.time[1], least_key(timers)
-            (departure < time) | (timer < time) || return
-            if departure <= timer
-                replica, run.now = departures.winner[1], departure
-                index = discharge!(stations[replica], departure, work_left)
-                reschedule!(departures, replica, next_departure!(stations[replica]))
-            else
-                run.now, index = take_least!(timers)
-            end
+        departure, timer = departures.time[1], least_key(timers)
+        horizon = ifelse(run.next_arrival < time, run.next_arrival, time)
+        if !isempty(ready)
+            visit = visits[pop!(ready)]
+        elseif (departure < horizon) & (departure <= timer)
+            replica, run.now = departures.winner[1], departure
+            visit = visits[discharge!(stations[replica], departure, work_left)]
+            reschedule!(departures, replica, next_departure!(stations[replica]))
+        elseif timer < horizon
+            run.now, index = take_least!(timers)
+            visit = visits[index]
+        elseif run.requests < last && horizon < time
+            visit = arrive!(run)
         else
-            index = pop!(ready)
+            return horizon
         end
-        proceed!(run, visits[index])
+        @inline proceed!(run, visit)
     end
 end
 
 function complete!(run::Run)
-    (; warmup, requests, duration) = run.record
-    count, began, due = -warmup, 0.0, next_arrival!(run.arrivals, 0.0)
-    while count < requests && due < duration
-        run_until!(run, due)
-        run.now = due
-        if arrive!(run, count + 1)
-            (count += 1) == 0 && (began = start_measuring!(run))
-        end
-        due = next_arrival!(run.arrivals, due)
-    end
-    ended = min(due, duration)
-    run_until!(run, ended)
-    result = averages(run, max(count, 0), began, ended)
+    (; requests, duration) = run.record
+    began = run.requests < 0 ? start_measuring!(run, run_until!(run, 0, duration)) : 0.0
+    result = averages(run, began, run_until!(run, requests, duration))
     # The last requests must meet later ones too, or they would be too fast. That is bounded, as
     # overload can starve a request for ever. Spans hold the measured requests alone.
-    for _ in 1:(isnothing(run.spans) && isinf(duration) ? requests : 0)
-        run.unanswered > 0 && isfinite(due) || break
-        run.now = due
-        arrive!(run, 0)
-        due = next_arrival!(run.arrivals, due)
-        run_until!(run, due)
+    for last in (requests + 1):(isnothing(run.spans) && isinf(duration) ? 2requests : 0)
+        run.unanswered > 0 || break
+        run_until!(run, last, Inf)
     end
-    run_until!(run, Inf)
+    run.next_arrival = Inf
+    run_until!(run, 0, Inf)
     return result
 end

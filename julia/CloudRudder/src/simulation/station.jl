@@ -5,7 +5,7 @@
 # Processor sharing serves everyone. The other disciplines serve ⌈k⌉ and keep the rest waiting.
 
 mutable struct Station
-    const cores::Float64
+    const per_core::Float64
     const workers::Int
     const discipline::Discipline
     const pace::Float64 # seconds on a core for one second of work
@@ -21,7 +21,7 @@ end
 
 function Station(discipline::Discipline, cores::Float64, speed::Float64)
     workers = discipline == SHARING || cores > 1.0e9 ? typemax(Int) : ceil(Int, cores)
-    return Station(cores, workers, discipline, inv(speed), Heap(), Heap(), 0, 0, 1, 0, 0, 0)
+    return Station(inv(cores), workers, discipline, inv(speed), Heap(), Heap(), 0, 0, 1, 0, 0, 0)
 end
 
 @inline function catch_up!(station::Station, now::Float64)
@@ -35,7 +35,7 @@ end
 
 "Set the speed for the requests now in service, and give the time at which the next one leaves."
 @inline function next_departure!(station::Station)
-    crowding = station.served.size / station.cores
+    crowding = station.served.size * station.per_core
     stretch = ifelse(crowding > 1, crowding, 1.0)
     station.speed = inv(stretch)
     left = least_key(station.served) - station.progress
@@ -53,7 +53,7 @@ end
     return next_departure!(station)
 end
 
-function hold!(station::Station, visit::Int, work::Float64, work_left::Vector{Float64})
+@noinline function hold!(station::Station, visit::Int, work::Float64, work_left::Vector{Float64})
     if station.discipline == SRPT
         items, longest = station.served.items, 1
         for i in 2:station.served.size

@@ -1,17 +1,19 @@
 # Random numbers. Every visit carries a stream of its own, seeded by its caller's. Two runs with one
 # seed therefore give each request the same luck whatever their settings, and differ by much less
-# noise than either has. The generator is SplitMix64 (Steele, Lea and Flood, 2014).
+# noise than either has. The generator is Wang Yi's wyrand.
 
-mutable struct Stream
+mutable struct Stream <: Random.AbstractRNG
     state::UInt64
 end
 
 @inline function bits!(stream::Stream)
-    z = stream.state += 0x9e3779b97f4a7c15
-    z = (z ⊻ (z >> 30)) * 0xbf58476d1ce4e5b9
-    z = (z ⊻ (z >> 27)) * 0x94d049bb133111eb
-    return z ⊻ (z >> 31)
+    state = stream.state += 0xa0761d6478bd642f
+    product = widemul(state, state ⊻ 0xe7037ed1a0b428db)
+    return (product >> 64) % UInt64 ⊻ product % UInt64
 end
+
+Random.rand(stream::Stream, ::Random.SamplerType{UInt64}) = bits!(stream)
+Random.rng_native_52(::Stream) = UInt64
 
 "Strictly between 0 and 1."
 @inline uniform!(stream::Stream) = ((bits!(stream) >> 12) % Int64 + 0.5) * 0x1.0p-52
@@ -19,15 +21,10 @@ end
 
 @inline function draw!(stream::Stream, time::Coxian)
     (; rates, advance) = time
-    total, product = 0.0, 1.0
-    @inbounds for i in eachindex(rates)
-        product *= uniform!(stream)
-        goes_on = i < length(rates) && (advance[i] == 1 || uniform!(stream) < advance[i])
-        # Phases with one rate share a logarithm.
-        goes_on && rates[i + 1] == rates[i] && product > 1.0e-250 && continue
-        total -= log(product) / rates[i]
-        goes_on || break
-        product = 1.0
+    total = @inbounds inv(rates[1]) * randexp(stream)
+    @inbounds for i in eachindex(advance)
+        advance[i] == 1 || uniform!(stream) < advance[i] || break
+        total += inv(rates[i + 1]) * randexp(stream)
     end
     return total
 end

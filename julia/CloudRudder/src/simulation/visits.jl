@@ -1,26 +1,25 @@
 # A request's way through the call tree. Each function moves it on until it has to wait.
 
-"Let a request in. If it goes to an entry it gets the number `request`, and the result is true."
-@inline function arrive!(run::Run, request::Int)
+@inline function arrive!(run::Run)
     (; simulator, record, source_chances) = run
-    stream = run.arrivals.stream
+    stream, run.now = run.arrivals.stream, run.next_arrival
+    run.next_arrival = next_arrival!(run.arrivals, run.now)
     source = length(source_chances) == 1 ? 1 : pick!(stream, source_chances)
     visit = new_visit!(run, simulator.network.branch_count + source, stream)
     cursor = @inbounds run.root_cursors[source]
     cursor.count > 0 && (visit.recorded = simulator.replay.roots[source][next_position!(cursor)])
-    is_entry = source <= length(simulator.network.entries)
-    if is_entry && request > 0
-        visit.request = request
-        record.arrivals[record.before + request] = run.now
-        record.entries[record.before + request] = source
+    if source <= length(simulator.network.entries) && 0 < (run.requests += 1) <= record.requests
+        visit.request = run.requests
+        record.arrivals[record.before + visit.request] = run.now
+        record.entries[record.before + visit.request] = source
         run.unanswered += 1
     end
-    push!(run.ready, visit.index)
-    return is_entry
+    return visit
 end
 
 @inline function new_visit!(run::Run, site::Int, seeds::Stream)
-    visit = isempty(run.unused) ? add_visit!(run) : @inbounds run.visits[pop!(run.unused)]
+    visit = run.first_unused == 0 ? add_visit!(run) : @inbounds run.visits[run.first_unused]
+    run.first_unused = visit.next_unused
     visit.stream.state = bits!(seeds)
     visit.phase, visit.site, visit.origin, visit.rank = LEAVING, site, 1, NaN
     visit.caller = visit.parent = visit.request = visit.recorded = 0
@@ -52,8 +51,13 @@ function proceed!(run::Run, visit::Visit)
         if visit.phase == INSIDE
             instruction = run.simulator.code[visit.at]
             instruction.kind == COMPUTE && return compute!(run, visit, instruction)
-            if instruction.kind != FINISH
-                make_calls!(run, visit, instruction)
+            if instruction.kind == SEQUENTIAL
+                next, lag = next_call!(run, visit, instruction.first)
+                lag > 0 && return pause!(run, next, lag)
+                visit = next
+                continue
+            elseif instruction.kind != FINISH
+                call_at_once!(run, visit, instruction)
                 visit.awaited > 0 ? (return) : continue
             end
             visit.phase, visit.ended = ANSWERING, run.now
@@ -116,19 +120,20 @@ end
     reschedule!(run.departures, visit.replica, departure)
 end
 
-@inline function make_calls!(run::Run, visit::Visit, instruction::Instruction)
-    (; kind) = instruction
-    for site in instruction.first:instruction.last
-        count = visit.repeats < 0 ? count_calls!(run, visit, site) : visit.repeats
-        if kind == SEQUENTIAL
-            visit.repeats = count > 1 ? count - 1 : -1
-            count = min(count, 1)
-        end
-        for _ in 1:count
-            call!(run, visit, site, kind != ASYNC)
-        end
+"The visit that goes on, and after what lag: the next call, or the caller if it makes none."
+@inline function next_call!(run::Run, visit::Visit, site::Int)
+    count = visit.repeats < 0 ? count_calls!(run, visit, site) : visit.repeats
+    visit.repeats = count > 1 ? count - 1 : -1
+    visit.at += count <= 1
+    return count == 0 ? (visit, 0.0) : call!(run, visit, site, true)
+end
+
+@noinline function call_at_once!(run::Run, visit::Visit, instruction::Instruction)
+    for site in instruction.first:instruction.last, _ in 1:count_calls!(run, visit, site)
+        callee, lag = call!(run, visit, site, instruction.kind == PARALLEL)
+        lag > 0 ? pause!(run, callee, lag) : push!(run.ready, callee.index)
     end
-    visit.at += visit.repeats < 0
+    visit.at += 1
 end
 
 @inline function count_calls!(run::Run, visit::Visit, index::Int)
@@ -152,8 +157,7 @@ end
         recorded = run.simulator.replay.calls[(caller.next_call += 1) - 1]
         visit.recorded, visit.rank, lag = recorded.callee, recorded.rank, recorded.lag
     end
-    lag > 0 ? pause!(run, visit, lag) : push!(run.ready, visit.index)
-    return
+    return visit, lag
 end
 
 @inline function answer!(run::Run, visit::Visit)
@@ -163,9 +167,10 @@ end
         run.unanswered -= 1
     end
     isnothing(run.spans) || log_span!(run.spans, visit, run.now)
-    push!(run.unused, visit.index)
+    visit.next_unused, run.first_unused = run.first_unused, visit.index
 end
 
+"Adds a row of eight numbers."
 @noinline function log_span!(spans::Vector{Float64}, visit::Visit, now::Float64)
     (; number, parent, site, replica, sent, began, ended) = visit
     for value in NTuple{8, Float64}((number, parent, site, replica, sent, began, ended, now))

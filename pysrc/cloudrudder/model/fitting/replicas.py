@@ -76,8 +76,8 @@ class ReplicaFitter:
             for m in members
             if (found := self._records[m].estimate) and m not in self._given
         }
-        if len(known) > 1:
-            together = pulled_together(list(known.values()), [pool[member] for member in known])
+        if len(known) > 1 and not self._is_sampled:
+            together = pulled_together([self._records[member] for member in known], [pool[member] for member in known])
             known = dict(zip(known, together, strict=True))
         known |= {
             member: Cores.given(self._given[member]) for member in members if member in self._given

@@ -64,6 +64,7 @@ class ReplicaRecord:
         )
         self._durations, self._rate, self._is_sampled = stop - start, loads.rate, is_sampled
         self._loads, self._population = loads, loads.rate * float(self._durations.mean())
+        self._start, self._classes = start, classes
         self._random = np.random.default_rng(seed)
 
         interval, draws = np.empty(3), np.empty(DRAWS)
@@ -78,6 +79,21 @@ class ReplicaRecord:
             if (found := cores_from_loads(loads, self._durations, self._random, DRAWS)) is not None:
                 self.estimate = Cores(float(found[0]), "estimated", found[1:])
                 self.low, self.high = np.quantile(found, [0.05, 0.95]).tolist()
+
+    def work_by_population(self, cores: Floats, populations: int) -> tuple[Floats, Floats]:
+        """By the number present on arrival: the intervals, and their mean log work by `cores`."""
+        start, classes = self._start, self._classes
+        earlier = np.searchsorted(np.sort(start), start)
+        done = np.searchsorted(np.sort(start + self._durations), start, side="right")
+        present = np.clip(1 + earlier - done, 1, populations - 1)
+        seen, sizes = np.bincount(present, minlength=populations), np.maximum(np.bincount(classes), 1)
+        table, work = np.empty((populations, len(cores))), np.empty_like(start)
+        for column in range(len(cores)):
+            self._profile.call("profile_work", cores[column : column + 1], work)
+            logs = np.log(work / (np.bincount(classes, work) / sizes + 1e-12)[classes] + 0.1)
+            logs -= (np.bincount(classes, logs) / sizes)[classes]
+            table[:, column] = np.bincount(present, logs, populations) / np.maximum(seen, 1)
+        return seen.astype(float), table
 
     def guess_cores(self, siblings: list[Cores]) -> Cores:
         """Without a count of its own: its siblings', else the fewest that the data allows."""
