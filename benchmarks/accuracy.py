@@ -23,6 +23,8 @@ from cloudrudder.runtime.cache import cache_folder
 
 RECORDED_SECONDS = 900
 OPTIMISED_LOAD = 1.2
+COST_BASES = ("in-flight", "request")
+_ERRORS = ("errors", "fluid_errors")
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Score:
     fluid_errors: list[float]
     covered: list[bool]
     widths: list[float]
-    over_limit: float
-    over_cost: float
+    over_limit: dict[str, float]
+    over_cost: dict[str, float]
 
 
 def score(reference: Reference, application: Application, model: cr.Model) -> Score:
@@ -52,12 +54,15 @@ def score(reference: Reference, application: Application, model: cr.Model) -> Sc
                 widths.append(100 * (high - low) / truth if interval else inf)
 
     busier = application.at(OPTIMISED_LOAD * application.rate, {})
-    goal, prices = reference.goal(busier), {host.name: host.price for host in busier.hosts}
-    plan = cr.optimize(model, f"p95={goal.limit}s", prices, rate=busier.rate)
-    weights = {name: share for own in plan.weights.values() for name, share in own.items()}
-    result = reference.run(busier.at(busier.rate, weights))
-    over = (100 * (result.p95 / goal.limit - 1), 100 * (result.cost / goal.least_cost - 1))
-    return Score(errors["auto"], errors["fluid"], covered, widths, *over)
+    prices, over_limit, over_cost = {host.name: host.price for host in busier.hosts}, {}, {}
+    for basis in COST_BASES:
+        goal = reference.goal(busier, basis)
+        plan = cr.optimize(model, f"p95={goal.limit}s", prices, cost_per=basis, rate=busier.rate)
+        weights = {name: share for own in plan.weights.values() for name, share in own.items()}
+        result = reference.run(busier.at(busier.rate, weights))
+        over_limit[basis] = round(100 * (result.p95 / goal.limit - 1), 1)
+        over_cost[basis] = round(100 * (result.costs[basis] / goal.least_cost - 1), 1)
+    return Score(errors["auto"], errors["fluid"], covered, widths, over_limit, over_cost)
 
 
 def summary(label: str, scores: list[Score]) -> list[Row]:
@@ -70,13 +75,17 @@ def summary(label: str, scores: list[Score]) -> list[Row]:
         "90th-percentile p95 error, vs the fluid model": [quantile(f, 0.9) for f in _ERRORS],
         "intervals that cover the truth": [100 * np.mean([one.covered for one in scores])],
         "median width of an interval": [quantile("widths", 0.5)],
-        "worst p95 over the limit": [max(one.over_limit for one in scores)],
-        "worst cost over the grid's best": [max(one.over_cost for one in scores)],
     }
+    for basis in COST_BASES:
+        figures |= {
+            f"worst p95 over the limit, priced per {basis}": [
+                max(s.over_limit[basis] for s in scores)
+            ],
+            f"worst cost over the grid's, priced per {basis}": [
+                max(s.over_cost[basis] for s in scores)
+            ],
+        }
     return [Row(f"{label}: {name}", *map(float, pair), unit="%") for name, pair in figures.items()]
-
-
-_ERRORS = ("errors", "fluid_errors")
 
 
 def run() -> list[Row]:
@@ -91,7 +100,7 @@ def run() -> list[Row]:
             scores.setdefault(application.kind, []).append(one)
             print(
                 f"seed {application.seed}: errors {np.round(one.errors, 1)}%, "
-                f"limit {one.over_limit:+.1f}%, cost {one.over_cost:+.1f}%",
+                f"over the limit {one.over_limit}, over the least cost {one.over_cost}",
                 file=sys.stderr,
             )
     return [row for kind, own in scores.items() for row in summary(kind, own)]

@@ -17,7 +17,9 @@ def our_model(discipline: str = "fcfs") -> cr.Model:
         "steps": [{"by_replica": {name: WORK[name] for name in SHARES}}],
     }
     frontend = {"rate": RATE, "steps": [WORK["frontend"], {"call": "backend"}]}
-    return cr.Model.from_dict({"services": {"frontend": queue | frontend, "backend": queue | backend}})
+    return cr.Model.from_dict(
+        {"services": {"frontend": queue | frontend, "backend": queue | backend}}
+    )
 
 
 def run_ciw(requests: int, seed: int) -> tuple[float, float]:
@@ -54,5 +56,7 @@ def run_line(requests: int, seed: int) -> tuple[float, float]:
         routing.set(jobs, jobs, queues[name], sink, 1.0)
     model.link(routing)
     # Its budget is completed services, of which a request has two.
-    table = line.SolverLDES(model, seed=seed + 1, samples=2 * requests, verbose=False).get_avg_table()
+    table = line.SolverLDES(
+        model, seed=seed + 1, samples=2 * requests, verbose=False
+    ).get_avg_table()
     return requests, float(table["QLen"].sum()) / RATE

@@ -22,7 +22,8 @@ _EPOCH = 1_767_225_600 * 10**9
 @dataclass(frozen=True)
 class Truth:
     p95: float
-    cost: float
+    costs: dict[str, float]
+    """By what a price is for."""
 
 
 @dataclass(frozen=True)
@@ -58,20 +59,32 @@ class Reference:
 
     def run(self, application: Application, requests: int = LONG_RUN) -> Truth:
         p95, *present = self._ask(application, requests=requests, seed=requests)
-        return Truth(p95, float(np.dot([host.price for host in application.hosts], present)))
+        prices = [host.price for host in application.hosts]
+        rates = [
+            application.rate * s.visits * h.weight for s in application.services for h in s.hosts
+        ]
+        return Truth(
+            p95,
+            {"in-flight": float(np.dot(prices, present)), "request": float(np.dot(prices, rates))},
+        )
 
-    def goal(self, application: Application) -> Goal:
+    def goal(self, application: Application, cost_per: str) -> Goal:
         """A limit halfway between the lowest p95 and that of the cheapest weights, but at least
-        10% above the lowest. And the least cost within it, on a grid."""
+        10% above the lowest. And the least cost within it, on a grid.
+
+        A price per request always favours more traffic on the cheap hosts, so there the limit
+        binds. It is at most 30% above the lowest p95.
+        """
         points = [application.at(application.rate, w) for w in _grid(application)]
         tried = [(self.run(p, SHORT_RUN), p) for p in points if p.peak_utilization < 0.93]
-        tried.sort(key=lambda pair: pair[0].cost)
+        tried.sort(key=lambda pair: pair[0].costs[cost_per])
         lowest = self.run(min(tried, key=lambda pair: pair[0].p95)[1]).p95
         limit = max((lowest + self.run(tried[0][1]).p95) / 2, 1.1 * lowest)
+        limit = min(limit, 1.3 * lowest) if cost_per == "request" else limit
         # Short runs only shortlist, so that luck cannot win.
         confirmed = (self.run(point) for rough, point in tried if rough.p95 < 1.05 * limit)
         within = itertools.islice((truth for truth in confirmed if truth.p95 <= limit), 3)
-        return Goal(limit, min(truth.cost for truth in within))
+        return Goal(limit, min(truth.costs[cost_per] for truth in within))
 
     def record(self, application: Application, seconds: float, path: Path) -> None:
         """Write OTLP traces: a server span for each visit, and a client span for each call."""

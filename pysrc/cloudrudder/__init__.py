@@ -3,6 +3,7 @@
 Importing starts nothing: Julia is found or installed at the first fit or prediction.
 """
 
+from cloudrudder.control.simulated import simulate_control
 from cloudrudder.errors import CloudRudderError, InputError, JuliaError, SetupError
 from cloudrudder.model import examples
 from cloudrudder.model.fitting.fit import fit
@@ -11,6 +12,7 @@ from cloudrudder.model.results import Prediction, Simulation
 from cloudrudder.planning.headroom import Capacity, capacity
 from cloudrudder.planning.optimizing import optimize
 from cloudrudder.planning.plan import Plan
+from cloudrudder.studies.reproducing import reproduce
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.summary import inspect
 
@@ -33,4 +35,6 @@ __all__ = [
     "load",
     "optimize",
     "read_traces",
+    "reproduce",
+    "simulate_control",
 ]

@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from cloudrudder.cli import capacity, demo, doctor, fit, inspect, optimize, predict, setup, simulate
+from cloudrudder.cli import (
+    capacity,
+    demo,
+    doctor,
+    fit,
+    inspect,
+    optimize,
+    predict,
+    reproduce,
+    setup,
+    simulate,
+)
 from cloudrudder.cli.output import complain
 from cloudrudder.errors import CloudRudderError, InputError
 
@@ -25,6 +36,7 @@ for command in (
     simulate.simulate,
     optimize.optimize,
     capacity.capacity,
+    reproduce.reproduce,
     doctor.doctor,
     setup.setup,
 ):

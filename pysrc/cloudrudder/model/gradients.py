@@ -1,7 +1,7 @@
 """Cost and latency with their derivatives. Optimisers call this in a loop, so it keeps to lists."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,11 +19,11 @@ _MOST_FORWARD = 8
 
 
 class Differentiator:
-    """Made for one set of prices."""
+    """Made for one set of prices, by replica."""
 
-    def __init__(self, predictor: Predictor, cost: Mapping[str, float]) -> None:
+    def __init__(self, predictor: Predictor, prices: Floats) -> None:
         self._application, self._fluid = predictor.application, predictor.fluid
-        self.cost, names = dict(cost), self._application.names
+        self._prices, names = prices, self._application.names
         replicas = [member for service in names.balanced for member in names.services[service]]
         self._positions = np.array(
             [0, *(self._fluid.weights.start + r for r in replicas)], np.int64
@@ -34,7 +34,6 @@ class Differentiator:
             for service, targets in names.balanced.items()
             for name, own in targets.items()
         ]
-        self._prices = names.prices(cost)
 
     def __call__(
         self, rate: float, shares: Sequence[float], level: float, horizon: float

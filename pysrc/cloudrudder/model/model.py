@@ -59,7 +59,7 @@ class Model:
     def __init__(self, estimates: Estimates) -> None:
         self._estimates, self._application = estimates, estimates["fluid"].application
         self._predictors: dict[str, Predictor] = {}
-        self._differentiators: dict[str, Differentiator] = {}
+        self._differentiators: dict[str, tuple[ByName, Differentiator]] = {}
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> "Model":
@@ -157,10 +157,11 @@ class Model:
             raise InputError(
                 f"percentile: {percentile} is out of range. Use 0.1 to 99.99, such as 95."
             )
-        differentiator, prices = self._differentiators.get(method), cost or {}
-        if differentiator is None or differentiator.cost != prices:
+        priced, differentiator = self._differentiators.get(method, (None, None))
+        if differentiator is None or priced != (cost or {}):
+            prices = self._application.names.prices(cost or {})
             differentiator = Differentiator(predictor_of(self, method), prices)
-            self._differentiators[method] = differentiator
+            self._differentiators[method] = dict(cost or {}), differentiator
         seconds = math.inf if horizon is None else parse_number(horizon, "horizon")
         return differentiator(*self._resolve(rate, weights), percentile / 100, seconds)
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from cloudrudder.errors import InputError, listing
-from cloudrudder.model.fitting.fit import group_flag
+from cloudrudder.model.fitting.routing import group_flag
 from cloudrudder.model.model import Model, predictor_of
 from cloudrudder.model.predictions import predict
 from cloudrudder.model.results import Prediction

@@ -1,17 +1,22 @@
 # The core count k of a replica, from its traffic alone. With the right k, the work s that is
 # recovered for a request does not depend on the population n that it found on arrival:
 #
-#     cov(log(s(k) / mean + 0.1), n) = 0
+#     cov(log(s(k) / mean + 0.1), max(n + 2 - k, 0)) = 0
 #
 # Too small a k discounts busy periods too much and the covariance is negative; too large a k makes
-# it positive. Any rising function of s would do; the logarithm cuts the error by about a third where
-# work has a heavy tail. A root alone proves nothing, so the recording is also resampled, in blocks
-# of consecutive requests because neighbours are correlated.
+# it positive. Any rising functions would do. The logarithm cuts the error where work has a heavy
+# tail, and the hinge where the replica is rarely full. A root alone proves nothing, so the recording
+# is also resampled, in blocks of consecutive requests because neighbours are correlated.
+#
+# Slow spells break the premise: they raise both s and n, and k comes out far too low. Where there
+# are any, s gives way to the part of it that the work of earlier requests does not predict.
 
 const BLOCKS = 40
 const RESAMPLES = 200
 "Fewer arrivals than this at a full replica say nothing about where it fills up."
 const FEWEST_CROWDED = 30
+"There are slow spells if work correlates this much with that of requests so far before."
+const LEAST_MEMORY, MEMORY_LAGS = 0.12, 8:16
 
 "Sums by block of requests, for each core count of a grid."
 struct SharingProfile
@@ -20,39 +25,94 @@ struct SharingProfile
     count::Vector{Float64}
     work::Matrix{Float64} # [block, cores]
     covariance::Matrix{Float64}
+    slowdown::Matrix{Float64}  # the same with response times in place of work
     picks::Vector{Vector{Int}} # the blocks of each resample
 end
 
 function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}, seed::Integer)
-    intervals = length(occupancy.first_event)
-    length(classes) == intervals > 0 || throw(ArgumentError("every interval needs a class"))
+    length(classes) == length(occupancy.first_event) > 0 ||
+        throw(ArgumentError("every interval needs a class"))
+    order = ranking(collect(Float64, occupancy.first_event))
+    memory_at(cores) = memory(log_deviations(recover_work(occupancy, cores), classes), order)
+    if memory_at(Inf) > LEAST_MEMORY
+        profile = SharingProfile(occupancy, classes, seed, order)
+        cores = covariance_root(profile, collect(eachindex(profile.count)))
+        memory_at(cores) > LEAST_MEMORY && return profile
+    end
+    return SharingProfile(occupancy, classes, seed, Int[])
+end
+
+"With the intervals' `order` of arrival, slow spells are taken out."
+function SharingProfile(occupancy::Occupancy, classes, seed::Integer, order::Vector{Int})
+    intervals, seen = length(classes), seen_on_arrival(occupancy)
     blocks = clamp(intervals ÷ 4, 1, BLOCKS)
     block = [cld(event * blocks, 2intervals) for event in occupancy.first_event]
     grid = core_grid(max(maximum(occupancy.open), 1))
 
     # Classes differ in size and spread, so each is centred and scaled by itself.
-    crowding = centred(seen_on_arrival(occupancy), classes)
-    variances = class_means(
-        map(abs2, log_deviations(recover_work(occupancy, Inf), classes)),
-        classes,
-    )
-    leverage = [n / (sqrt(variances[class]) + 0.01) for (n, class) in zip(crowding, classes)]
-
-    count, work, covariance = zeros(blocks),
-        zeros(blocks, length(grid)),
-        zeros(blocks, length(grid))
+    durations = log_deviations(recover_work(occupancy, Inf), classes)
+    variances = class_means(map(abs2, durations), classes)
+    count, work = zeros(blocks), zeros(blocks, length(grid))
+    covariance, slowdown, crowding = zero(work), zero(work), zero(seen)
     foreach(b -> count[b] += 1, block)
     for (column, cores) in enumerate(grid)
         recovered = recover_work(occupancy, cores)
         deviations = log_deviations(recovered, classes)
+        isempty(order) || remove_predictable!(deviations, order)
+        for i in eachindex(seen)
+            crowding[i] = max(seen[i] + 2 - cores, 0)
+        end
+        usual = class_means(crowding, classes)
         for (i, b) in enumerate(block)
+            leverage = (crowding[i] - usual[classes[i]]) / (sqrt(variances[classes[i]]) + 0.01)
             work[b, column] += recovered[i]
-            covariance[b, column] += deviations[i] * leverage[i]
+            covariance[b, column] += deviations[i] * leverage
+            slowdown[b, column] += durations[i] * leverage
         end
     end
     random, occupied = Xoshiro(seed), unique(block)
     picks = [rand(random, occupied, length(occupied)) for _ in 1:RESAMPLES]
-    return SharingProfile(occupancy, grid, count, work, covariance, picks)
+    return SharingProfile(occupancy, grid, count, work, covariance, slowdown, picks)
+end
+
+"The mean correlation over `MEMORY_LAGS`, less three standard errors."
+function memory(deviations::Vector{Float64}, order::Vector{Int})
+    products, squares = 0.0, floatmin()
+    for position in (last(MEMORY_LAGS) + 1):length(order)
+        own = deviations[order[position]]
+        squares += own^2
+        for lag in MEMORY_LAGS
+            products += own * deviations[order[position - lag]]
+        end
+    end
+    return products / (length(MEMORY_LAGS) * squares) -
+        3 / sqrt(length(MEMORY_LAGS) * length(order))
+end
+
+"Subtract the least-squares prediction from three running means of the earlier values."
+function remove_predictable!(values::Vector{Float64}, order::Vector{Int})
+    earlier = Vector{Float64}[]
+    for pace in (0.5, 0.15, 0.04)
+        means, mean = zero(values), 0.0
+        for i in order
+            means[i] = mean
+            mean += pace * (values[i] - mean)
+        end
+        foreach(other -> project_out!(means, other), earlier)
+        push!(earlier, means)
+    end
+    foreach(means -> project_out!(values, means), earlier)
+end
+
+function project_out!(values::Vector{Float64}, direction::Vector{Float64})
+    along, length_squared = 0.0, floatmin()
+    for i in eachindex(values, direction)
+        along += values[i] * direction[i]
+        length_squared += direction[i]^2
+    end
+    for i in eachindex(values, direction)
+        values[i] -= along / length_squared * direction[i]
+    end
 end
 
 "Core counts up to the highest population seen. Work is linear between whole numbers."
@@ -113,10 +173,10 @@ Whether response times grow with the population by more than three standard erro
 taken at the estimated `cores`, where only noise is left: the growth itself comes in rare bursts.
 """
 function slows_down(profile::SharingProfile, cores::Float64)
-    (; grid, covariance) = profile
-    column, growth, squares = min(searchsortedfirst(grid, cores), length(grid)), 0.0, 0.0
+    (; grid, covariance, slowdown) = profile
+    column, growth, squares = max(searchsortedlast(grid, cores), 1), 0.0, 0.0
     for block in axes(covariance, 1)
-        growth += covariance[block, end]
+        growth += slowdown[block, column]
         squares += covariance[block, column]^2
     end
     return growth > 3sqrt(squares)
@@ -142,7 +202,8 @@ end
     estimate_cores(occupancy, classes = ones; seed = 0) -> (; cores, low, high, known, resampled)
 
 A replica's core count with its 90% interval. `classes` numbers each interval's stage from 1. If
-`known` is false the data shows no more than that there are at least `low` cores.
+`known` is false the data shows no more than that there are at least `low` cores, and `cores` is a
+guess that is at most the highest population seen.
 """
 function estimate_cores(occupancy::Occupancy, classes = one.(occupancy.first_event); seed = 0)
     return estimate_cores(SharingProfile(occupancy, classes, seed))
@@ -156,5 +217,7 @@ function estimate_cores(profile::SharingProfile)
     high = ranked[end + 1 - RESAMPLES ÷ 20]
     crowded = count(>(cores), seen_on_arrival(profile.occupancy))
     known = crowded >= FEWEST_CROWDED && slows_down(profile, cores) && high <= 2low
-    return (; cores, low, high = known ? high : Inf, known, resampled)
+    return (; cores = min(cores, last(profile.grid)), low, high = known ?
+        high :
+        Inf, known, resampled)
 end

@@ -55,7 +55,9 @@ end
 @inline function choose_replica!(stream, dispatcher::Dispatcher, ledgers::Ledgers, ledger::Int)
     (; replicas, between_pools, pools) = dispatcher
     length(replicas) == 1 && return 1
-    pool = length(pools) == 1 ? 1 : choose!(stream, between_pools, ledgers, ledger) - length(replicas)
+    pool = length(pools) == 1 ?
+        1 :
+        choose!(stream, between_pools, ledgers, ledger) - length(replicas)
     return choose!(stream, @inbounds(pools[pool]), ledgers, ledger)
 end
 

@@ -65,7 +65,7 @@ mutable struct Run
     const root_cursors::Vector{Cursor} # by source
     const visits::Vector{Visit}
     const work_left::Vector{Float64}
-    const ready::Vector{Int} # calls of parallel steps that are about to leave
+    const ready::Vector{Int}        # calls of parallel steps that are about to leave
     const critical::Vector{Float64} # by branch: how much it held up its parallel step
     next_arrival::Float64
     requests::Int # that have arrived at the entries, less the warm-up
@@ -108,7 +108,10 @@ function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, s
         cursors,
         root_cursors,
         pool...,
-        zeros(network.branch_count), next_arrival!(arrivals, 0.0), -record.warmup, 0,
+        zeros(network.branch_count),
+        next_arrival!(arrivals, 0.0),
+        -record.warmup,
+        0,
         0,
         0,
         0,
@@ -146,7 +149,15 @@ function averages(run::Run, began::Float64, ended::Float64)
         push!(rate, station.visits / seconds)
     end
     in_transit = run.transit_seconds / seconds
-    return Averages(max(run.requests, 0), seconds, in_transit, in_flight, busy_cores, rate, run.critical)
+    return Averages(
+        max(run.requests, 0),
+        seconds,
+        in_transit,
+        in_flight,
+        busy_cores,
+        rate,
+        run.critical,
+    )
 end
 
 "Handle events until an arrival is due after that of request `last`, or until `time`."

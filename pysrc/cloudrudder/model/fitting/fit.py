@@ -1,48 +1,21 @@
 """Fits a model to a span table."""
 
-import os.path
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
 
-import numpy as np
-
-from cloudrudder.arrays import Floats
-from cloudrudder.errors import InputError, listing
-from cloudrudder.model.application import Application
-from cloudrudder.model.balancing import Balancer
-from cloudrudder.model.estimate import Estimate, Recording
-from cloudrudder.model.fitting.algorithms import detect_balancers
+from cloudrudder.errors import InputError
 from cloudrudder.model.fitting.calibrating import (
     back_tested,
-    calibrated,
-    measured_figures,
-    misfit_warnings,
 )
-from cloudrudder.model.fitting.endpoints import EndpointFitter
-from cloudrudder.model.fitting.links import fit_links
-from cloudrudder.model.fitting.presence import find_presence
-from cloudrudder.model.fitting.replays import keep_replay
-from cloudrudder.model.fitting.replicas import FittedReplicas, ReplicaFitter
-from cloudrudder.model.fitting.routing import find_alternatives, routing_warnings
-from cloudrudder.model.fitting.samples import MOST_KEPT, kept_positions
-from cloudrudder.model.fitting.shapes import find_shapes
-from cloudrudder.model.fitting.tree import build_tree
+from cloudrudder.model.fitting.fitter import Fitter
 from cloudrudder.model.model import Model
-from cloudrudder.model.predictions import predict
-from cloudrudder.model.predictor import Predictor
-from cloudrudder.model.resizing import resized
-from cloudrudder.model.setting import Balancers, resolve_balancers
+from cloudrudder.model.setting import Balancers
 from cloudrudder.traces.joining import one_after_another
-from cloudrudder.traces.latency import measured_latency
 from cloudrudder.traces.spans import Spans
 from cloudrudder.traces.summary import no_entries_advice
 from cloudrudder.traces.traffic import FEWEST_PER_RECORDING, Traffic, find_traffic
 
-_FEWEST_REQUESTS, _FEW_REQUESTS = 5, 1000
+_FEWEST_REQUESTS = 5
 _HELD_OUT = 0.25
-_UNLIKE_POISSON = 0.2
 
 
 def fit(
@@ -58,7 +31,7 @@ def fit(
         cores: Core counts that you know, by service, pool or replica. The others are estimated.
         balancer: The algorithm of all services, or a mapping by service. Others are detected.
     """
-    traffic = _usable_traffic(spans)
+    traffic = usable_traffic(spans)
     fitter = Fitter(traffic, cores or {}, balancer)
     estimate = fitter.estimate()
     starts = traffic.starts
@@ -70,7 +43,7 @@ def fit(
     return Model({"fluid": estimate, "thesis": fitter.thesis_estimate()})
 
 
-def _usable_traffic(spans: Spans | Sequence[Spans]) -> Traffic:
+def usable_traffic(spans: Spans | Sequence[Spans]) -> Traffic:
     recordings = list(spans) if isinstance(spans, list | tuple) else [spans]
     tables = [one for one in recordings if isinstance(one, Spans)]
     if not tables or len(tables) < len(recordings):
@@ -87,150 +60,3 @@ def _usable_traffic(spans: Spans | Sequence[Spans]) -> Traffic:
             "requests."
         )
     return traffic
-
-
-class Fitter:
-    """Does once what the two methods have in common."""
-
-    def __init__(
-        self,
-        traffic: Traffic,
-        cores: Mapping[str, float] | Mapping[tuple[str, str], float],
-        balancer: Balancers = None,
-        known_balancers: dict[str, Balancer] | None = None,
-    ) -> None:
-        """`cores` is by NAME, or by service and replica. Known balancers are not detected."""
-        self._traffic, self.tree = traffic, (tree := build_tree(traffic))
-        self._shapes, self._presence = find_shapes(tree), find_presence(traffic, tree)
-        keys = [(service, name) for service, _, name in tree.replicas]
-        named = {name: count for name, count in cores.items() if isinstance(name, str)}
-        given = tree.names.by_replica(named, "--cores", infinite=True)
-        given |= {
-            keys.index(k): count
-            for k, count in cores.items()
-            if not isinstance(k, str) and k in keys
-        }
-        self.given_cores = {keys[replica]: count for replica, count in given.items()}
-        self._replicas = ReplicaFitter(traffic, tree, self._shapes.intervals, self._presence, given)
-        self._endpoints = EndpointFitter(tree, self._shapes, self._presence.today, traffic.seconds)
-        self._links, link_warnings = fit_links(tree, self._shapes)
-        self._alternatives = find_alternatives(tree, self._shapes)
-        self._today = tree.visits.is_entry & (tree.visits.elapsed >= self._presence.today)
-        self._warnings = [*traffic.warnings, *self._presence.warnings, *link_warnings]
-        self._warnings += routing_warnings(tree, self._presence) + self._few_requests()
-        self._warnings += map(_grouping_advice, self._alternatives)
-        self.balancers = (
-            self._choose_balancers(balancer) if known_balancers is None else known_balancers
-        )
-
-    def _choose_balancers(self, balancer: Balancers) -> dict[str, Balancer]:
-        tree, detected = self.tree, {}
-        if not self._traffic.is_sampled:
-            detected = detect_balancers(tree, self._presence, self._replicas.core_counts)
-        chosen = resolve_balancers(tree.names, balancer, detected)
-        for service, found in detected.items():
-            if found.algorithm not in ("random", chosen[service].algorithm):
-                self._warnings.append(
-                    f"{service} is given {chosen[service].algorithm}, but its traces look like "
-                    f"{found.algorithm}. To ask what another balancer would do, fit first, and "
-                    "give --balancer with the model."
-                )
-        unknown = [s for s, own in tree.names.services.items() if len(own) > 1 and s not in chosen]
-        if unknown and self._traffic.is_sampled:
-            self._warnings.append(
-                f"Sampling hides how {listing(unknown)} is balanced, so the model takes it as "
-                "random, which queues most. Name the algorithm with --balancer."
-            )
-        return chosen
-
-    def _few_requests(self) -> list[str]:
-        if (count := int(self._today.sum())) >= _FEW_REQUESTS:
-            return []
-        return [
-            f"Only {count:,} requests were recorded at today's setting, so the p95 rests on the "
-            f"slowest {-(-count // 20)}. Record some thousands."
-        ]
-
-    @cached_property
-    def _gaps(self) -> Floats:
-        visits = self.tree.visits
-        is_root = (visits.is_entry | visits.is_background) & (
-            visits.elapsed >= self._presence.today
-        )
-        gaps = np.diff(np.sort(visits.elapsed[is_root]))
-        return gaps[kept_positions(len(gaps), MOST_KEPT)]
-
-    def _are_arrivals_poisson(self) -> bool:
-        """Or too few or too thinned to tell. The gaps' variation is 1, give or take 1/√n."""
-        gaps = self._gaps
-        if self._traffic.is_sampled or len(gaps) < FEWEST_PER_RECORDING or not gaps.any():
-            return True
-        return bool(
-            abs(gaps.std() / gaps.mean() - 1) < max(_UNLIKE_POISSON, 4 / np.sqrt(len(gaps)))
-        )
-
-    def estimate(self) -> Estimate:
-        fitted = self._replicas.fit()
-        stages = self._endpoints.stages(fitted.work)
-        estimate = self._assembled(fitted, stages, self.balancers, is_thesis=False)
-        application, presence = estimate.application, self._presence
-        replay = replace(keep_replay(self.tree, self._shapes, application, stages), gaps=self._gaps)
-        measured = measured_figures(self.tree, presence.today, application)
-        shares = presence.shares[presence.remains]
-        return calibrated(
-            replace(estimate, replay=replay), measured, shares, is_steady=presence.is_steady
-        )
-
-    def thesis_estimate(self) -> Estimate:
-        fitted = self._replicas.fit_as_thesis()
-        return self._assembled(fitted, self._endpoints.stages(fitted.work), {}, is_thesis=True)
-
-    def _assembled(
-        self,
-        fitted: FittedReplicas,
-        stages: list[Floats],
-        balancers: dict[str, Balancer],
-        *,
-        is_thesis: bool,
-    ) -> Estimate:
-        traffic, visits = self._traffic, self.tree.visits
-        endpoints = self._endpoints.fit(stages, keep_samples=not is_thesis)
-        own = {name: one for name, one in balancers.items() if name in self.tree.names.services}
-        everyone = Estimate(
-            Application(fitted.replicas, endpoints, self._links, own), draws=fitted.draws
-        )
-        estimate = resized(everyone, self._presence.remains.astype(int).tolist())
-        # What a load-aware balancer gave each replica is its doing, and no weight.
-        estimate = replace(estimate, application=estimate.application.evened())
-        predictor = Predictor(estimate)
-        today = predict(predictor, predictor.own_setting, interval=False)
-        measured = measured_latency(visits.duration[self._today] / 1e9)
-        misfit = misfit_warnings(measured, today.latency, is_scaled=False) if is_thesis else []
-        recording = Recording(
-            requests=int(traffic.is_entry.sum()),
-            seconds=traffic.seconds,
-            sample_rate=traffic.sample_rate,
-            latency=measured,
-            fitted_latency=today.latency,
-            utilization=tuple(fitted.utilization[self._presence.remains].tolist()),
-            alternatives=self._alternatives,
-            warnings=(*self._warnings, *fitted.warnings, *misfit),
-            fluid_latency=today.latency,
-            rates=tuple(traffic.rates.tolist()),
-            arrivals="poisson" if self._are_arrivals_poisson() else "recorded",
-        )
-        return replace(estimate, recording=recording)
-
-
-def _grouping_advice(services: tuple[str, ...]) -> str:
-    return (
-        f"Each request calls just one of {listing(services)}. If they are interchangeable, add "
-        f"{group_flag(services)}"
-    )
-
-
-def group_flag(services: tuple[str, ...]) -> str:
-    """`--group backend=backend-v1,backend-v2`."""
-    shared = os.path.commonprefix(services)  # noqa: RUF071 (these are names, not paths)
-    name = shared if shared in services else shared.rpartition("-")[0] or shared or "pool"
-    return "--group " + shlex.quote(f"{name}={','.join(services)}")

@@ -70,6 +70,8 @@ class ReplicaFitter:
         return np.array([cores.count for cores in self._cores])
 
     def _choose_cores(self, members: Members) -> list[Cores]:
+        if as_workers := self._as_worker_pools(members):
+            return as_workers
         pool = {member: self._tree.replicas[member][1] for member in members}
         known = {
             m: found
@@ -77,7 +79,9 @@ class ReplicaFitter:
             if (found := self._records[m].estimate) and m not in self._given
         }
         if len(known) > 1 and not self._is_sampled:
-            together = pulled_together([self._records[member] for member in known], [pool[member] for member in known])
+            together = pulled_together(
+                [self._records[member] for member in known], [pool[member] for member in known]
+            )
             known = dict(zip(known, together, strict=True))
         known |= {
             member: Cores.given(self._given[member]) for member in members if member in self._given
@@ -90,6 +94,24 @@ class ReplicaFitter:
 
         return [known.get(member) or guess(member) for member in members]
 
+    def _as_worker_pools(self, members: Members) -> list[Cores] | None:
+        """One clear case speaks for its siblings, which run the same code. A given count wins."""
+        if self._is_sampled:
+            return None
+        pools = [self._records[m].as_worker_pool(self._tree.resolution / 1e9) for m in members]
+        if not any(pool.is_clear for pool in pools):
+            return None
+        found = [self._records[m].pool_cores(pool) for m, pool in zip(members, pools, strict=True)]
+        return [
+            replace(
+                Cores.given(self._given[m]),
+                workers=cores.workers if self._given[m] >= cores.count else None,
+            )
+            if m in self._given
+            else cores
+            for m, cores in zip(members, found, strict=True)
+        ]
+
     def fit(self) -> FittedReplicas:
         fits = [record.fit(cores) for record, cores in zip(self._records, self._cores, strict=True)]
         warnings = self._unknown_cores("assumed") + self._unknown_cores("sibling")
@@ -100,7 +122,9 @@ class ReplicaFitter:
         """With the thesis's four cores wherever the user gave no count."""
         fixed = replace(Cores.given(THESIS_CORES), source="assumed")
         fits = [
-            record.fit(cores if cores.source == "given" else fixed, as_thesis=True)
+            record.fit(
+                replace(cores, workers=None) if cores.source == "given" else fixed, as_thesis=True
+            )
             for record, cores in zip(self._records, self._cores, strict=True)
         ]
         assumes = any(fit.cores is fixed for fit in fits)
@@ -115,10 +139,11 @@ class ReplicaFitter:
                 service,
                 name,
                 pool,
-                cores=fit.cores.count,
+                cores=float(fit.cores.count),
                 smoothing=fit.smoothing,
                 weight=float(share),
                 cores_source=fit.cores.source,
+                discipline="fcfs" if fit.cores.workers else "ps",
             )
             for (service, pool, name), fit, share in zip(
                 self._tree.replicas, fits, self._presence.shares, strict=True
@@ -146,7 +171,7 @@ class ReplicaFitter:
             guess = "a cautious guess"
         else:
             reason = "The data cannot tell the cores of replicas that were rarely full"
-            guess = "the fewest that the data allows"
+            guess = "a guess at the low end of what the data allows"
         counts = listing(f"{self._names.labels[i]} ({self._cores[i].count:.3g})" for i in chosen)
         flags = cores_flags(self._names.service_of[i] for i in chosen)
         taken = guess if source == "assumed" else "those of their siblings"
@@ -159,6 +184,8 @@ class ReplicaFitter:
         warnings = []
         for replica, count in self._given.items():
             record = self._records[replica]
+            if self._cores[replica].workers:
+                continue
             if record.estimate and not record.low / 1.25 <= max(count, 1) <= record.high * 1.25:
                 warnings.append(
                     f"{self._names.labels[replica]} is given {count:g} cores, but slows down as if "

@@ -1,5 +1,7 @@
 """Signs that traffic is not routed as the model takes it: by one set of weights per service."""
 
+import os.path
+import shlex
 from collections import defaultdict
 
 import numpy as np
@@ -75,3 +77,17 @@ def _replicas_differ(visited: Ints, replica: Ints, kind: Ints) -> bool:
     return bool(
         (difference > np.maximum(_LARGE_DIFFERENCE * scale, _STANDARD_ERRORS * noise)).any()
     )
+
+
+def grouping_advice(services: tuple[str, ...]) -> str:
+    return (
+        f"Each request calls just one of {listing(services)}. If they are interchangeable, add "
+        f"{group_flag(services)}"
+    )
+
+
+def group_flag(services: tuple[str, ...]) -> str:
+    """`--group backend=backend-v1,backend-v2`."""
+    shared = os.path.commonprefix(services)  # noqa: RUF071 (these are names, not paths)
+    name = shared if shared in services else shared.rpartition("-")[0] or shared or "pool"
+    return "--group " + shlex.quote(f"{name}={','.join(services)}")

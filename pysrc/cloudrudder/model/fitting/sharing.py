@@ -9,7 +9,9 @@ from cloudrudder import runtime
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application import CoresSource
 from cloudrudder.model.fitting.loads import Loads, average_share, cores_from_loads
+from cloudrudder.model.fitting.workers import Workers, as_worker_pool
 from cloudrudder.model.fluid import poisson_smoothing
+from cloudrudder.model.predictor import middle_90
 
 DRAWS = 40
 THESIS_CORES = 4.0
@@ -17,7 +19,7 @@ _IDLE = 0.1
 """Below this utilisation there is too little queueing to measure the smoothing."""
 _THESIS_IDLE_SMOOTHING = 5.0
 _UNKNOWN_RANGE = 4.0
-"""An assumed core count is cautious. Its draws go up to this many times as much."""
+"""The draws of an assumed core count go up to this many times as much."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Cores:
     count: float
     source: CoresSource
     draws: Floats
+    workers: Workers | None = None
+    """Where the cores are a pool of workers, and are not shared."""
 
     @classmethod
     def given(cls, count: float) -> "Cores":
@@ -70,12 +74,14 @@ class ReplicaRecord:
         interval, draws = np.empty(3), np.empty(DRAWS)
         is_known = self._profile.call("profile_cores", interval, draws) and not is_sampled
         count, self.low, self.high = interval.tolist()
+        self._likeliest, self._roots = max(count, self.low), draws
         self.estimate = (
             Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
         )
         if is_sampled:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
             self.low = float(max(math.ceil(2 * loads.means(self._durations).max()), 1))
+            self._likeliest, self._roots = self.low, np.full(DRAWS, np.inf)
             if (found := cores_from_loads(loads, self._durations, self._random, DRAWS)) is not None:
                 self.estimate = Cores(float(found[0]), "estimated", found[1:])
                 self.low, self.high = np.quantile(found, [0.05, 0.95]).tolist()
@@ -86,7 +92,10 @@ class ReplicaRecord:
         earlier = np.searchsorted(np.sort(start), start)
         done = np.searchsorted(np.sort(start + self._durations), start, side="right")
         present = np.clip(1 + earlier - done, 1, populations - 1)
-        seen, sizes = np.bincount(present, minlength=populations), np.maximum(np.bincount(classes), 1)
+        seen, sizes = (
+            np.bincount(present, minlength=populations),
+            np.maximum(np.bincount(classes), 1),
+        )
         table, work = np.empty((populations, len(cores))), np.empty_like(start)
         for column in range(len(cores)):
             self._profile.call("profile_work", cores[column : column + 1], work)
@@ -96,17 +105,30 @@ class ReplicaRecord:
         return seen.astype(float), table
 
     def guess_cores(self, siblings: list[Cores]) -> Cores:
-        """Without a count of its own: its siblings', else the fewest that the data allows."""
+        """Without a sure count: its siblings' if the data allows it, else its own likeliest."""
         if self._population == 0:
             return Cores.given(math.inf)  # a proxy that only passes requests on
         spread = _UNKNOWN_RANGE ** self._random.permutation(np.linspace(0, 1, DRAWS))
-        if not siblings:
-            return Cores(self.low, "assumed", self.low * spread)
-        count = max(float(np.median([sibling.count for sibling in siblings])), self.low)
+        count = float(np.median([sibling.count for sibling in siblings])) if siblings else 0
+        if not self.low <= count <= middle_90(self._roots)[1]:
+            # Half of the draws allow for more cores than the recording could ever show.
+            is_seen = np.isfinite(self._roots) & (np.arange(DRAWS) % 2 == 0)
+            return Cores(
+                self._likeliest, "assumed", np.where(is_seen, self._roots, self._likeliest * spread)
+            )
         # Siblings can truly differ, so the draws range from half to twice their count.
         return Cores(
             count, "sibling", np.maximum(count * spread / math.sqrt(_UNKNOWN_RANGE), self.low)
         )
+
+    def as_worker_pool(self, resolution: float) -> Workers:
+        return as_worker_pool(self._start, self._start + self._durations, resolution)
+
+    def pool_cores(self, workers: Workers) -> Cores:
+        if workers.is_reached:
+            return Cores(workers.count, "estimated", np.full(DRAWS, float(workers.count)), workers)
+        spread = _UNKNOWN_RANGE ** self._random.permutation(np.linspace(0, 1, DRAWS))
+        return Cores(workers.count, "assumed", np.rint(workers.count * spread), workers)
 
     def fit(self, cores: Cores, *, as_thesis: bool = False) -> Sharing:
         if math.isinf(cores.count):
@@ -123,9 +145,8 @@ class ReplicaRecord:
             work = self._durations * shares[self._loads.recording]
             load = population * average_share(population, counts)
         else:
-            work = np.empty_like(self._durations)
-            self._profile.call("profile_work", counts[:1], work)
-            load = self._rate * np.append(work.mean(), self._mean_work(cores.draws))
+            work, means = self._recovered(cores)
+            load = self._rate * np.append(work.mean(), means)
             is_measured = load[0] / cores.count > _IDLE
             if is_measured:
                 runtime.call("smoothing_from_data", population, load / counts, counts, smoothing)
@@ -136,6 +157,19 @@ class ReplicaRecord:
         return Sharing(
             cores, float(smoothing[0]) if is_measured else unmeasured, work, busiest, draws
         )
+
+    def _recovered(self, cores: Cores) -> tuple[Floats, Floats]:
+        """The work, and its mean in each resample."""
+        if cores.workers:
+            blocks = [
+                part.mean() for part in np.array_split(cores.workers.work, DRAWS) if len(part)
+            ]
+            return cores.workers.work, self._random.choice(blocks, (DRAWS, len(blocks))).mean(
+                axis=1
+            )
+        work = np.empty_like(self._durations)
+        self._profile.call("profile_work", np.array([cores.count], float), work)
+        return work, self._mean_work(cores.draws)
 
     def _mean_work(self, cores: Floats) -> Floats:
         work = np.empty_like(cores)

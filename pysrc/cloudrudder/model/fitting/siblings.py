@@ -32,8 +32,8 @@ def pulled_together(records: list[ReplicaRecord], pools: list[str]) -> list[Core
     noise = 2 * np.maximum(variances[:, None], variances) + _LIKE**2
     pool = np.array(pools)
     prior = np.where((pool[:, None] == pool) & (pool != ""), _SAME_POOL, _SAME_SERVICE)
-    # The populations that both saw may tell nothing, so a large difference counts by itself too.
-    difference = np.maximum(np.abs(matched - matched.T), np.abs(logs[:, None] - logs) - _UNLIKE)
+    # The populations that both saw may tell nothing, and then the estimates themselves must do.
+    difference = np.where(np.isnan(matched + matched.T), logs[:, None] - logs, matched - matched.T)
     same, other = (
         chance * np.exp(-(difference**2) / (2 * variance)) / np.sqrt(variance)
         for chance, variance in ((prior, noise), (1 - prior, noise + _UNLIKE**2))
@@ -50,8 +50,8 @@ def pulled_together(records: list[ReplicaRecord], pools: list[str]) -> list[Core
 
 
 def _roots(weights: Floats, work: Floats, grid: Floats) -> Floats:
-    """For each row of weights by population: where on the grid work stops falling with it."""
+    """For each row of weights by population: where work stops falling with it, else NaN."""
     populations = np.arange(weights.shape[1])
     usual = weights @ populations / np.maximum(weights.sum(axis=1), 1)
     covariances = np.maximum.accumulate((weights * (populations - usual[:, None])) @ work, axis=1)
-    return np.array([np.interp(0, row, grid) for row in covariances])
+    return np.array([np.interp(0, row, grid, np.nan, np.nan) for row in covariances])

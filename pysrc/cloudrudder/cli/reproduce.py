@@ -1,0 +1,53 @@
+from typing import Annotated
+
+import typer
+
+from cloudrudder.cli import options
+from cloudrudder.cli.output import print_json, print_table, say
+from cloudrudder.studies import reproducing
+from cloudrudder.studies.claims import HEADINGS
+
+
+def reproduce(
+    study: Annotated[
+        str | None, typer.Argument(metavar="[STUDY]", help="Leave it out for the list.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="At most a minute.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="What the published set-up needs.")] = False,
+    data: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Real data, for the claims that need it.")
+    ] = None,
+    settings: Annotated[
+        options.Texts,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the study."),
+    ] = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="For the plots and the table. [default: reproduced/STUDY]",
+        ),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Rerun a published result, and compare it claim by claim."""
+    if study is None:
+        if as_json:
+            print_json({"studies": reproducing.STUDIES})
+        else:
+            print_table(["study", "reproduces"], reproducing.STUDIES.items(), names=2)
+        return
+    changes = options.pairs(settings, "--set", "runs=3")
+    result = reproducing.reproduce(
+        study, quick=quick, full=full, data=data, set=changes, output=output
+    )
+    if as_json:
+        print_json(result)
+    else:
+        print_table(
+            [heading.lower() for heading in HEADINGS], [c.cells() for c in result.claims], names=4
+        )
+        for file in result.files:
+            say(f"Wrote {file}")

@@ -1,0 +1,1 @@
+"""The online loop: watch, refit, take one bounded step."""

@@ -1,0 +1,182 @@
+"""Puts the parts of a fit together, for one stretch of traffic."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.errors import listing
+from cloudrudder.model.application import Application
+from cloudrudder.model.balancing import Balancer
+from cloudrudder.model.estimate import Estimate, Recording
+from cloudrudder.model.fitting.algorithms import detect_balancers
+from cloudrudder.model.fitting.calibrating import (
+    calibrated,
+    measured_figures,
+    misfit_warnings,
+)
+from cloudrudder.model.fitting.endpoints import EndpointFitter
+from cloudrudder.model.fitting.links import fit_links
+from cloudrudder.model.fitting.presence import find_presence
+from cloudrudder.model.fitting.replays import keep_replay
+from cloudrudder.model.fitting.replicas import FittedReplicas, ReplicaFitter
+from cloudrudder.model.fitting.routing import find_alternatives, grouping_advice, routing_warnings
+from cloudrudder.model.fitting.samples import MOST_KEPT, kept_positions
+from cloudrudder.model.fitting.shapes import find_shapes
+from cloudrudder.model.fitting.tree import build_tree
+from cloudrudder.model.predictions import predict
+from cloudrudder.model.predictor import Predictor
+from cloudrudder.model.resizing import resized
+from cloudrudder.model.setting import Balancers, resolve_balancers
+from cloudrudder.traces.latency import measured_latency
+from cloudrudder.traces.traffic import FEWEST_PER_RECORDING, Traffic
+
+_FEW_REQUESTS = 1000
+_UNLIKE_POISSON = 0.2
+
+
+class Fitter:
+    """Does once what the two methods have in common."""
+
+    def __init__(
+        self,
+        traffic: Traffic,
+        cores: Mapping[str, float] | Mapping[tuple[str, str], float],
+        balancer: Balancers = None,
+        known_balancers: dict[str, Balancer] | None = None,
+    ) -> None:
+        """`cores` is by NAME, or by service and replica. Known balancers are not detected."""
+        self._traffic, self.tree = traffic, (tree := build_tree(traffic))
+        self._shapes, self._presence = find_shapes(tree), find_presence(traffic, tree)
+        self._keys = keys = [(service, name) for service, _, name in tree.replicas]
+        named = {name: count for name, count in cores.items() if isinstance(name, str)}
+        given = tree.names.by_replica(named, "--cores", infinite=True)
+        given |= {
+            keys.index(k): count
+            for k, count in cores.items()
+            if not isinstance(k, str) and k in keys
+        }
+        self.given_cores = {keys[replica]: count for replica, count in given.items()}
+        self._replicas = ReplicaFitter(traffic, tree, self._shapes.intervals, self._presence, given)
+        self._endpoints = EndpointFitter(tree, self._shapes, self._presence.today, traffic.seconds)
+        self._links, link_warnings = fit_links(tree, self._shapes)
+        self._alternatives = find_alternatives(tree, self._shapes)
+        self._today = tree.visits.is_entry & (tree.visits.elapsed >= self._presence.today)
+        self._warnings = [*traffic.warnings, *self._presence.warnings, *link_warnings]
+        self._warnings += routing_warnings(tree, self._presence) + self._few_requests()
+        self._warnings += map(grouping_advice, self._alternatives)
+        self.balancers = (
+            self._choose_balancers(balancer) if known_balancers is None else known_balancers
+        )
+
+    def _choose_balancers(self, balancer: Balancers) -> dict[str, Balancer]:
+        tree, detected = self.tree, {}
+        if not self._traffic.is_sampled:
+            detected = detect_balancers(tree, self._presence, self._replicas.core_counts)
+        chosen = resolve_balancers(tree.names, balancer, detected)
+        for service, found in detected.items():
+            if found.algorithm not in ("random", chosen[service].algorithm):
+                self._warnings.append(
+                    f"{service} is given {chosen[service].algorithm}, but its traces look like "
+                    f"{found.algorithm}. To ask what another balancer would do, fit first, and "
+                    "give --balancer with the model."
+                )
+        unknown = [s for s, own in tree.names.services.items() if len(own) > 1 and s not in chosen]
+        if unknown and self._traffic.is_sampled:
+            self._warnings.append(
+                f"Sampling hides how {listing(unknown)} is balanced, so the model takes it as "
+                "random, which queues most. Name the algorithm with --balancer."
+            )
+        return chosen
+
+    def _few_requests(self) -> list[str]:
+        if (count := int(self._today.sum())) >= _FEW_REQUESTS:
+            return []
+        return [
+            f"Only {count:,} requests were recorded at today's setting, so the p95 rests on the "
+            f"slowest {-(-count // 20)}. Record some thousands."
+        ]
+
+    @cached_property
+    def _gaps(self) -> Floats:
+        visits = self.tree.visits
+        is_root = (visits.is_entry | visits.is_background) & (
+            visits.elapsed >= self._presence.today
+        )
+        gaps = np.diff(np.sort(visits.elapsed[is_root]))
+        return gaps[kept_positions(len(gaps), MOST_KEPT)]
+
+    def _are_arrivals_poisson(self) -> bool:
+        """Or too few or too thinned to tell. The gaps' variation is 1, give or take 1/√n."""
+        gaps = self._gaps
+        if self._traffic.is_sampled or len(gaps) < FEWEST_PER_RECORDING or not gaps.any():
+            return True
+        return bool(
+            abs(gaps.std() / gaps.mean() - 1) < max(_UNLIKE_POISSON, 4 / np.sqrt(len(gaps)))
+        )
+
+    def estimate(self) -> Estimate:
+        fitted = self._replicas.fit()
+        stages = self._endpoints.stages(fitted.work)
+        estimate = self._assembled(fitted, stages, self.balancers, is_fluid=False)
+        application, presence = estimate.application, self._presence
+        replay = replace(keep_replay(self.tree, self._shapes, application, stages), gaps=self._gaps)
+        measured = measured_figures(self.tree, presence.today, application)
+        shares = presence.shares[presence.remains]
+        return calibrated(
+            replace(estimate, replay=replay), measured, shares, is_steady=presence.is_steady
+        )
+
+    def fluid_estimate(self) -> Estimate:
+        """Without what only the simulation needs."""
+        fitted = self._replicas.fit()
+        return self._assembled(fitted, self._endpoints.stages(fitted.work), {}, is_fluid=True)
+
+    def measured_in_flight(self) -> dict[tuple[str, str], float]:
+        """By service and replica."""
+        visits, intervals = self.tree.visits, self._shapes.intervals
+        seconds = (intervals.stop - intervals.start) * visits.weight[intervals.visit]
+        means = np.bincount(visits.replica[intervals.visit], seconds) / self._traffic.seconds
+        return dict(zip(self._keys, means.tolist(), strict=True))
+
+    def thesis_estimate(self) -> Estimate:
+        fitted = self._replicas.fit_as_thesis()
+        return self._assembled(fitted, self._endpoints.stages(fitted.work), {}, is_fluid=True)
+
+    def _assembled(
+        self,
+        fitted: FittedReplicas,
+        stages: list[Floats],
+        balancers: dict[str, Balancer],
+        *,
+        is_fluid: bool,
+    ) -> Estimate:
+        traffic, visits = self._traffic, self.tree.visits
+        endpoints = self._endpoints.fit(stages, keep_samples=not is_fluid)
+        own = {name: one for name, one in balancers.items() if name in self.tree.names.services}
+        everyone = Estimate(
+            Application(fitted.replicas, endpoints, self._links, own), draws=fitted.draws
+        )
+        estimate = resized(everyone, self._presence.remains.astype(int).tolist())
+        # What a load-aware balancer gave each replica is its doing, and no weight.
+        estimate = replace(estimate, application=estimate.application.evened())
+        predictor = Predictor(estimate)
+        today = predict(predictor, predictor.own_setting, interval=False)
+        measured = measured_latency(visits.duration[self._today] / 1e9)
+        misfit = misfit_warnings(measured, today.latency, is_scaled=False) if is_fluid else []
+        recording = Recording(
+            requests=int(traffic.is_entry.sum()),
+            seconds=traffic.seconds,
+            sample_rate=traffic.sample_rate,
+            latency=measured,
+            fitted_latency=today.latency,
+            utilization=tuple(fitted.utilization[self._presence.remains].tolist()),
+            alternatives=self._alternatives,
+            warnings=(*self._warnings, *fitted.warnings, *misfit),
+            fluid_latency=today.latency,
+            rates=tuple(traffic.rates.tolist()),
+            arrivals="poisson" if self._are_arrivals_poisson() else "recorded",
+        )
+        return replace(estimate, recording=recording)

@@ -1,0 +1,1 @@
+"""Published results, rerun. A study is a module with `Settings`, `EFFORTS` and `run`."""

@@ -1,0 +1,36 @@
+"""What a study finds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+HEADINGS = ("Claim", "Published", "Measured", "Holds")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`measured` and `holds` are None if it needs data that was not given."""
+
+    name: str
+    published: str
+    measured: str | None
+    holds: bool | None
+
+    def cells(self) -> tuple[str, ...]:
+        verdict = {True: "yes", False: "no", None: ""}[self.holds]
+        return self.name, self.published, self.measured or "needs --data", verdict
+
+
+@dataclass(frozen=True)
+class Findings:
+    claims: list[Claim]
+    figures: dict[str, "Figure"]
+    """By the stem of their file."""
+
+
+def as_markdown(claims: Sequence[Claim]) -> str:
+    rows = [HEADINGS, ("---",) * len(HEADINGS), *(claim.cells() for claim in claims)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in rows)

@@ -1,0 +1,171 @@
+"""Figure 8.6: a window at each share of b1, and a descent along them from the share 1."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cloudrudder.control.observation import Observation
+from cloudrudder.errors import InputError
+from cloudrudder.model.model import forecaster_of
+from cloudrudder.model.simulating import record
+from cloudrudder.planning.limits import Limit
+from cloudrudder.plots import COLORS
+from cloudrudder.studies.claims import Claim
+from cloudrudder.studies.load_balancing.testbed import Settings, face_detection
+from cloudrudder.traces.reading import read_traces
+
+RATE, LIMIT, PRICES = 14, Limit(None, "p95", 0.55), (3, 1)
+_SHARES = np.clip(np.linspace(0, 1, 21), 0.01, 0.99).tolist()
+_NEAR = 0.1 + 1e-9
+_FIELDS = {
+    "start_time": "timestamp",
+    "request_id": "req_id",
+    "upstream_host": "upstream_pod_ip",
+    "path": "method_call",
+}
+
+
+@dataclass(frozen=True)
+class Window:
+    share: float
+    population: float
+    p95: float
+    cost: float
+    fitted_p95: float
+    fitted_cost: float
+    slope: float
+    """By the share: of the model's p95 if the measured one is over the limit, else of its cost."""
+
+
+Sweep = list[Window]
+
+
+def _window(share: float, seen: Observation, backends: tuple[str, str]) -> Window:
+    price = dict(zip(backends, PRICES, strict=True))
+    prices = {
+        (r.service, r.name): price.get(r.pool or r.name, 0) for r in seen.application.replicas
+    }
+    gradient, p95 = seen.gradient(prices, LIMIT), seen.latency(LIMIT)
+    slopes = gradient.d_latency if p95 > LIMIT.seconds else gradient.d_cost
+    slope = slopes.weights.get(backends[0], share - 0.5)  # with one backend unseen, go inwards
+    return Window(
+        share, seen.population, p95, seen.cost(prices), gradient.latency, gradient.cost, slope
+    )
+
+
+def simulated_sweep(settings: Settings, seed: int) -> Sweep:
+    plant, sweep = forecaster_of(face_detection(RATE, {"b1": 1, "b2": 1})), []
+    for number, share in enumerate(_SHARES):
+        setting = plant.fluid.setting(RATE, [1, share, 1 - share])
+        spans = record(plant, setting, settings.window, seed * len(_SHARES) + number)
+        sweep.append(_window(share, Observation(spans, settings.method), ("b1", "b2")))
+    return sweep
+
+
+def recorded_sweep(data: Path, settings: Settings) -> Sweep:
+    backends, sweep = ("backend-v1", "backend-v2"), []
+    homes = [data / "traces" / "facedetect", data / "facedetect", data]
+    for number, share in enumerate(_SHARES, 1):
+        folders = [
+            home / name for home in homes for name in (f"sample{number}/raw", f"sample{number:02}")
+        ]
+        if folder := next((folder for folder in folders if folder.is_dir()), None):
+            spans = read_traces(folder, field=_FIELDS, group={"backend": backends})
+            sweep.append(_window(share, Observation(spans, settings.method), backends))
+    if len(sweep) < 2:
+        raise InputError(
+            f"--data {data}: the thesis's recording is not here. Give the folder that holds "
+            "sample1, sample2 and so on; docs/studies.md says where it is published."
+        )
+    return sweep
+
+
+def descent(sweep: Sweep) -> list[Window]:
+    """One window at a time against the slope, until it comes to one for the second time."""
+    path = [len(sweep) - 1]
+    while len(set(path)) == len(path):
+        path.append(int(np.clip(path[-1] - np.sign(sweep[path[-1]].slope), 0, len(sweep) - 1)))
+    return [sweep[position] for position in path]
+
+
+def _resting_place(sweep: Sweep) -> Window:
+    """Of the two windows between which the descent then swings, the one within the limit."""
+    return min(descent(sweep)[-2:], key=lambda window: (window.p95 > LIMIT.seconds, window.cost))
+
+
+def claims(source: str, sweeps: list[Sweep]) -> list[Claim]:
+    def claim(
+        name: str,
+        published: str,
+        measure: Callable[[Sweep], float],
+        shown: str,
+        holds: Callable[[float], bool],
+    ) -> Claim:
+        if not sweeps:
+            return Claim(f"{source}: {name}", published, None, None)
+        median = statistics.median(map(measure, sweeps))
+        return Claim(f"{source}: {name}", published, shown.format(median), holds(median))
+
+    def is_over(milliseconds: float) -> bool:
+        return milliseconds > 1e3 * LIMIT.seconds
+
+    return [
+        claim(
+            "p95 with all traffic on b1",
+            "over 550 ms",
+            lambda s: 1e3 * s[-1].p95,
+            "{:.0f} ms",
+            is_over,
+        ),
+        claim(
+            "p95 with all traffic on b2",
+            "over 550 ms",
+            lambda s: 1e3 * s[0].p95,
+            "{:.0f} ms",
+            is_over,
+        ),
+        claim(
+            "share of b1 with the fewest requests present",
+            "0.65",
+            lambda sweep: min(sweep, key=lambda window: window.population).share,
+            "{:.2f}",
+            lambda share: abs(share - 0.65) <= _NEAR,
+        ),
+        claim(
+            "share of b1 at which the descent ends",
+            "about 0.35",
+            lambda sweep: _resting_place(sweep).share,
+            "{:.2f}",
+            lambda share: abs(share - 0.35) <= _NEAR,
+        ),
+    ]
+
+
+def figure(sweep: Sweep, source: str) -> Figure:
+    drawing, end = Figure(figsize=(12, 3.8)), _resting_place(sweep)
+    shares = [window.share for window in sweep]
+    panels = {"population": "Requests present", "p95": "p95 (s)", "cost": "Cost: 3 b1 + 1 b2"}
+    for axis, (field, title) in zip(drawing.subplots(1, 3), panels.items(), strict=True):
+        axis.plot(
+            shares, [getattr(w, field) for w in sweep], ".-", color=COLORS["today"], label=source
+        )
+        if field != "population":
+            fitted = [getattr(window, f"fitted_{field}") for window in sweep]
+            axis.plot(shares, fitted, "--", color=COLORS["model"], label="refitted model")
+        if field == "p95":
+            axis.axhline(LIMIT.seconds, color=COLORS["limit"], linestyle=":", label="limit")
+        axis.plot(
+            end.share,
+            getattr(end, field),
+            "o",
+            color=COLORS["recommended"],
+            markersize=9,
+            label="end of the descent",
+        )
+        axis.set(title=title, xlabel="share of b1")
+        axis.legend()
+    return drawing

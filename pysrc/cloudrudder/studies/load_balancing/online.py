@@ -1,0 +1,126 @@
+"""Figure 8.7: 40 gradient steps on three backends, with a jump in load and a swap of prices."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+
+from matplotlib.figure import Figure
+
+from cloudrudder.control.simulated import History, Step, simulate_control
+from cloudrudder.plots import COLORS
+from cloudrudder.studies.claims import Claim
+from cloudrudder.studies.load_balancing.testbed import Settings, face_detection
+
+STEPS, JUMP, SWAP, LIMIT = 40, 14, 27, 0.6
+_SETTLED = 5
+"""A phase's last steps, over which it is taken to have settled."""
+_A_FEW_STEPS = 5
+
+
+def run_loop(settings: Settings, seed: int) -> History:
+    return simulate_control(
+        face_detection(15, {"b1": math.exp(2), "b2": 1, "b3": 1}),
+        f"p95={LIMIT}s",
+        {"b1": 3, "b2": 2, "b3": 1},
+        events={JUMP: {"rate": 22.5}, SWAP: {"cost": {"b1": 1, "b2": 2, "b3": 3}}},
+        steps=STEPS,
+        window=settings.window,
+        step_size=settings.step_size,
+        max_step=settings.max_step,
+        penalty=settings.penalty,
+        steepness=settings.steepness,
+        method=settings.method,
+        seed=seed,
+    )
+
+
+def _b1(step: Step) -> float:
+    return step.weights["backend"]["b1"]
+
+
+def _settled(steps: Sequence[Step], end: int, measure: Callable[[Step], float]) -> float:
+    return statistics.mean(map(measure, steps[end - _SETTLED : end]))
+
+
+def _steps_to_recover(steps: Sequence[Step]) -> float:
+    return next((s.step - JUMP for s in steps[JUMP:SWAP] if s.latency <= LIMIT), math.inf)
+
+
+def claims(histories: list[History]) -> list[Claim]:
+    def median(measure: Callable[[Sequence[Step]], float]) -> float:
+        return statistics.median(measure(history.steps) for history in histories)
+
+    def change(
+        name: str, published: str, start: int, end: int, measure: Callable[[Step], float]
+    ) -> Claim:
+        before = median(lambda steps: measure(steps[start]))
+        after = median(lambda steps: _settled(steps, end, measure))
+        # By a tenth at least, so that noise does not pass for a move.
+        holds = after < 0.9 * before if published == "falls" else after > 1.1 * before
+        return Claim(f"Online: {name}", published, f"{before:.2f} to {after:.2f}", holds)
+
+    at_jump, recovery = median(lambda steps: steps[JUMP].latency), median(_steps_to_recover)
+    calm = [
+        median(lambda steps, end=end: _settled(steps, end, lambda step: step.latency))  # type: ignore[misc]
+        for end in (JUMP, SWAP, STEPS)
+    ]
+    return [
+        change("share of b1 before the jump", "falls", 0, JUMP, _b1),
+        change("cost before the jump", "falls", 0, JUMP, lambda step: step.cost),
+        Claim(
+            "Online: p95 at the load jump",
+            "over 600 ms",
+            f"{1e3 * at_jump:.0f} ms",
+            at_jump > LIMIT,
+        ),
+        Claim(
+            "Online: steps until the limit holds again",
+            "a few",
+            f"{recovery:g}" if recovery < math.inf else "not before the swap",
+            0 < recovery <= _A_FEW_STEPS,
+        ),
+        change("share of b1 after the price swap", "rises", SWAP, STEPS, _b1),
+        change("cost after the price swap", "falls", SWAP, STEPS, lambda step: step.cost),
+        Claim(
+            "Online: settled p95 of the three phases",
+            "under 600 ms",
+            ", ".join(f"{1e3 * seconds:.0f}" for seconds in calm) + " ms",
+            max(calm) < LIMIT,
+        ),
+    ]
+
+
+def figure(histories: list[History]) -> Figure:
+    """The first run in full, and the measurements of the others behind it."""
+    drawing, (first, *others) = Figure(figsize=(11, 6.5)), [one.to_frame() for one in histories]
+    *axes, weights = drawing.subplots(2, 2, sharex=True).flat
+    panels = {"population": "Requests present", "latency": "p95 (s)", "cost": "Cost"}
+    for axis, (column, title) in zip(axes, panels.items(), strict=True):
+        for frame in others:
+            axis.plot(frame[column], color=COLORS["today"], alpha=0.15, linewidth=1)
+        axis.plot(first[column], color=COLORS["today"], label="simulated")
+        if f"fitted_{column}" in first:
+            axis.plot(
+                first[f"fitted_{column}"], "--", color=COLORS["model"], label="refitted model"
+            )
+        axis.set(title=title)
+    axes[1].axhline(LIMIT, color=COLORS["limit"], linestyle=":", label="limit")
+    for name, color in {"b1": "#E69F00", "b2": "#CC79A7", "b3": "#56B4E9"}.items():
+        weights.plot(
+            first[f"weight.backend.{name}"], color=color, drawstyle="steps-mid", label=name
+        )
+    weights.set(title="Shares", ylim=(0, 1), xlabel="step")
+    axes[2].set(xlabel="step")
+    for axis in (*axes, weights):
+        axis.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        for step, label in ((JUMP, " load +50%"), (SWAP, " prices swap")):
+            axis.axvline(step - 0.5, color="#BBBBBB", linewidth=1, zorder=0)
+            axis.text(
+                step - 0.5,
+                1,
+                label,
+                transform=axis.get_xaxis_transform(),
+                va="bottom",
+                color="#777777",
+            )
+    return drawing

@@ -1,0 +1,99 @@
+"""Runs a study by its name, and writes its plots and its table."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cloudrudder.atomic import replacing
+from cloudrudder.errors import InputError, unknown_name
+from cloudrudder.studies.claims import Claim, Findings, as_markdown
+from cloudrudder.units import parse_count, parse_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STUDIES = {
+    "load-balancing": "Heimerson (2023), chapter 8: an offline sweep and an online loop",
+}
+"""Each is the module of the same name."""
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    study: str
+    settings: dict[str, Any]
+    claims: tuple[Claim, ...]
+    files: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per claim."""
+        import pandas as pd
+
+        return pd.DataFrame(map(asdict, self.claims)).set_index("name")
+
+
+def reproduce(
+    study: str,
+    *,
+    quick: bool = False,
+    full: bool = False,
+    data: str | os.PathLike[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> Reproduction:
+    """Rerun a published result. docs/studies.md describes each.
+
+    Args:
+        study: Its name, such as `"load-balancing"`.
+        quick: Take at most a minute on two cores. The default takes at most 20.
+        full: Take what the published set-up needs.
+        data: The folder with real data. Without it, claims that need any are None.
+        set: Other values for the study's settings.
+        output: The folder for the plots and the table. By default `reproduced/STUDY`.
+    """
+    if study not in STUDIES:
+        raise unknown_name("reproduce", "study", study, STUDIES)
+    if quick and full:
+        raise InputError("--quick and --full exclude each other. Give one of them.")
+    if data is not None and not Path(data).is_dir():
+        raise InputError(f"--data {os.fspath(data)}: there is no such folder. Check the path.")
+    from cloudrudder.plots import style  # matplotlib is slow to import
+
+    module = importlib.import_module(f"cloudrudder.studies.{study.replace('-', '_')}")
+    settings = _changed(
+        module.EFFORTS["quick" if quick else "full" if full else "usual"], set or {}
+    )
+    folder = Path("reproduced", study) if output is None else Path(output)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{folder}: cannot make this folder ({error.strerror}). Give another with --output."
+        ) from error
+
+    files = [folder / "claims.md"]
+    with style():
+        findings: Findings = module.run(settings, None if data is None else Path(data))
+        for stem, figure in findings.figures.items():
+            files.append(folder / f"{stem}.png")
+            with replacing(files[-1]) as file:
+                figure.savefig(file, format="png")
+    with replacing(files[0]) as file:
+        file.write(as_markdown(findings.claims).encode())
+    return Reproduction(study, asdict(settings), tuple(findings.claims), tuple(map(str, files)))
+
+
+def _changed(settings: Any, values: Mapping[str, Any]) -> Any:
+    """Each value is read as the type of the one that it replaces."""
+    known, changes = asdict(settings), dict(values)
+    for key, value in values.items():
+        if key not in known:
+            raise unknown_name(f"--set {key}", "setting", key, known)
+        if isinstance(known[key], int):
+            changes[key] = parse_count(value, f"--set {key}", 0, 10**9)
+        elif isinstance(known[key], float):
+            changes[key] = parse_number(value, f"--set {key}", zero=True)
+    return replace(settings, **changes)
