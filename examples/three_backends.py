@@ -12,13 +12,13 @@ from cloudrudder.plots import COLORS, style
 PRICES, LIMIT = {"b1": 3, "b2": 2, "b3": 1}, 0.6
 
 model = cr.examples.three_backends().replace(rate=22.5)
-plan = cr.optimize(model, slo=f"p95={LIMIT}s", cost=PRICES)
+plan = cr.optimize(model, slo=f"p95={LIMIT}s", cost=PRICES, method="fluid")
 best, today = plan.weights["backend"], plan.today.weights["backend"]
 print({name: round(share, 3) for name, share in best.items()}, f"cost {plan.cost:.2f}")
 
-# Every split in steps of 2%. b2 gets what b1 and b3 leave.
+# Every split in steps of 2%, on the fast fluid model. b2 gets what b1 and b3 leave.
 splits = [(b1 / 50, b3 / 50) for b1 in range(51) for b3 in range(51 - b1)]
-predictions = [model.predict(weights={"b1": b1, "b3": b3}) for b1, b3 in splits]
+predictions = [model.predict(weights={"b1": b1, "b3": b3}, method="fluid") for b1, b3 in splits]
 p95 = [p.latency.p95 if p.stable else np.inf for p in predictions]
 cost = [
     sum(price * p.replicas[name].in_flight for name, price in PRICES.items()) for p in predictions

@@ -45,6 +45,15 @@ def two_tier_file(tmp_path_factory, two_tier_spans):
     return write_otlp(tmp_path_factory.mktemp("traces") / "two_tier.json", two_tier_spans)
 
 
+@pytest.fixture
+def fit(tmp_path):
+    def run(spans, cores=None, balancer=None, **options):
+        table = cr.read_traces(write_otlp(tmp_path / "f", spans), **options)
+        return cr.fit(table, cores=cores, balancer=balancer)
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def fitted(two_tier_file):
     return cr.fit(cr.read_traces(two_tier_file))

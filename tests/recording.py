@@ -7,6 +7,7 @@ once, `("send", service)` for one that it does not wait for, or `("wait", name, 
 import heapq
 import itertools
 import json
+import math
 import random
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -26,6 +27,10 @@ class Host:
     jobs: list = field(default_factory=list)
     updated: float = 0.0
     version: int = 0
+    active: int = 0
+    credit: float = 0.0
+    there: tuple = (0, math.inf)
+    """When it takes new requests."""
 
 
 @dataclass
@@ -45,8 +50,9 @@ class Span:
 
 
 class Simulator:
-    def __init__(self, services, seed=0):
-        """`services` maps a name to its hosts and its handler."""
+    def __init__(self, services, seed=0, choose=None):
+        """`services` maps a name to its hosts and its handler. `choose` picks one of several."""
+        self.choose = choose
         self.services, self.random = services, random.Random(seed)
         self.now, self.events, self.ids, self.spans = 0.0, [], itertools.count(1), []
 
@@ -66,7 +72,9 @@ class Simulator:
         heapq.heappush(self.events, (time, next(self.ids), action))
 
     def pick(self, service):
-        hosts = self.services[service][0]
+        hosts = [h for h in self.services[service][0] if h.there[0] <= self.now < h.there[1]]
+        if self.choose and len(hosts) > 1:
+            return self.choose(hosts, self.random)
         return self.random.choices(hosts, [host.weight for host in hosts])[0]
 
     def open(self, trace, parent, kind, service, host, name):
@@ -110,15 +118,16 @@ class Simulator:
         target = self.pick(callee)
         span, close = self.open(parent.trace, parent.id, CLIENT, parent.service, host, "GET /")
         span.peer, span.peer_host = callee, target.name
+        target.active += 1
+
+        def answered():
+            target.active -= 1
+            close(done)
 
         def travel(then):
             self.at(self.now + target.delay * self.random.gammavariate(3, 1 / 3), then)
 
-        travel(
-            lambda: self.visit(
-                callee, target, span.trace, span.id, lambda: travel(lambda: close(done))
-            )
-        )
+        travel(lambda: self.visit(callee, target, span.trace, span.id, lambda: travel(answered)))
 
     def compute(self, host, job=None):
         for running in host.jobs:
@@ -139,6 +148,30 @@ class Simulator:
             resume()
 
 
+def in_turns(hosts, _):
+    for host in hosts:
+        host.credit += host.weight
+    chosen = max(hosts, key=lambda host: host.credit)
+    chosen.credit -= sum(host.weight for host in hosts)
+    return chosen
+
+
+def best_of_two(hosts, random):
+    return min(random.choices(hosts, k=2), key=lambda host: host.active)
+
+
+def shortest_queue(hosts, random):
+    return min(random.sample(hosts, len(hosts)), key=lambda host: host.active)
+
+
+def idle_first(hosts, random):
+    return random.choice([host for host in hosts if host.active < host.cores] or hosts)
+
+
+def latencies(spans):
+    return [span.end - span.start for span in spans if not span.parent]
+
+
 def work(random, mean):
     return "work", random.gammavariate(3, mean / 3)
 
@@ -150,7 +183,7 @@ def leaf(mean):
     return handler
 
 
-def two_tier(requests, seed=0, share=0.6, rate=20, clock=0.03):
+def two_tier(requests, seed=0, share=0.6, rate=20, clock=0.03, choose=None):
     """A frontend, and two backends with 3 and 2 cores, the second far away with a wrong clock."""
 
     def frontend(random):
@@ -163,7 +196,7 @@ def two_tier(requests, seed=0, share=0.6, rate=20, clock=0.03):
         Host("10.0.0.3", 2, 1 - share, 0.030, slowness=0.8, clock=clock),
     ]
     services = {"frontend": ([Host("10.0.0.1", 1)], frontend), "backend": (backends, leaf(0.140))}
-    return Simulator(services, seed).run("frontend", rate, requests)
+    return Simulator(services, seed, choose).run("frontend", rate, requests)
 
 
 def _ticks(seconds, per_second):

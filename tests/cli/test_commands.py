@@ -16,8 +16,9 @@ def test_the_demo_saves_money_and_prints_a_command_that_gives_its_answer(cli):
     command = next(line for line in shown.out.splitlines() if line.startswith("  cloudrudder"))
     plan, demo = cli(*shlex.split(command)[1:], "--json").json, cli("demo", "--json").json
     assert plan["weights"] == demo["weights"]
+    assert demo["verified"]
     assert demo["cost"] < 0.9 * demo["today_cost"]
-    assert demo["rerun_latency"]["p95"] == pytest.approx(demo["latency"]["p95"], rel=0.1)
+    assert demo["rerun_latency"]["p95"] == pytest.approx(demo["latency"]["p95"], rel=0.05)
 
 
 def test_inspect_has_the_documented_keys(cli, two_tier_file):
@@ -55,11 +56,55 @@ def test_overload_is_null_in_json_and_a_word_in_the_table(cli):
 
 
 def test_optimize_shows_today_against_recommended(cli):
-    out = cli("optimize", EXAMPLE, "--slo", "p95=450ms", "--cost", "b1=3", "--cost", "b2=1").out
+    out = cli(
+        "optimize",
+        EXAMPLE,
+        "--slo",
+        "p95=450ms",
+        "--cost",
+        "b1=3",
+        "--cost",
+        "b2=1",
+        "--method",
+        "fluid",
+    ).out
     rows = {tuple(line.split()[:2]): line.split()[2:] for line in out.splitlines()}
     assert rows["backend", "b1"] == ["60.0%", "->", "20.8%", "38%", "->", "13%"]
     assert rows["p95", "463"] == ["ms", "450", "ms", "450", "ms"]
     assert {("cost", "6.02"), ("p50", "242"), ("p99", "596")} <= set(rows)
+
+
+def test_simulate_has_the_keys_of_predict_and_writes_spans_that_read_back(cli):
+    flags = [EXAMPLE, "--replicas", "backend=3", "--balancer", "round-robin", "--json"]
+    simulated = cli("simulate", *flags, "--requests", 500, "--spans", "spans.json").json
+    assert set(simulated) - set(cli("predict", *flags).json) == {"requests", "seconds", "seed"}
+    refitted = cli("fit", "spans.json", "-o", "m", "--json").json
+    assert refitted["recording"]["latency"] == pytest.approx(simulated["latency"], rel=1e-5)
+    assert refitted["fitted"]["balancers"] == {"backend": "round-robin"}
+    assert cli("simulate", "m", "--spans", "m").code == 2
+
+
+def test_scaling_shows_the_new_replicas_and_least_request(cli):
+    flags = [EXAMPLE, "--slo", "p95=600ms", "--rate", "60", "--scale", "backend=1:9"]
+    plan, table = cli("optimize", *flags, "--json").json, cli("optimize", *flags).out
+    assert plan["replica_counts"]["backend"] == plan["cost"] == len(plan["weights"]["backend"]) > 2
+    assert plan["least_request"]["latency"]["p95"] < plan["latency"]["p95"] <= 0.6
+    assert "none ->" in table
+    assert "Least-request balancing" in table
+
+
+def test_capacity_has_the_documented_keys(cli):
+    found = cli("capacity", EXAMPLE, "--slo", "p95=550ms", "--json").json
+    assert (found["bottleneck"], found["without_one"]["frontend"]) == ("b1", 0)
+    assert 14 < found["without_one"]["backend"] < found["max_rate"]
+    assert "The bottleneck is b1" in cli("capacity", EXAMPLE, "--slo", "p95=550ms").out
+    assert cli("capacity", EXAMPLE, "--slo", "p95=5ms").code == 3
+
+
+def test_separate_files_are_separate_recordings(cli):
+    files = [write_otlp(Path(f"{rate}.json"), two_tier(500, rate=rate)) for rate in (10, 20)]
+    result = cli("fit", *files, "--separate", "-o", "m", "--json").json
+    assert result["recording"]["rates"] == pytest.approx([10, 20], rel=0.1)
 
 
 def test_an_impossible_limit_exits_3_with_the_closest_setting(cli):
@@ -84,6 +129,8 @@ def test_an_impossible_limit_exits_3_with_the_closest_setting(cli):
         (f"predict {EXAMPLE} --weight b1=0.1 --weight b1=0.2", "given twice"),
         (f"predict {EXAMPLE} --group a=b", "--group is for reading traces"),
         (f"optimize {EXAMPLE} --slo p95=550 --json", "has no unit"),
+        (f"predict {EXAMPLE} --balancer round-robbin", "Did you mean 'round-robin'"),
+        (f"predict {EXAMPLE} --balancer b1=random", "no service named 'b1'"),
         (f"inspect {EXAMPLE}", "is a model, not traces"),
         ("predict example:two", "Did you mean 'two_backends'"),
     ],

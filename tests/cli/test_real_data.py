@@ -29,26 +29,34 @@ def test_the_main_job_finds_the_boundary_that_the_thesis_misses(cli, real_traces
         *shlex.split(f"{FIELDS} {GROUP} {GOAL} --json"),
     ]
     ours, thesis = cli(*command).json, cli(*command, "--method", "thesis", "--min-share", "0").json
-    assert 0.10 < ours["weights"]["backend"]["backend-v1"] < 0.30
+    assert 0.15 < ours["weights"]["backend"]["backend-v1"] < 0.30
     assert (ours["feasible"], ours["changed"]) == (True, True)
     assert thesis["weights"]["backend"]["backend-v1"] < 1e-6
 
 
-def test_one_window_predicts_the_p95_of_all(cli, real_traces, windows):
-    cli("fit", real_traces / "facedetect/sample13", *shlex.split(f"{FIELDS} {GROUP}"), "-o", "m")
-    model = cr.load("m")
-
-    def error(method):
+def test_any_middle_window_predicts_the_p95_of_all(cli, real_traces, windows):
+    def errors(model, method):
         predictions = [
             model.predict(w["rate_per_s"], {"backend-v1": w["p_observed"]}, method=method)
             for w in windows
         ]
-        return np.mean(
-            [abs(p.latency.p95 / w["p95_s"] - 1) for p, w in zip(predictions, windows, strict=True)]
-        )
+        return [
+            (
+                abs(p.latency.p95 / w["p95_s"] - 1),
+                p.latency_interval.p95[0] <= w["p95_s"] <= p.latency_interval.p95[1],
+            )
+            for p, w in zip(predictions, windows, strict=True)
+        ]
 
-    assert error("auto") < 0.08
-    assert 0.13 < error("thesis") < 0.18
+    ours, thesis = [], []
+    for sample in (7, 9, 11, 13, 15):
+        files = real_traces / f"facedetect/sample{sample:02}"
+        cli("fit", files, *shlex.split(f"{FIELDS} {GROUP}"), "-o", "m")
+        ours, thesis = ours + errors(cr.load("m"), "auto"), thesis + errors(cr.load("m"), "thesis")
+    error, covered = np.mean(ours, axis=0)
+    assert error < 0.06
+    assert covered > 0.8
+    assert 0.13 < np.mean(thesis, axis=0)[0] < 0.18
 
 
 def test_the_errors_print_the_flags_that_the_logs_need(cli, real_traces):
@@ -96,8 +104,23 @@ def test_sampled_hotel_traces_predict_and_say_what_is_hidden(cli, real_traces):
     assert "Sampling hides the core counts" in result.err
 
 
-def test_parallel_calls_in_the_media_traces_are_recorded_and_warned_of(cli, real_traces):
-    result = cli("predict", real_traces / "jaeger/media_load100.json.gz", "--json")
+@pytest.mark.parametrize(
+    ("file", "p50", "p95"),
+    [
+        ("hotel_load25", 20.883, 54.757),
+        ("hotel_load100", 31.256, 91.269),
+        ("media_load100", 11.622, 24.375),
+    ],
+)
+def test_real_call_graphs_reproduce_their_latency_before_any_scaling(
+    cli, real_traces, file, p50, p95
+):
+    latency = cli("simulate", real_traces / f"jaeger/{file}.json.gz", "--json").json["latency"]
+    assert (latency["p50"], latency["p95"]) == pytest.approx((p50 / 1e3, p95 / 1e3), rel=0.15)
+
+
+def test_four_times_the_hotels_load_is_a_range_that_covers_the_truth(cli, real_traces):
+    result = cli("predict", real_traces / "jaeger/hotel_load25.json.gz", "--rate", "100", "--json")
     low, high = result.json["latency_interval"]["p95"]
-    assert low < 0.024375 < high
-    assert "only approximates" in result.err
+    assert low < 0.091269 < high
+    assert "Narrow it by fitting with --cores reservation=N" in result.err

@@ -20,7 +20,7 @@ TOML = (Path(__file__).parents[2] / "examples/two_backends.toml").read_text()
 def test_a_saved_model_answers_exactly_as_before(fitted, tmp_path):
     fitted.save(tmp_path / "m")
     loaded = cr.load(tmp_path / "m")
-    for method in ("fluid", "thesis"):
+    for method in ("auto", "fluid", "thesis"):
         assert loaded.predict(17, method=method) == fitted.predict(17, method=method)
     loaded.save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == (tmp_path / "m").read_bytes()
@@ -32,12 +32,13 @@ def test_a_saved_model_is_one_versioned_manifest_and_plain_arrays(fitted, tmp_pa
         manifest, *arrays = archive.namelist()
         assert json.loads(archive.read(manifest))["format_version"] == 1
         assert {np.load(archive.open(name), allow_pickle=False).dtype for name in arrays} == {
-            np.dtype(float)
+            np.dtype(float),
+            np.dtype(np.int64),
         }
 
 
 def test_a_file_of_format_1_still_opens():
-    prediction = cr.load(Path(__file__).with_name("format1.model")).predict()
+    prediction = cr.load(Path(__file__).with_name("format1.model")).predict(method="fluid")
     assert prediction.latency.mean == pytest.approx(
         cr.load(Path(__file__).with_name("format1.model")).recording.latency.mean, rel=0.01
     )

@@ -7,15 +7,16 @@ import pytest
 
 import cloudrudder as cr
 from cloudrudder.model.model import predictor_of
-from tests.recording import CLIENT, SERVER, Host, Simulator, leaf, two_tier, work, write_otlp
-
-
-@pytest.fixture
-def fit(tmp_path):
-    def run(spans, cores=None, **options):
-        return cr.fit(cr.read_traces(write_otlp(tmp_path / "f", spans), **options), cores=cores)
-
-    return run
+from tests.recording import (
+    CLIENT,
+    SERVER,
+    Host,
+    Simulator,
+    latencies,
+    leaf,
+    two_tier,
+    work,
+)
 
 
 def mean(time):
@@ -34,10 +35,6 @@ def outline(model, service):
         return step.get("call") or step.get("name") or "work"
 
     return [name(step) for step in steps(model, service)]
-
-
-def latencies(spans):
-    return np.array([span.end - span.start for span in spans if not span.parent])
 
 
 def app(handler, requests=1500, rate=10, clock=0.0, **leaves):
@@ -73,13 +70,13 @@ def test_work_and_delays_are_recovered(fit, two_tier_spans):
 
 
 def test_the_mean_latency_of_the_recording_is_reproduced(fitted, two_tier_spans):
-    assert fitted.predict().latency.mean == pytest.approx(
-        latencies(two_tier_spans).mean(), rel=1e-3
+    assert fitted.predict(method="fluid").latency.mean == pytest.approx(
+        np.mean(latencies(two_tier_spans)), rel=1e-3
     )
 
 
 def test_unseen_weights_are_predicted_better_than_by_the_thesis(fitted):
-    truth = latencies(two_tier(30_000, seed=1, share=0.8)).mean()
+    truth = np.mean(latencies(two_tier(30_000, seed=1, share=0.8)))
     ours, thesis = (
         fitted.predict(20, {"10.0.0.2": 0.8}, method=method) for method in ("fluid", "thesis")
     )
@@ -119,9 +116,9 @@ def test_unknown_cores_are_cautious_and_widen_the_interval(fit):
 
 def test_sampling_restores_the_rate_and_hides_the_cores(fit, two_tier_spans):
     kept = [span for span in two_tier_spans if span.trace % 4 == 0]
-    prediction = fit(kept, sample_rate=0.25).predict()
+    prediction = fit(kept, sample_rate=0.25).predict(method="fluid")
     assert prediction.rate == pytest.approx(20, rel=0.05)
-    assert prediction.latency.mean == pytest.approx(latencies(kept).mean(), rel=1e-3)
+    assert prediction.latency.mean == pytest.approx(np.mean(latencies(kept)), rel=1e-3)
     assert any("Sampling hides the core counts" in warning for warning in prediction.warnings)
     told = fit(kept, {"10.0.0.1": 1, "10.0.0.2": 3, "10.0.0.3": 2}, sample_rate=0.25).predict()
     assert told.replicas["10.0.0.2"].utilization == pytest.approx(20 * 0.6 * 0.14 / 3, rel=0.1)
@@ -154,7 +151,7 @@ def test_every_kind_of_call_is_recognised(fit):
         "auth": pytest.approx([0, 0.5, 0, 0.5], abs=0.04),
         "rare": pytest.approx([0.75, 0.25], abs=0.04),
     }
-    prediction = model.predict()
+    prediction = model.predict(method="fluid")
     assert prediction.replicas["mail"].in_flight == pytest.approx(1, rel=0.1)
     assert any("only approximates" in warning for warning in prediction.warnings)
 
@@ -180,7 +177,7 @@ def test_without_client_spans_a_wrong_clock_does_not_make_calls_asynchronous(fit
         [replace(s, parent=caller.get(s.parent, 0), kind=0) for s in spans if s.kind == SERVER]
     )
     assert outline(model, "web") == ["work", "db", "work"]
-    assert model.predict().latency.mean == pytest.approx(latencies(spans).mean(), rel=0.02)
+    assert model.predict().latency.mean == pytest.approx(np.mean(latencies(spans)), rel=0.02)
 
 
 def test_recursion_is_unrolled_by_depth(fit):
@@ -197,7 +194,7 @@ def test_recursion_is_unrolled_by_depth(fit):
         {"web": ([Host("web", 4)], web), "node": ([Host("node", 4, delay=0.001)], node)}
     ).run("web", 5, 800)
     prediction = fit(spans).predict()
-    assert prediction.latency.mean == pytest.approx(latencies(spans).mean(), rel=0.02)
+    assert prediction.latency.mean == pytest.approx(np.mean(latencies(spans)), rel=0.02)
     assert prediction.replicas["node"].rate == pytest.approx(5 / 0.6, rel=0.1)
 
 

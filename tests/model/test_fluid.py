@@ -16,11 +16,11 @@ def queue(work, rate=0.5, **replica):
 
 
 def test_mm1_has_its_textbook_values():
-    prediction = queue("1s").predict()
+    prediction = queue("1s").predict(method="fluid")
     assert prediction.replicas["s"].in_flight == pytest.approx(1)
     assert prediction.latency.p95 == pytest.approx(2 * math.log(20))
     np.testing.assert_allclose(
-        queue("1s").cdf([-1, 0, 1, 9, np.inf]),
+        queue("1s").cdf([-1, 0, 1, 9, np.inf], method="fluid"),
         stats.expon(scale=2).cdf([-1, 0, 1, 9, np.inf]),
         atol=1e-7,
     )
@@ -34,7 +34,7 @@ def test_two_backends_have_the_reference_values(model):
     def close(*values):
         return pytest.approx(values, abs=6e-6)
 
-    prediction, gradient = model.predict(), model.gradient(cost={"b1": 3, "b2": 1})
+    prediction, gradient = model.predict(method="fluid"), model.gradient(cost={"b1": 3, "b2": 1})
     assert tuple(r.in_flight for r in prediction.replicas.values()) == close(
         0.53425, 1.73678, 0.81236
     )
@@ -45,20 +45,22 @@ def test_two_backends_have_the_reference_values(model):
     assert (gradient.d_latency.weights["b1"], gradient.d_cost.weights["b1"]) == close(
         0.13671, 8.71795
     )
-    assert tuple(model.sweep(weights={"b1": [0.1, 0.9]}).p95) == close(0.45617, 0.54486)
+    assert tuple(model.sweep(weights={"b1": [0.1, 0.9]}, method="fluid").p95) == close(
+        0.45617, 0.54486
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_networks_agree_with_the_thesis_matrices(seed):
     description = random_description(np.random.default_rng(seed))
     model, matrices = cr.Model.from_dict(description), MatrixModel(description)
-    prediction, x = model.predict(), matrices.stationary()
+    prediction, x = model.predict(method="fluid"), matrices.stationary()
     assert {n: r.in_flight for n, r in prediction.replicas.items()} == pytest.approx(
         matrices.in_flight(x)
     )
     assert prediction.rate * prediction.latency.mean == pytest.approx(x.sum())
     assert matrices.survival(x, prediction.latency.p95) == pytest.approx(0.05, abs=1e-6)
-    assert 1 - model.cdf(0.2) == pytest.approx(matrices.survival(x, 0.2), abs=1e-6)
+    assert 1 - model.cdf(0.2, method="fluid") == pytest.approx(matrices.survival(x, 0.2), abs=1e-6)
 
 
 @pytest.mark.parametrize("horizon", [None, 0.5])
@@ -66,7 +68,7 @@ def test_random_networks_agree_with_the_thesis_matrices(seed):
 def test_gradients_match_finite_differences_on_random_networks(seed, horizon):
     random = np.random.default_rng(seed)
     model = cr.Model.from_dict(random_description(random))
-    today = model.predict()
+    today = model.predict(method="fluid")
     options = {"cost": {name: random.uniform(0, 3) for name in today.replicas}, "horizon": horizon}
     gradient, step = model.gradient(**options), 1e-3
 
@@ -114,13 +116,17 @@ def test_a_trajectory_under_a_changing_rate_agrees_with_scipy():
 def test_a_rate_step_leads_from_one_stationary_point_to_the_next():
     model, times = cr.examples.two_backends(), np.linspace(0, 60, 601)
     path = model.trajectory(times, np.where(times < 1, 14, 20), start="stationary")
-    assert path.in_flight["b1"][:11] == pytest.approx(model.predict().replicas["b1"].in_flight)
-    assert path.in_flight["b1"][-1] == pytest.approx(model.predict(20).replicas["b1"].in_flight)
+    assert path.in_flight["b1"][:11] == pytest.approx(
+        model.predict(method="fluid").replicas["b1"].in_flight
+    )
+    assert path.in_flight["b1"][-1] == pytest.approx(
+        model.predict(20, method="fluid").replicas["b1"].in_flight
+    )
 
 
 def test_overload_is_reported_by_replica_and_never_as_a_number():
     model = cr.examples.two_backends()
-    prediction = model.predict(rate=40)
+    prediction = model.predict(rate=40, method="fluid")
     assert (prediction.stable, prediction.overloaded) == (False, ("b1",))
     assert prediction.latency is prediction.latency_interval is None
     assert prediction.replicas["b1"].in_flight == math.inf
@@ -147,7 +153,7 @@ def test_parallel_and_asynchronous_calls_add_all_their_load():
         }
         return cr.Model.from_dict(
             {"services": {"web": {"rate": 1, "cores": math.inf, "steps": ["10ms", step]}, **leaves}}
-        ).predict()
+        ).predict(method="fluid")
 
     parallel, fired = (
         app({"parallel": ["b", {"call": "a", "count": 0.5}]}),
@@ -166,7 +172,9 @@ def test_parallel_and_asynchronous_calls_add_all_their_load():
 def test_background_requests_add_load_but_are_not_covered():
     endpoints = {"fast": {"rate": 1, "steps": ["100ms"]}, "slow": {"rate": 1, "steps": ["200ms"]}}
     endpoints["batch"] = {"background_rate": 0.2, "steps": ["1s"]}
-    prediction = cr.Model.from_dict({"services": {"s": {"endpoints": endpoints}}}).predict()
+    prediction = cr.Model.from_dict({"services": {"s": {"endpoints": endpoints}}}).predict(
+        method="fluid"
+    )
     assert {name: e.latency.mean for name, e in prediction.entries.items()} == pytest.approx(
         {"s:fast": 0.2, "s:slow": 0.4}
     )
@@ -178,8 +186,8 @@ def test_background_requests_add_load_but_are_not_covered():
 @pytest.mark.parametrize("cv", [0.05, 0.3, 0.5, 0.8, 1, 4])
 def test_a_distribution_has_the_mean_and_spread_that_were_written(cv):
     model, times = queue({"mean": "1s", "cv": cv}, cores=math.inf), np.geomspace(1e-5, 1e3, 6000)
-    assert model.predict().latency.mean == pytest.approx(1)
-    tail = 1 - model.cdf(times)
+    assert model.predict(method="fluid").latency.mean == pytest.approx(1)
+    tail = 1 - model.cdf(times, method="fluid")
     assert np.trapezoid(2 * times * np.where(tail > 1e-7, tail, 0), times) == pytest.approx(
         1 + cv**2, rel=1e-3
     )

@@ -23,7 +23,10 @@ POOLED = cr.Model.from_dict(
 
 
 def shares(model, weights):
-    return [replica.share for replica in model.predict(weights=weights).replicas.values()]
+    return [
+        replica.share
+        for replica in model.predict(weights=weights, method="fluid").replicas.values()
+    ]
 
 
 @given(st.lists(st.floats(0.01, 100), min_size=3, max_size=3), st.floats(0.1, 1000))
@@ -36,7 +39,7 @@ def test_only_the_proportions_of_weights_matter(weights, factor):
 
 @given(st.floats(0.5, 20), st.floats(1.01, 1.3))
 def test_latency_rises_with_the_rate_and_its_percentiles_are_ordered(rate, factor):
-    low, high = THREE.predict(rate).latency, THREE.predict(rate * factor).latency
+    low, high = (THREE.predict(r, method="fluid").latency for r in (rate, rate * factor))
     assert low.p50 < low.p95 < low.p99
     assert low.p95 < high.p95
 

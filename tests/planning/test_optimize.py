@@ -1,4 +1,7 @@
+"""The search, on the fluid model, where its answers can be checked exactly."""
+
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from tests.recording import Host, Simulator, leaf, work, write_otlp
 
 THREE = cr.examples.three_backends().replace(rate=22.5)
 PRICES = {"b1": 3, "b2": 2, "b3": 1}
+optimize = partial(cr.optimize, method="fluid")
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -21,11 +25,11 @@ def test_no_point_of_a_grid_over_all_balancers_is_cheaper(seed):
         for w in model.predict().weights.values()
         if len(w) > 1
     }
-    grid = model.sweep(weights=axes, cost=prices).dropna()
+    grid = model.sweep(weights=axes, cost=prices, method="fluid").dropna()
     limit = 1.001 * grid.p95.quantile(0.2)
-    plan = cr.optimize(model, f"p95={limit}s", prices)
+    plan = optimize(model, f"p95={limit}s", prices)
     assert plan.feasible
-    assert model.predict(weights=plan.weights).latency.p95 <= limit
+    assert model.predict(weights=plan.weights, method="fluid").latency.p95 <= limit
     assert plan.cost <= grid.cost[grid.p95 <= limit].min() * (1 + 1e-6)
 
 
@@ -34,21 +38,21 @@ def test_without_a_cost_two_mm1_queues_get_the_square_root_split():
     model = cr.Model.from_dict(
         {"services": {"s": {"rate": 3, "replicas": replicas, "steps": ["1s"]}}}
     )
-    plan = cr.optimize(model, "mean=10s")
+    plan = optimize(model, "mean=10s")
     # Each queue's spare capacity is in proportion to the root of its speed.
     assert plan.weights["s"]["fast"] == pytest.approx((4 - 2 * 2 / 3) / 3, abs=1e-4)
     assert (plan.cost, plan.today.stable) == (None, False)
 
 
 def test_the_limit_binds_at_the_optimum():
-    plan = cr.optimize(THREE, "p95=600ms", PRICES)
+    plan = optimize(THREE, "p95=600ms", PRICES)
     assert 0.5999 < plan.latency.p95 <= 0.6
     assert plan.to_frame()["recommended", "share"]["b3"] == plan.weights["backend"]["b3"]
     assert plan.replica_counts == {"frontend": 1, "backend": 3}
 
 
 def test_every_one_of_several_limits_holds():
-    plan = cr.optimize(THREE, ["p95=600ms", "frontend:p50=300ms", "p99.9 < 1s"], PRICES)
+    plan = optimize(THREE, ["p95=600ms", "frontend:p50=300ms", "p99.9 < 1s"], PRICES)
     assert [check.holds for check in plan.limits] == [True] * 3
     assert plan.latency.p50 == pytest.approx(0.3, rel=1e-4)
 
@@ -59,8 +63,8 @@ def test_a_limit_can_name_one_entry():
     model = cr.Model.from_dict(
         {"services": {"s": {"replicas": ["a", "b"], "endpoints": endpoints}}}
     )
-    assert cr.optimize(model, "s:read:p95=1s").weights["s"]["a"] > 0.9
-    assert cr.optimize(model, "s:write:p95=1s").weights["s"]["a"] < 0.1
+    assert optimize(model, "s:read:p95=1s").weights["s"]["a"] > 0.9
+    assert optimize(model, "s:write:p95=1s").weights["s"]["a"] < 0.1
 
 
 def test_a_cost_function_gives_what_the_same_prices_do():
@@ -68,20 +72,20 @@ def test_a_cost_function_gives_what_the_same_prices_do():
         return sum(price * prediction.replicas[name].in_flight for name, price in PRICES.items())
 
     by_function, by_price = (
-        cr.optimize(THREE, "p95=600ms", c).weights["backend"] for c in (cost, PRICES)
+        optimize(THREE, "p95=600ms", c).weights["backend"] for c in (cost, PRICES)
     )
     assert by_function == pytest.approx(by_price, abs=1e-3)
 
 
 def test_a_price_per_request_fills_the_cheapest_replica_first():
-    plan = cr.optimize(THREE, "p95=2s", PRICES, cost_per="request", min_share=0)
+    plan = optimize(THREE, "p95=2s", PRICES, cost_per="request", min_share=0)
     assert plan.weights["backend"] == pytest.approx({"b1": 0, "b2": 0, "b3": 1}, abs=1e-6)
     assert plan.cost == pytest.approx(22.5)
 
 
 def test_shares_keep_their_floor_and_move_no_further_than_allowed():
     today = THREE.predict().weights["backend"]
-    plan = cr.optimize(THREE, "p95=600ms", PRICES, min_share=0.2, max_change=0.3)
+    plan = optimize(THREE, "p95=600ms", PRICES, min_share=0.2, max_change=0.3)
     assert plan.weights["backend"] == pytest.approx(
         {"b1": today["b1"] - 0.3, "b2": 0.2, "b3": 1.1 - today["b1"]}
     )
@@ -90,7 +94,7 @@ def test_shares_keep_their_floor_and_move_no_further_than_allowed():
 def test_the_default_floor_leaves_room_among_a_hundred_replicas():
     replicas = {f"r{i}": {"speed": 1 + i % 2} for i in range(100)}
     service = {"rate": 50, "replicas": replicas, "steps": ["1s"]}
-    weights = cr.optimize(cr.Model.from_dict({"services": {"s": service}}), "mean=9s").weights["s"]
+    weights = optimize(cr.Model.from_dict({"services": {"s": service}}), "mean=9s").weights["s"]
     assert weights["r1"] > 3 * weights["r0"] > 0
 
 
@@ -100,7 +104,7 @@ def test_a_service_whose_weights_do_not_matter_keeps_them():
         "api": {"replicas": ["a1", "a2"], "steps": ["50ms"]},
     }
     services["web"]["steps"] = ["50ms", {"call": "api"}]
-    plan = cr.optimize(cr.Model.from_dict({"services": services}), "p95=1s", {"a1": 1})
+    plan = optimize(cr.Model.from_dict({"services": services}), "p95=1s", {"a1": 1})
     assert plan.weights == {
         "web": {"w1": 0.9, "w2": 0.1},
         "api": pytest.approx({"a1": 0.01, "a2": 0.99}),
@@ -108,9 +112,9 @@ def test_a_service_whose_weights_do_not_matter_keeps_them():
 
 
 def test_an_impossible_limit_gives_the_closest_weights_and_what_is_in_the_way():
-    plan = cr.optimize(THREE.replace(speed={"frontend": 0.25}), "p95=600ms", PRICES)
+    plan = optimize(THREE.replace(speed={"frontend": 0.25}), "p95=600ms", PRICES)
     grid = THREE.replace(speed={"frontend": 0.25}).sweep(
-        weights={"b1": np.linspace(0, 0.6, 13), "b2": np.linspace(0, 0.4, 9)}
+        weights={"b1": np.linspace(0, 0.6, 13), "b2": np.linspace(0, 0.4, 9)}, method="fluid"
     )
     assert (plan.feasible, plan.bottleneck) == (False, "frontend")
     assert 0.6 < plan.latency.p95 <= grid.p95.min()
@@ -118,7 +122,7 @@ def test_an_impossible_limit_gives_the_closest_weights_and_what_is_in_the_way():
 
 
 def test_a_load_that_no_weights_carry_is_levelled():
-    plan = cr.optimize(THREE, "p95=600ms", PRICES, rate=100)
+    plan = optimize(THREE, "p95=600ms", PRICES, rate=100)
     capacity = 4 / 0.182 + 2 * 4 / 0.144
     assert (plan.feasible, plan.latency) == (False, None)
     assert [plan.recommended.replicas[name].utilization for name in PRICES] == pytest.approx(

@@ -7,7 +7,7 @@ import pytest
 
 from cloudrudder.runtime.bridges import ready_julia
 
-PREDICT = "cr.examples.two_backends().predict().latency.p95"
+PREDICT = "cr.examples.two_backends().predict(method='fluid').latency.p95"
 
 
 @pytest.fixture(scope="session")

@@ -9,5 +9,7 @@ include("networks.jl")
     @testset "numerics" include("numerics.jl")
     @testset "stationary point and latency" include("fluid.jl")
     @testset "trajectories" include("trajectory.jl")
+    @testset "adjoint and search step" include("adjoint.jl")
+    @testset "simulation" include("simulation.jl")
     @testset "fitting" include("fitting.jl")
 end

@@ -19,8 +19,8 @@ from cloudrudder.model.simulator import Runs, Schedule, Simulator
 RUNS = 8
 _EVENTS_PER_RUN = 120_000
 _SHORTEST_RUN, _LONGEST_RUN = 500, 25_000
-_WANTED_NOISE, _MOST_RUNS = 0.008, 48
-"""More runs follow until the p95 is this precise."""
+_WANTED_NOISE, _MOST_RUNS, _MOST_EVENTS = 0.008, 48, 6_000_000
+"""More runs follow until the p95 is this precise, within those bounds."""
 _DRAW_SEEDS = 4
 _REMEMBERED = 3
 _SATURATED = 0.995
@@ -53,7 +53,7 @@ class Forecaster(Predictor):
         warmup = (
             100
             + 4 * settling[state.utilization > 0.05].max(initial=0)
-            + 3 * setting[0] * state.values[0]
+            + 2 * setting[0] * state.values[0]
         )
         usual = int(np.clip(_EVENTS_PER_RUN / self.simulator.events, _SHORTEST_RUN, _LONGEST_RUN))
         # Powers of two, so that nearby settings measure the very same requests.
@@ -73,12 +73,12 @@ class Forecaster(Predictor):
     def _runs(self, setting: Floats) -> Runs:
         if (runs := self._remembered.pop(key := setting.tobytes(), None)) is None:
             schedule = self.schedule(setting)
-            runs = self.simulator.run(setting, range(RUNS), schedule)
+            size = self.simulator.events * (schedule.warmup + schedule.requests)
+            most = int(np.clip(_MOST_EVENTS / size, 2, _MOST_RUNS)) // 2 * 2
+            runs = self.simulator.run(setting, range(first := min(RUNS, most)), schedule)
             noise = figures_with_errors(runs.latencies, runs.entries, [(ALL_ENTRIES, 0.95)])[1, 0]
-            affordable = _MOST_RUNS * _EVENTS_PER_RUN / (self.simulator.events * schedule.requests)
-            wanted = min(RUNS * (noise / _WANTED_NOISE) ** 2, _MOST_RUNS, 2 * affordable)
-            if (count := RUNS * round(wanted / RUNS)) > RUNS:
-                runs = runs.joined(self.simulator.run(setting, range(RUNS, count), schedule))
+            if (count := min(first * round((noise / _WANTED_NOISE) ** 2), most)) > first:
+                runs = runs.joined(self.simulator.run(setting, range(first, count), schedule))
         self._remembered = dict([*self._remembered.items(), (key, runs)][-_REMEMBERED:])
         return runs
 

@@ -8,6 +8,7 @@ from cloudrudder.planning.problem import Outcome, Problem
 
 _SMALLEST_GAIN = 1e-4
 _PARTS_OF_THE_WAY = (0.5, 0.25)
+_FEW_SERVICES = 8
 _NORMAL_90 = 1.2816
 
 
@@ -16,13 +17,26 @@ def without_idle_changes(problem: Problem, best: Outcome) -> Outcome:
     balancers, allowed = problem.balancers, best.cost + _SMALLEST_GAIN * abs(best.cost)
     # Where weights are free, the aim is the lowest strain.
     strain = 1.0 if problem.has_cost else min(best.strain * (1 + _SMALLEST_GAIN), 1)
-    for service in range(len(balancers.services)) if best.strain <= 1 else ():
+    for service in _maybe_idle(problem, best) if best.strain <= 1 else ():
         point = np.where(balancers.service == service, balancers.today, best.point)
         if balancers.allows(point):
             kept = problem.outcome(point)
             is_within = kept.strain <= min(strain, best.strain * (1 + 10 * _SMALLEST_GAIN))
             best = kept if is_within and kept.cost <= allowed else best
     return best
+
+
+def _maybe_idle(problem: Problem, best: Outcome) -> list[int]:
+    """Trying every service would take quadratic time. The slopes half way back rule most out."""
+    balancers = problem.balancers
+    back = balancers.today - best.point
+    everything, halfway = list(range(len(balancers.services))), best.point + back / 2
+    if len(everything) <= _FEW_SERVICES or (halfway >= problem.capacity).any():
+        return everything
+    _, slopes = problem.with_slopes(halfway, of_cost=problem.has_cost)
+    slopes[0] /= abs(best.cost) or 1
+    effects = np.max([balancers.sums(row * back) for row in slopes], axis=0)
+    return [service for service in everything if effects[service] <= _SMALLEST_GAIN]
 
 
 def surest_move(

@@ -10,6 +10,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError
 from cloudrudder.model.answers import standard_questions
 from cloudrudder.model.predictions import as_prediction, predict
+from cloudrudder.model.predictor import middle_90
 from cloudrudder.model.results import Prediction
 from cloudrudder.planning.balancers import Balancers
 from cloudrudder.planning.costs import Cost, CostFunction, Prices
@@ -62,11 +63,16 @@ class Problem:
 
     @cached_property
     def capacity(self) -> Floats:
-        """By target: the share that fills its busiest replica; with a confidence, in a poor fit."""
-        balancers = self.balancers
+        """By target: the share that fills its busiest replica.
+
+        In a poor fit, that is, where the cores are a guess or a confidence is asked for.
+        """
+        balancers, replicas = self.balancers, self.predictor.application.replicas
         levels = self.rate * self._parts / self.predictor.capacities
-        if self.gauge.confidence and (draws := self.predictor.estimate.draws) is not None:
-            levels = levels / np.minimum(np.quantile(draws[:, 0] * draws[:, 2], 0.05, axis=0), 1)
+        if (draws := self.predictor.estimate.draws) is not None:
+            is_cautious = [one.is_guessed or bool(self.gauge.confidence) for one in replicas]
+            poorest = np.minimum(middle_90(draws[:, 0] * draws[:, 2])[0], 1)
+            levels = levels / np.where(is_cautious, poorest, 1)
         busiest = np.full(len(balancers.today), 1e-9)
         np.maximum.at(busiest, balancers.target, levels[balancers.replicas])
         return np.asarray(1 / busiest)

@@ -74,14 +74,15 @@ class ReplicaRecord:
         interval, draws = np.empty(3), np.empty(DRAWS)
         is_known = self._profile.call("profile_cores", interval, draws) and not is_sampled
         count, self.low, self.high = interval.tolist()
-        self._likeliest, self._roots = max(count, self.low), draws
+        # Too many cores would break a limit, and too few only cost money, so a guess leans low.
+        self._guess, self._roots = math.sqrt(max(count, self.low) * self.low), draws
         self.estimate = (
             Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
         )
         if is_sampled:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
             self.low = float(max(math.ceil(2 * loads.means(self._durations).max()), 1))
-            self._likeliest, self._roots = self.low, np.full(DRAWS, np.inf)
+            self._guess, self._roots = self.low, np.full(DRAWS, np.inf)
             if (found := cores_from_loads(loads, self._durations, self._random, DRAWS)) is not None:
                 self.estimate = Cores(float(found[0]), "estimated", found[1:])
                 self.low, self.high = np.quantile(found, [0.05, 0.95]).tolist()
@@ -105,7 +106,7 @@ class ReplicaRecord:
         return seen.astype(float), table
 
     def guess_cores(self, siblings: list[Cores]) -> Cores:
-        """Without a sure count: its siblings' if the data allows it, else its own likeliest."""
+        """Without a sure count: its siblings' if the data allows it, else a low one of its own."""
         if self._population == 0:
             return Cores.given(math.inf)  # a proxy that only passes requests on
         spread = _UNKNOWN_RANGE ** self._random.permutation(np.linspace(0, 1, DRAWS))
@@ -114,7 +115,7 @@ class ReplicaRecord:
             # Half of the draws allow for more cores than the recording could ever show.
             is_seen = np.isfinite(self._roots) & (np.arange(DRAWS) % 2 == 0)
             return Cores(
-                self._likeliest, "assumed", np.where(is_seen, self._roots, self._likeliest * spread)
+                self._guess, "assumed", np.where(is_seen, self._roots, self._guess * spread)
             )
         # Siblings can truly differ, so the draws range from half to twice their count.
         return Cores(

@@ -1,5 +1,6 @@
 """Figure 8.6: a window at each share of b1, and a descent along them from the share 1."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -97,6 +98,13 @@ def _resting_place(sweep: Sweep) -> Window:
     return min(descent(sweep)[-2:], key=lambda window: (window.p95 > LIMIT.seconds, window.cost))
 
 
+def _excess_cost(sweep: Sweep) -> float:
+    end = _resting_place(sweep)
+    if end.p95 > LIMIT.seconds:
+        return math.inf
+    return end.cost / min(window.cost for window in sweep if window.p95 <= LIMIT.seconds) - 1
+
+
 def claims(source: str, sweeps: list[Sweep]) -> list[Claim]:
     def claim(
         name: str,
@@ -134,6 +142,13 @@ def claims(source: str, sweeps: list[Sweep]) -> list[Claim]:
             lambda sweep: min(sweep, key=lambda window: window.population).share,
             "{:.2f}",
             lambda share: abs(share - 0.65) <= _NEAR,
+        ),
+        claim(
+            "cost where the descent ends, over the least within the limit",
+            "the minimum",
+            _excess_cost,
+            "{:+.0%}",
+            lambda excess: excess <= 0.05,
         ),
         claim(
             "share of b1 at which the descent ends",

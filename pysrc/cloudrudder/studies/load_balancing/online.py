@@ -103,13 +103,14 @@ def figure(histories: list[History]) -> Figure:
             axis.plot(
                 first[f"fitted_{column}"], "--", color=COLORS["model"], label="refitted model"
             )
-        axis.set(title=title)
+        axis.set_title(title, pad=18)
     axes[1].axhline(LIMIT, color=COLORS["limit"], linestyle=":", label="limit")
     for name, color in {"b1": "#E69F00", "b2": "#CC79A7", "b3": "#56B4E9"}.items():
         weights.plot(
             first[f"weight.backend.{name}"], color=color, drawstyle="steps-mid", label=name
         )
-    weights.set(title="Shares", ylim=(0, 1), xlabel="step")
+    weights.set_title("Shares", pad=18)
+    weights.set(ylim=(0, 1), xlabel="step")
     axes[2].set(xlabel="step")
     for axis in (*axes, weights):
         axis.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,0 +1,91 @@
+"""A whole `optimize` on 100 services with 10 replicas each, and on 10 such services."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+import cloudrudder as cr
+from benchmarks.timing import Row
+
+RATE, REPLICAS = 100, 10
+
+
+def application(services: int) -> tuple[cr.Model, dict[str, float]]:
+    """A tree in which each service calls up to three, at once or in turn. And random prices."""
+    random, tables, prices = np.random.default_rng(0), {}, {}
+    for number in range(services):
+        replicas = {
+            f"s{number}-{i}": {
+                "cores": int(random.choice([1, 2, 4])),
+                "speed": random.uniform(0.7, 1.4),
+            }
+            for i in range(REPLICAS)
+        }
+        for name, replica in replicas.items():
+            replica["weight"], prices[name] = replica["cores"], random.uniform(1, 4)
+        work = {"mean": 0.25 * sum(r["cores"] for r in replicas.values()) / RATE, "cv": 1.2}
+        calls = [
+            {"call": f"s{callee}"}
+            for callee in range(3 * number + 1, min(3 * number + 4, services))
+        ]
+        groups: list[Any] = [{"parallel": calls}] if calls and number % 2 else calls
+        tables[f"s{number}"] = {"replicas": replicas, "steps": [work, *groups, work]}
+    tables["s0"]["rate"] = RATE
+    links = [
+        {"from": f"s{(n - 1) // 3}", "to": f"s{n}", "delay": "1ms"} for n in range(1, services)
+    ]
+    return cr.Model.from_dict({"services": tables, "links": links}), prices
+
+
+def measure(services: int, *, scaled: bool) -> None:
+    """In a process of its own, for its memory. A limit near today's p95 binds in both cases."""
+    model, prices = application(services)
+    limit = 1.1 * model.predict().latency.p95  # type: ignore[union-attr]
+    began = time.perf_counter()
+    options: dict[str, Any] = {"scale": {"*": (2, 20)}} if scaled else {"cost_per": "request"}
+    plan = cr.optimize(application(services)[0], f"p95={limit}s", prices, **options)
+    seconds = time.perf_counter() - began
+    if not (plan.feasible and plan.verified and plan.cost and plan.today_cost):
+        raise RuntimeError(plan.reason)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e3
+    )
+    print(
+        json.dumps(
+            [
+                seconds,
+                peak,
+                100 * (1 - plan.cost / plan.today_cost),
+                100 * plan.limits[0].recommended / limit,
+            ]
+        )
+    )
+
+
+def run() -> list[Row]:
+    rows = []
+    for scaled, label in ((False, "weights"), (True, "counts and weights")):
+        small, large = (
+            json.loads(
+                subprocess.check_output(
+                    [
+                        sys.executable,
+                        "-c",
+                        f"from benchmarks.scale import measure; measure({n}, scaled={scaled})",
+                    ]
+                )
+            )
+            for n in (10, 100)
+        )
+        rows += [
+            Row(f"{label}: 10 services, vs 100", small[0], large[0]),
+            Row(f"{label}: peak memory for 100, no peer", large[1], unit="MB"),
+            Row(f"{label}: saving for 100, no peer", large[2], unit="%"),
+            Row(f"{label}: p95 as a part of the limit, no peer", large[3], unit="%"),
+        ]
+    return rows

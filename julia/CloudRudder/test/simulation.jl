@@ -1,0 +1,56 @@
+average(values) = sum(values) / length(values)
+
+@testset "a Coxian is drawn with its mean and its tail" begin
+    time, stream = Coxian([2.0, 0.5, 3.0], [0.4, 1.0]), CloudRudder.Stream(1)
+    draws = [CloudRudder.draw!(stream, time) for _ in 1:400_000]
+    @test average(draws) ≈ mean_time(time) rtol = 0.01
+    @test average(draws .> 4) ≈ survival(Latency(one_queue(time, 1; cores = Inf)), 4) rtol = 0.02
+end
+
+@testset "a heap gives back in order" begin
+    keys, heap = rand(Xoshiro(0), 200), CloudRudder.Heap()
+    foreach(i -> CloudRudder.add!(heap, keys[i], i), eachindex(keys))
+    @test [last(CloudRudder.take_least!(heap)) for _ in keys] == sortperm(keys)
+    @test CloudRudder.least_key(heap) == Inf
+end
+
+@testset "samples are drawn in blocks, and scaled to the mean" begin
+    result = simulate(one_queue(Coxian([1 / 2000.5], [], collect(2.0:2:8000)), 1; cores = Inf))
+    @test average(result.latencies) ≈ 2000.5 rtol = 0.05
+    @test average(diff(result.latencies) .≈ 1) ≈ 0.98 atol = 0.005
+end
+
+@testset "busy cores equal the load in any network" for seed in 1:5
+    network = random_network(Xoshiro(seed))
+    loads = [CloudRudder.load(network, Setting(network), r) for r in eachindex(network.replicas)]
+    result = simulate(network; seed)
+    @test result.busy_cores ≈ loads rtol = 0.03
+    @test result.in_transit ≈ stationary(network).in_transit rtol = 0.03
+end
+
+@testset "one seed gives every request the same luck at any speed" begin
+    network = two_backends()
+    plain, faster = (
+        simulate(network, Setting(network; speed))
+        for speed in (ones(3), fill(1.001, 3))
+    )
+    @test plain.arrivals == faster.arrivals
+    @test all(0.98 .< faster.latencies ./ plain.latencies .< 1.02)
+end
+
+@testset "no event allocates under $rule and $discipline" for (rule, discipline) in zip(
+        instances(CloudRudder.Rule),
+        Iterators.cycle(instances(CloudRudder.Discipline)),
+    )
+    replicas = [Replica("r$i"; discipline, weight = i, cores = 1.5) for i in 1:3]
+    calls = (Call("b"; count = [0.5, 0.3, 0.2]), Parallel(Call("b"), Wait(ms(5))), Async(Call("b")))
+    services = [
+        Service("a", [Replica("a1")], Compute(ms(5)), calls...),
+        Service("b", replicas, Compute(ms(50)); balancer = Balancer(rule)),
+    ]
+    simulator = Simulator(Network(services, [Arrival("a", 10)]; links = [Link("a", "b", ms(1))]))
+    allocations(warmup) = @allocations simulate(simulator; requests = 10, warmup)
+    allocations(10)
+    # Only the pool of visits grows, with the longest queue so far.
+    @test allocations(300_000) < allocations(10) + 300
+end

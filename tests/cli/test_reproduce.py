@@ -1,0 +1,51 @@
+import re
+from pathlib import Path
+
+import pytest
+
+PAGE = Path(__file__).parents[2] / "docs/studies.md"
+
+
+def test_with_no_argument_it_lists_the_studies(cli):
+    assert "load-balancing" in cli("reproduce").out
+    assert list(cli("reproduce", "--json").json["studies"]) == ["load-balancing"]
+
+
+def test_a_quick_run_writes_its_plots_and_the_claims_of_the_docs(cli):
+    result = cli("reproduce", "load-balancing", "--quick", "--json").json
+    claims = {claim["name"]: claim for claim in result["claims"]}
+    assert list(claims) == re.findall(r"^\| ((?:\w+ sweep|Online):.*?) \|", PAGE.read_text(), re.M)
+    for name, claim in claims.items():
+        assert (
+            (claim["measured"] is None) == (claim["holds"] is None) == name.startswith("Recorded")
+        )
+    assert claims["Online: p95 at the load jump"]["holds"]
+    assert claims["Online: cost after the price swap"]["holds"]
+    table, *plots = map(Path, result["files"])
+    assert all(name in table.read_text() for name in claims)
+    assert [plot.read_bytes()[:4] for plot in plots] == [b"\x89PNG"] * 2
+
+
+def test_the_recorded_sweep_has_the_values_measured_separately(cli, real_traces):
+    flags = ["--quick", "--data", real_traces.parent, "--set", "window=30", "-o", "out", "--json"]
+    claims = cli("reproduce", "load-balancing", *flags).json["claims"]
+    recorded = [claim["measured"] for claim in claims if claim["name"].startswith("Recorded")]
+    assert [float(text.split()[0]) for text in recorded[:2]] == pytest.approx([1021, 628], rel=0.01)
+    assert recorded[-1] == "0.20"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("load-balancer", "Did you mean 'load-balancing'"),
+        ("load-balancing --quick --full", "exclude each other"),
+        ("load-balancing --set rns=1", "Did you mean 'runs'"),
+        ("load-balancing --set runs=many", "will not do"),
+        ("load-balancing --data nowhere", "no such folder"),
+        ("load-balancing --data .", "recording is not here"),
+    ],
+)
+def test_bad_input_exits_2(cli, arguments, message):
+    result = cli("reproduce", *arguments.split())
+    assert result.code == 2
+    assert message in result.err

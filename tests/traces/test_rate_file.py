@@ -1,0 +1,34 @@
+import pytest
+
+import cloudrudder as cr
+from cloudrudder.traces.rate_file import read_rates
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"0,1.5\n60,20",
+        b'\xef\xbb\xbfLoad\r\n"seconds","rate"\r\n"0","1.5"\r\n\r\n"60","20"\r\n',
+        b"0;1,5\n60;20\n",
+        b"# comment\n0 1.5\n60   20\n",
+        "0\t1,5\n60\t20\n".encode("utf-16"),
+    ],
+)
+def test_a_table_is_read_however_it_was_saved(tmp_path, content):
+    (tmp_path / "f").write_bytes(content)
+    assert read_rates(tmp_path / "f").tolist() == [[0, 1.5], [60, 20]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1\n5,1,5", "line 2: expected"),
+        ("0,1\n0,2", "line 2: times must rise"),
+        ("0,nan", "line 1"),
+        ("a,b", "no rates"),
+    ],
+)
+def test_a_wrong_row_is_named(tmp_path, text, message):
+    (tmp_path / "f").write_text(text)
+    with pytest.raises(cr.InputError, match=message):
+        read_rates(tmp_path / "f")
