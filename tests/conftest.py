@@ -1,11 +1,15 @@
 import importlib.util
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import cloudrudder as cr
+from benchmarks.reference.applications import Application, Host, Service
+from benchmarks.reference.truth import Reference
+from cloudrudder.runtime.bridges import ready_julia
 from tests.recording import two_tier, write_otlp
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -43,6 +47,33 @@ def two_tier_spans():
 @pytest.fixture(scope="session")
 def two_tier_file(tmp_path_factory, two_tier_spans):
     return write_otlp(tmp_path_factory.mktemp("traces") / "two_tier.json", two_tier_spans)
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """The accuracy benchmark's simulator, which is fast enough for long runs."""
+    with closing(Reference(ready_julia().executable, tmp_path_factory.mktemp("truths"))) as one:
+        yield one
+
+
+@pytest.fixture(scope="session")
+def measured(reference, tmp_path_factory):
+    """An application for it, with parallel calls and uneven hosts, and a fit to its traces."""
+
+    def service(name, hosts, means, calls=()):
+        return Service(name, hosts, 1, False, False, 0.0, means, 0.5, list(calls))
+
+    near, far = Host("near", 2, 1.0, 0.4, 0.001, 3), Host("far", 4, 0.9, 0.6, 0.01, 1)
+    both = [{"service": 1, "chance": 1.0}, {"service": 2, "chance": 1.0}]
+    services = [
+        service("web", [Host("web", 2, 1.0, 1.0, 0.0, 0)], [0.015, 0.005], [both]),
+        service("api", [near, far], [0.1]),
+        service("cache", [Host("cache", 2, 1.0, 1.0, 0.001, 0)], [0.025]),
+    ]
+    application = Application(0, "sharing", 30.0, services)
+    file = tmp_path_factory.mktemp("traces") / "f.json"
+    reference.record(application, 600, file)
+    return application, cr.fit(cr.read_traces(file))
 
 
 @pytest.fixture

@@ -11,22 +11,30 @@ def shares(history):
 
 
 def test_a_small_step_is_the_gradient_of_the_thesiss_cost_by_the_logits():
+    # On single cores the fluid model's populations are exact, so the fit can match this model.
+    replicas = {name: {"speed": i + 1, "weight": 2 - i / 2} for i, name in enumerate(PRICES)}
+    model = cr.Model.from_dict(
+        {"services": {"s": {"rate": 20, "replicas": replicas, "steps": ["50ms"]}}}
+    )
+
     def objective(logits, weight):
-        prediction = THREE.predict(
+        prediction = model.predict(
             weights=dict(zip(PRICES, np.exp(logits), strict=True)), method="fluid"
         )
         cost = sum(price * prediction.replicas[name].in_flight for name, price in PRICES.items())
         return cost + weight * prediction.latency.p95
 
-    history = cr.simulate_control(THREE, "p95=600ms", PRICES, steps=2, window=3000, step_size=0.01)
+    history = cr.simulate_control(
+        model, "p95=300ms", PRICES, steps=2, window=3000, step_size=0.01, method="fluid"
+    )
     before, after = np.log(shares(history))
-    weight = 5 * np.exp(10 * (history.steps[0].latency - 0.6))
+    weight = 5 * np.exp(10 * (history.steps[0].latency - 0.3))
     slopes = [
         (objective(before + h, weight) - objective(before - h, weight)) / 2e-4
         for h in 1e-4 * np.eye(3)
     ]
     moved = after - before
-    assert moved - moved.mean() == pytest.approx(-0.01 * np.array(slopes), rel=0.15)
+    assert moved - moved.mean() == pytest.approx(-0.01 * np.array(slopes), rel=0.1)
 
 
 def test_steps_are_bounded_and_events_take_effect_even_through_overload():

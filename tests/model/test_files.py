@@ -58,7 +58,10 @@ def test_awkward_names_survive_saving(tmp_path, file):
     ]
     model = cr.fit(cr.read_traces(write_otlp(tmp_path / "f", spans)))
     model.save(tmp_path / file)
-    assert cr.load(tmp_path / file).predict().replicas == model.predict().replicas
+    assert (
+        cr.load(tmp_path / file).predict(method="fluid").replicas
+        == model.predict(method="fluid").replicas
+    )
 
 
 def test_a_model_from_a_newer_version_is_refused(tmp_path):

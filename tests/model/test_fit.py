@@ -86,7 +86,9 @@ def test_unseen_weights_are_predicted_better_than_by_the_thesis(fitted):
 
 
 def test_a_wrong_clock_changes_nothing(fit):
-    right, wrong = (fit(two_tier(500, clock=clock)).predict().latency.p95 for clock in (0, -3600))
+    right, wrong = (
+        fit(two_tier(500, clock=clock)).predict(method="fluid").latency.p95 for clock in (0, -3600)
+    )
     assert wrong == pytest.approx(right, rel=1e-6)
 
 
@@ -261,8 +263,8 @@ def test_a_stage_keeps_at_most_ten_thousand_samples_in_blocks(fit):
     (endpoint,) = predictor_of(fit(spans, {"s": np.inf}), "auto").application.endpoints.values()
     kept = endpoint.steps[0].on("s").samples
     assert len(kept) == 10_000
-    assert kept[:50] == pytest.approx(
-        latencies(sorted(spans, key=lambda s: s.start))[:50], abs=1e-8
+    assert kept[:250] == pytest.approx(
+        latencies(sorted(spans, key=lambda s: s.start))[:250], abs=1e-8
     )
 
 

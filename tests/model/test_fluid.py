@@ -124,6 +124,21 @@ def test_a_rate_step_leads_from_one_stationary_point_to_the_next():
     )
 
 
+def test_many_weights_get_the_gradient_of_the_closed_form():
+    speeds = np.linspace(1, 2, 30)
+    replicas = {f"r{i}": {"speed": speed} for i, speed in enumerate(speeds)}
+    model = cr.Model.from_dict(
+        {"services": {"s": {"rate": 15, "replicas": replicas, "steps": ["1s"]}}}
+    )
+    gradient, slopes = model.gradient(cost={"s": 1}), 15 * speeds / (speeds - 0.5) ** 2
+    expected = slopes - (slopes.sum() - slopes) / 29
+    assert list(gradient.d_cost.weights.values()) == pytest.approx(expected)
+    ends = [
+        model.predict(weights={"r0": 1 / 30 + h}, method="fluid").latency.p95 for h in (-1e-4, 1e-4)
+    ]
+    assert gradient.d_latency.weights["r0"] == pytest.approx(np.diff(ends)[0] / 2e-4, rel=1e-3)
+
+
 def test_overload_is_reported_by_replica_and_never_as_a_number():
     model = cr.examples.two_backends()
     prediction = model.predict(rate=40, method="fluid")

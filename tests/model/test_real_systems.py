@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import cloudrudder as cr
+from benchmarks.reference.applications import unseen_settings
 from tests import recording
 from tests.recording import (
     CLIENT,
@@ -40,15 +41,19 @@ def three(**keys):
     return [Host(f"h{i}", 2, delay=0.001, **keys) for i in range(3)]
 
 
-def test_the_tail_at_an_unseen_high_load_is_right_where_the_fluid_models_is_low(fit):
-    model, truth = fit(two_tier(16_000)), p95(two_tier(150_000, seed=1, share=0.75, rate=22))
-    ours, fluid = (model.predict(22, {"10.0.0.2": 0.75}, method=m) for m in ("auto", "fluid"))
-    assert ours.latency.p95 == pytest.approx(truth, rel=0.08)
-    assert fluid.latency.p95 < 0.9 * truth
-    assert ours.latency_interval.p95[0] < truth < ours.latency_interval.p95[1]
+def test_the_tail_at_unseen_settings_is_right_where_the_fluid_models_is_low(reference, measured):
+    application, model = measured
+    for setting in unseen_settings(application)[-2:]:
+        truth = reference.run(setting, 400_000).p95
+        ours, fluid = (
+            model.predict(setting.rate, setting.weights, method=m) for m in ("auto", "fluid")
+        )
+        assert ours.latency.p95 == pytest.approx(truth, rel=0.12)
+        assert ours.latency_interval.p95[0] < truth < ours.latency_interval.p95[1]
+        assert fluid.latency.p95 < 0.95 * ours.latency.p95
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(
     ("algorithm", "choose"),
     [

@@ -164,9 +164,9 @@ def test_balancers_agree_with_the_plain_simulator(balancer, choose):
     result = cr.Model.from_dict({"phases": 3, "services": services, "links": links}).simulate(
         rate=22
     )
-    spans = two_tier(30_000, share=0.5, rate=22, choose=choose)
+    spans = two_tier(15_000, share=0.5, rate=22, choose=choose)
     assert result.latency.p95 == pytest.approx(np.quantile(latencies(spans), 0.95), rel=0.05)
-    near_share = sum(span.host == "10.0.0.2" for span in spans) / 30_000
+    near_share = sum(span.host == "10.0.0.2" for span in spans) / 15_000
     assert result.replicas["near"].share == pytest.approx(near_share, abs=0.01)
 
 

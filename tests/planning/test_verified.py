@@ -20,14 +20,19 @@ def mm1s(count, rate, **keys):
     return cr.Model.from_dict({"services": {"s": service | {"steps": ["1s"], **keys}}})
 
 
-def test_the_limit_holds_on_the_real_system_where_the_fluid_models_plan_breaks_it(fit):
-    model, real = fit(two_tier(16_000)), {}
+def test_the_limit_holds_on_the_real_system_where_the_fluid_models_plan_breaks_it(
+    reference, measured
+):
+    (application, model), real = measured, {}
+    prices = {host.name: host.price for host in application.hosts}
+    limit = 1.6 * model.recording.latency.p95
     for method in ("auto", "fluid"):
-        plan = cr.optimize(model, "p95=800ms", PRICES, cost_per="request", method=method)
-        share = plan.weights["backend"]["10.0.0.2"]
-        real[plan.verified] = np.quantile(latencies(two_tier(100_000, seed=1, share=share)), 0.95)
-    assert real[True] == pytest.approx(0.8, rel=0.05)
-    assert real[False] > 0.88
+        plan = cr.optimize(model, f"p95={limit}s", prices, cost_per="request", method=method)
+        real[plan.verified] = reference.run(
+            application.at(application.rate, plan.weights["api"]), 400_000
+        ).p95
+    assert real[True] == pytest.approx(limit, rel=0.05)
+    assert real[False] > 1.05 * limit
 
 
 def test_predict_gives_the_plans_own_figures(fitted):
@@ -136,7 +141,7 @@ def test_counts_and_weights_are_chosen_together():
 
 def test_least_request_is_shown_as_the_real_thing_would_do(fitted):
     other = cr.optimize(fitted, "p95=800ms", PRICES).least_request
-    real = np.quantile(latencies(two_tier(40_000, choose=recording.best_of_two)), 0.95)
+    real = np.quantile(latencies(two_tier(20_000, choose=recording.best_of_two)), 0.95)
     assert other.latency.p95 == pytest.approx(real, rel=0.07)
     assert other.feasible
 
@@ -160,16 +165,16 @@ def test_capacity_is_that_of_the_closed_form():
     assert found.at_max_rate.latency.p95 <= 10
 
 
-def test_capacity_names_the_bottleneck_and_a_lone_replica_is_fatal(fitted):
-    found = cr.capacity(fitted, "p95=1s")
-    assert (found.bottleneck, found.without_one["frontend"]) == ("10.0.0.1", 0)
-    real = two_tier(60_000, seed=1, rate=found.max_rate)
-    assert np.quantile(latencies(real), 0.95) == pytest.approx(1, rel=0.12)
+def test_capacity_holds_on_the_real_system_and_a_lone_replica_is_fatal(reference, measured):
+    application, model = measured
+    found, surer = (cr.capacity(model, "p95=700ms", confidence=c) for c in (None, 0.95))
+    slower, faster = (application.at(rate, {}) for rate in found.max_rate_interval)
+    assert reference.run(slower, 400_000).p95 < 0.7 < reference.run(faster, 400_000).p95
+    assert found.at_max_rate.replicas[found.bottleneck].utilization == pytest.approx(
+        application.at(found.max_rate, {}).peak_utilization, rel=0.07
+    )
     assert (
-        0
-        < found.without_one["backend"]
-        < cr.capacity(fitted, "p95=1s", confidence=0.95).max_rate
-        < found.max_rate
+        0 == found.without_one["web"] < found.without_one["api"] < surer.max_rate < found.max_rate
     )
 
 

@@ -152,7 +152,7 @@ def test_damaged_records_give_a_model_or_a_clean_error(tmp_path, form, damage):
     try:
         prediction = cr.fit(
             cr.read_traces(write_lines(tmp_path / "frontend.log", records))
-        ).predict()
+        ).predict(method="fluid")
     except cr.InputError as error:
         outcome = "frontend.log" in str(error)
     else:

@@ -51,6 +51,7 @@ include("simulation/simulate.jl")
 include("fitting/em.jl")
 include("fitting/occupancy.jl")
 include("fitting/cores.jl")
+include("fitting/likelihood.jl")
 
 include("entry/handles.jl")
 include("entry/description.jl")

@@ -63,6 +63,13 @@ end
     @test estimate.cores ≈ cores rtol = 0.1
 end
 
+@testset "the likelihood peaks at the true $cores cores" for cores in (1.7, 4.0, 9.5)
+    occupancy, work = recorded_queue(3, cores, 0.6)
+    tried = cores .* (0.7:0.01:1.4)
+    likelihoods = CloudRudder.cores_likelihood(occupancy, ones(Int, length(work)), collect(tried))
+    @test tried[argmax(likelihoods)] ≈ cores rtol = 0.05
+end
+
 @testset "a replica that is never full gives a lower bound only" for seed in 1:10
     estimate = estimate_cores(first(recorded_queue(seed, 16.0, 0.05)))
     @test !estimate.known && 1 <= estimate.low <= 16

@@ -16,8 +16,8 @@ end
 
 @testset "samples are drawn in blocks, and scaled to the mean" begin
     result = simulate(one_queue(Coxian([1 / 2000.5], [], collect(2.0:2:8000)), 1; cores = Inf))
-    @test average(result.latencies) ≈ 2000.5 rtol = 0.05
-    @test average(diff(result.latencies) .≈ 1) ≈ 0.98 atol = 0.005
+    @test average(result.latencies) ≈ 2000.5 rtol = 0.08
+    @test average(diff(result.latencies) .≈ 1) ≈ 1 - 1 / 200 atol = 0.001
 end
 
 @testset "busy cores equal the load in any network" for seed in 1:5

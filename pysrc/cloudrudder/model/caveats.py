@@ -17,7 +17,7 @@ _P95 = FIGURES.index(0.95)
 _BUSY_FOR_FLUID, _NEARLY_FULL = 0.6, 0.9
 _FAR_FROM_RECORDED, _FAR_HIGHER_RATE = 0.2, 1.5
 _WIDE_RANGE = 1.4
-_NOISY = 0.05
+_NOISY, _FEW_REQUESTS = 0.05, 1000
 
 
 def overloaded_levels(application: Application, utilization: Floats) -> str:
@@ -63,7 +63,7 @@ def prediction_warnings(
             f"Nearly full: {_levels(application, utilization, full)} of capacity. A little more "
             "load, or a little less speed, gives a far higher latency."
         )
-    if answers.noise[_P95] > _NOISY:
+    if answers.noise[_P95] > _NOISY and not (recording and recording.requests < _FEW_REQUESTS):
         warnings.append(
             "Too few requests were simulated for a precise p95: its standard error is "
             f"{answers.noise[_P95]:.0%}. Use `simulate` with more --requests."

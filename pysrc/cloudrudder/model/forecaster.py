@@ -21,6 +21,8 @@ _EVENTS_PER_RUN = 120_000
 _SHORTEST_RUN, _LONGEST_RUN = 500, 25_000
 _WANTED_NOISE, _MOST_RUNS, _MOST_EVENTS = 0.008, 48, 6_000_000
 """More runs follow until the p95 is this precise, within those bounds."""
+_PER_RECORDED = 10
+"""A short recording is far noisier than its simulation, so a longer one would gain nothing."""
 _DRAW_SEEDS = 4
 _REMEMBERED = 3
 _SATURATED = 0.995
@@ -55,10 +57,17 @@ class Forecaster(Predictor):
             + 4 * settling[state.utilization > 0.05].max(initial=0)
             + 2 * setting[0] * state.values[0]
         )
-        usual = int(np.clip(_EVENTS_PER_RUN / self.simulator.events, _SHORTEST_RUN, _LONGEST_RUN))
+        usual = min(
+            _EVENTS_PER_RUN / self.simulator.events, _PER_RECORDED * self._recorded_requests
+        )
+        usual = int(np.clip(usual, _SHORTEST_RUN, _LONGEST_RUN))
         # Powers of two, so that nearby settings measure the very same requests.
         warmup = 2 ** math.ceil(math.log2(min(warmup, 8 * usual)))
         return Schedule(max(usual, min(2 * warmup, 8 * usual)), warmup, gaps=self.usual_gaps)
+
+    @property
+    def _recorded_requests(self) -> float:
+        return self.recording.requests if self.recording else math.inf
 
     @property
     def usual_gaps(self) -> Floats:
@@ -77,7 +86,8 @@ class Forecaster(Predictor):
             most = int(np.clip(_MOST_EVENTS / size, 2, _MOST_RUNS)) // 2 * 2
             runs = self.simulator.run(setting, range(first := min(RUNS, most)), schedule)
             noise = figures_with_errors(runs.latencies, runs.entries, [(ALL_ENTRIES, 0.95)])[1, 0]
-            if (count := min(first * round((noise / _WANTED_NOISE) ** 2), most)) > first:
+            wanted = max(_WANTED_NOISE, 0.4 / math.sqrt(self._recorded_requests))
+            if (count := min(first * round((noise / wanted) ** 2), most)) > first:
                 runs = runs.joined(self.simulator.run(setting, range(first, count), schedule))
         self._remembered = dict([*self._remembered.items(), (key, runs)][-_REMEMBERED:])
         return runs

@@ -39,10 +39,7 @@ class Differentiator:
         self, rate: float, shares: Sequence[float], level: float, horizon: float
     ) -> Gradient:
         setting = self._fluid.setting(rate, shares)
-        answers, costs, latencies = self._with_slopes(setting, level, horizon)
-        if latencies[0] == math.inf:
-            message = overload_message(self._application, answers[self._fluid.utilization])
-            raise InputError(f"{message} Lower the rate, or move traffic away.")
+        costs, latencies = self._with_slopes(setting, level, horizon)
         d_cost, d_latency = {}, {}
         for label, own, service in self._targets:
             cost = latency = 0.0
@@ -56,23 +53,24 @@ class Differentiator:
 
     def _with_slopes(
         self, setting: Floats, level: float, horizon: float
-    ) -> tuple[Floats, list[float], list[float]]:
-        """The answers, then the cost and the latency, each followed by its derivatives."""
+    ) -> tuple[list[float], list[float]]:
+        """The cost and the latency, each followed by its derivatives."""
         fluid, positions = self._fluid, self._positions
         if len(positions) <= _MOST_FORWARD or horizon < math.inf:
             rows = fluid.differentiate(setting, np.array([horizon, ALL_ENTRIES, level]), positions)
-            return (
-                rows[0],
-                rows[:, fluid.in_flight].dot(self._prices).tolist(),
-                rows[:, -1].tolist(),
-            )
+            self._require_stable(rows[0])
+            return rows[:, fluid.in_flight].dot(self._prices).tolist(), rows[:, -1].tolist()
         query = np.array([[ALL_ENTRIES, level, 1]], float)
         answers, slopes = fluid.steer(setting, query, np.empty(0), self._prices)
-        cost = (
-            float(answers[fluid.in_flight] @ self._prices) if answers[-1] < math.inf else math.inf
-        )
+        self._require_stable(answers)
         by_cost, by_latency = slopes[:, positions].tolist()
-        return answers, [cost, *by_cost], [float(answers[-1]), *by_latency]
+        cost = float(answers[fluid.in_flight] @ self._prices)
+        return [cost, *by_cost], [float(answers[-1]), *by_latency]
+
+    def _require_stable(self, answers: Floats) -> None:
+        if answers[-1] == math.inf:
+            message = overload_message(self._application, answers[self._fluid.utilization])
+            raise InputError(f"{message} Lower the rate, or move traffic away.")
 
 
 def _direction(shares: Sequence[float], own: Members, service: Members) -> list[tuple[int, float]]:

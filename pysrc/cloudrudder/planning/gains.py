@@ -9,6 +9,7 @@ from cloudrudder.planning.problem import Outcome, Problem
 _SMALLEST_GAIN = 1e-4
 _PARTS_OF_THE_WAY = (0.5, 0.25)
 _FEW_SERVICES = 8
+_ROOMY = 0.99
 _NORMAL_90 = 1.2816
 
 
@@ -16,13 +17,12 @@ def without_idle_changes(problem: Problem, best: Outcome) -> Outcome:
     """Give today's weights back to every service whose change does nothing for the aim."""
     balancers, allowed = problem.balancers, best.cost + _SMALLEST_GAIN * abs(best.cost)
     # Where weights are free, the aim is the lowest strain.
-    strain = 1.0 if problem.has_cost else min(best.strain * (1 + _SMALLEST_GAIN), 1)
+    strain = max(best.strain, _ROOMY) if problem.has_cost else best.strain * (1 + _SMALLEST_GAIN)
     for service in _maybe_idle(problem, best) if best.strain <= 1 else ():
         point = np.where(balancers.service == service, balancers.today, best.point)
         if balancers.allows(point):
             kept = problem.outcome(point)
-            is_within = kept.strain <= min(strain, best.strain * (1 + 10 * _SMALLEST_GAIN))
-            best = kept if is_within and kept.cost <= allowed else best
+            best = kept if kept.strain <= min(strain, 1) and kept.cost <= allowed else best
     return best
 
 
@@ -34,8 +34,11 @@ def _maybe_idle(problem: Problem, best: Outcome) -> list[int]:
     if len(everything) <= _FEW_SERVICES or (halfway >= problem.capacity).any():
         return everything
     _, slopes = problem.with_slopes(halfway, of_cost=problem.has_cost)
+    has_room = problem.has_cost and best.strain < _ROOMY
     slopes[0] /= abs(best.cost) or 1
-    effects = np.max([balancers.sums(row * back) for row in slopes], axis=0)
+    effects = np.max(
+        [balancers.sums(row * back) for row in slopes[: 1 if has_room else None]], axis=0
+    )
     return [service for service in everything if effects[service] <= _SMALLEST_GAIN]
 
 
@@ -82,16 +85,16 @@ def _is_sure(problem: Problem, today: Outcome, todays_costs: list[float], moved:
 
     costs = zip(todays_costs, _redrawn_costs(problem, moved), strict=True)
     gains = [now - then for now, then in costs]
-    gain, estimated = (
-        today.cost - moved.cost,
-        problem.outcome(today.point).cost - problem.outcome(moved.point).cost,
-    )
+    if moved.cost >= today.cost:
+        return False
+    # The draws are on the fluid model, so they are held against its gain.
+    gain = problem.outcome(today.point).cost - problem.outcome(moved.point).cost
     # A draw that overloads both points prefers neither.
     gains = [one for one in gains if not math.isnan(one)]
     if not gains:
-        return gain > 0
+        return True
     # The spread comes from a quantile, since a draw near overload would swamp a variance.
-    spread = max(estimated - float(np.quantile(gains, 0.1, method="lower")), 0) / _NORMAL_90
+    spread = max(gain - float(np.quantile(gains, 0.1, method="lower")), 0) / _NORMAL_90
     # The search has picked the luckiest of many directions, so the bar rises with their number
     # (Scheffé's method).
     return gain > math.sqrt(chdtri(problem.balancers.freedom, 0.05)) * spread

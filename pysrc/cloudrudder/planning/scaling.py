@@ -9,7 +9,7 @@ import heapq
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 
 import numpy as np
 
@@ -101,7 +101,7 @@ class Scaler:
 
     def best(self) -> tuple[Problem, Outcome]:
         for _ in range(_MOST_PROPOSALS):
-            if (counts := self._proposal()) in self._found:
+            if (counts := self._proposal({})) in self._found:
                 break
             self._verify(counts)
         own = tuple(len(one.members) for one in self._ranges)
@@ -174,8 +174,8 @@ class Scaler:
         strains, _, _ = self._gauge.estimate(self._lumped(self._copies(counts)))
         return float(np.log(np.maximum(strains, 1)).sum())
 
-    def _fewest_stable(self) -> list[int]:
-        counts = [one.least for one in self._ranges]
+    def _fewest_stable(self, least: Counts, most: Counts) -> list[int]:
+        counts = list(least)
         while True:
             room = np.bincount(self._service, self._copies(counts) * self._capacities)
             short = _FULL * room < self._today.rate
@@ -184,7 +184,7 @@ class Scaler:
                 for i, (steps, n) in sorted(
                     enumerate(zip(self._ladders, counts, strict=True)), key=self._value
                 )
-                if n < len(steps) and short[self._service[steps[n]]]
+                if n < most[i] and short[self._service[steps[n]]]
             }
             if not offers:
                 return counts
@@ -197,8 +197,13 @@ class Scaler:
         replica = steps[min(count, len(steps) - 1)]
         return float(self._capacities[replica] / max(self._prices[replica], 1e-9))
 
-    def _proposal(self) -> Counts:
-        counts = self._fewest_stable()
+    def _proposal(self, fixed: Mapping[int, int]) -> Counts:
+        """`fixed` holds some ranges at a count."""
+        least = tuple(fixed.get(i, one.least) for i, one in enumerate(self._ranges))
+        most = tuple(fixed.get(i, one.most) for i, one in enumerate(self._ranges))
+        counts = self._fewest_stable(least, most)
+        if not self._allows(tuple(counts)):
+            return tuple(counts)
         excess = self._excess(counts)
         # A replica's worth only falls as others are added, so stale offers need rarely be renewed.
         offers = [(-math.inf, i, -1, 0.0) for i in range(len(counts))]
@@ -206,7 +211,7 @@ class Scaler:
             _, i, made_at, after = heapq.heappop(offers)
             if made_at == sum(counts):
                 counts[i], excess = counts[i] + 1, after
-            if counts[i] < self._ranges[i].most:
+            if counts[i] < most[i]:
                 after = self._excess([n + (j == i) for j, n in enumerate(counts)])
                 price = max(self._prices[self._ladders[i][counts[i]]], 1e-9)
                 if excess - after > _WORTH_A_REPLICA or after == 0 < excess:
@@ -220,6 +225,12 @@ class Scaler:
         for move in moves:
             near = tuple(n + move.get(i, 0) for i, n in enumerate(counts))
             if self._allows(near):
+                yield near
+        # One large replica may be worth several small ones.
+        for i, change in product(positions, (-1, 1)):
+            if self._ranges[i].least <= counts[i] + change <= self._ranges[i].most and self._allows(
+                near := self._proposal({i: counts[i] + change})
+            ):
                 yield near
 
     def _try_neighbours(self) -> None:

@@ -18,6 +18,12 @@ function profile_cores(handle, interval, resampled)
     return Int(estimate.known)
 end
 
+function profile_likelihood(handle, classes, cores, likelihoods)
+    (; occupancy) = OBJECTS[handle]::SharingProfile
+    expect_length(classes, length(occupancy.first_event))
+    return deliver!(likelihoods, cores_likelihood(occupancy, classes, cores))
+end
+
 function profile_work(handle, cores, work)
     return deliver!(work, recover_work((OBJECTS[handle]::SharingProfile).occupancy, only(cores)))
 end

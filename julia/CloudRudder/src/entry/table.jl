@@ -25,6 +25,7 @@ const SIGNATURES = [
     :fit_time => "fF",
     :create_profile => "ffii",
     :profile_cores => "FF",
+    :profile_likelihood => "ifF",
     :profile_work => "fF",
     :profile_resampled_work => "fF",
     :smoothing_from_data => "fffF",

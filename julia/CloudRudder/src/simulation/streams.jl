@@ -49,12 +49,12 @@ end
 
 Cursor(seeds::Stream, count::Int) = Cursor(Stream(bits!(seeds)), count, 0, 0)
 
-const LONGEST_BLOCK = 50
+const LONGEST_BLOCK = 500
 
 @inline function next_position!(cursor::Cursor)
     if cursor.left == 0
         # Going round and round a short record would be more regular than the real thing.
-        cursor.left = clamp(cursor.count ÷ 40, 1, LONGEST_BLOCK)
+        cursor.left = clamp(cursor.count ÷ 20, 1, LONGEST_BLOCK)
         cursor.position = position_at(uniform!(cursor.stream), cursor.count)
     end
     cursor.left -= 1

@@ -90,7 +90,12 @@ class ReplicaFitter:
 
         def guess(member: int) -> Cores:
             nearest = [cores for other, cores in finite.items() if pool[other] == pool[member]]
-            return self._records[member].guess_cores(nearest or list(finite.values()))
+            unsure = [
+                self._records[m].guess
+                for m in members
+                if m not in known and pool[m] == pool[member]
+            ]
+            return self._records[member].guess_cores(nearest or list(finite.values()), unsure)
 
         return [known.get(member) or guess(member) for member in members]
 

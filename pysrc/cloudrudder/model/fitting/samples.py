@@ -7,14 +7,14 @@ from cloudrudder.model.distribution import Distribution
 
 FEWEST_SAMPLES = 10
 MOST_KEPT = 10_000
-_BLOCK = 50
+_BLOCK = 250
 
 
 def kept_positions(count: int, most: int) -> Ints:
     """Blocks of consecutive positions, evenly spaced, since neighbours are correlated."""
     if count <= most:
         return np.arange(count)
-    block = max(min(_BLOCK, most), 1)
+    block = max(min(_BLOCK, most // 10), 1)
     starts = np.linspace(0, count - block, most // block).astype(np.int64)
     return (starts[:, None] + np.arange(block)).ravel()
 

@@ -18,6 +18,7 @@ THESIS_CORES = 4.0
 _IDLE = 0.1
 """Below this utilisation there is too little queueing to measure the smoothing."""
 _THESIS_IDLE_SMOOTHING = 5.0
+_FEWEST_FOR_A_PEAK, _CLEAR_PEAK, _SURE_FACTOR = 500, 5.0, 1.5
 _UNKNOWN_RANGE = 4.0
 """The draws of an assumed core count go up to this many times as much."""
 
@@ -75,17 +76,46 @@ class ReplicaRecord:
         is_known = self._profile.call("profile_cores", interval, draws) and not is_sampled
         count, self.low, self.high = interval.tolist()
         # Too many cores would break a limit, and too few only cost money, so a guess leans low.
-        self._guess, self._roots = math.sqrt(max(count, self.low) * self.low), draws
+        self.guess, self._roots = math.sqrt(max(count, self.low) * self.low), draws
         self.estimate = (
             Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
         )
+        if not is_sampled and (peak := self._likeliest(count)):
+            # The peak is the more precise, so the root's draws move to it and close up.
+            factors = np.sqrt(np.clip(draws / count, 1 / _SURE_FACTOR, _SURE_FACTOR))
+            self.estimate = Cores(peak, "estimated", peak * factors)
         if is_sampled:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
             self.low = float(max(math.ceil(2 * loads.means(self._durations).max()), 1))
-            self._guess, self._roots = self.low, np.full(DRAWS, np.inf)
+            self.guess, self._roots = self.low, np.full(DRAWS, np.inf)
             if (found := cores_from_loads(loads, self._durations, self._random, DRAWS)) is not None:
                 self.estimate = Cores(float(found[0]), "estimated", found[1:])
                 self.low, self.high = np.quantile(found, [0.05, 0.95]).tolist()
+
+    def _likeliest(self, root: float) -> float | None:
+        """The likelihood's peak, if it is clear and the root, which assumes less, allows it."""
+        high = min(self._most, _SURE_FACTOR * root)
+        if root == 1 or len(self._durations) < _FEWEST_FOR_A_PEAK:
+            return None
+
+        def likelihoods(cores: Floats) -> Floats:
+            values = np.empty_like(cores)
+            self._profile.call("profile_likelihood", self._classes, cores, values)
+            return values
+
+        def allows(cores: float, slack: float) -> bool:
+            return self.low / slack <= cores <= high * slack
+
+        coarse = np.geomspace(max(self.low / 1.6, 1), 1.6 * high, 9)
+        values = likelihoods(coarse)
+        best, step = int(values.argmax()), coarse[1] / coarse[0]
+        if values[best] - values[-1] < _CLEAR_PEAK or not allows(coarse[best], 1.05 * step):
+            return None
+        fine = np.geomspace(coarse[best] / step, coarse[best] * step, 17)
+        # The likelihood has a corner at every whole number, which is often its peak.
+        fine = np.union1d(np.maximum(fine, 1), np.maximum(np.rint(fine), 1))
+        peak = float(fine[likelihoods(fine).argmax()])
+        return peak if allows(peak, 1.05) else None
 
     def work_by_population(self, cores: Floats, populations: int) -> tuple[Floats, Floats]:
         """By the number present on arrival: the intervals, and their mean log work by `cores`."""
@@ -105,22 +135,27 @@ class ReplicaRecord:
             table[:, column] = np.bincount(present, logs, populations) / np.maximum(seen, 1)
         return seen.astype(float), table
 
-    def guess_cores(self, siblings: list[Cores]) -> Cores:
-        """Without a sure count: its siblings' if the data allows it, else a low one of its own."""
+    def guess_cores(self, siblings: list[Cores], guesses: list[float]) -> Cores:
+        """Without a sure count: that of its siblings if the data allows it, else a low one.
+
+        `guesses` are those of siblings that are as unsure. Noise must not set equal pods apart.
+        """
         if self._population == 0:
             return Cores.given(math.inf)  # a proxy that only passes requests on
         spread = _UNKNOWN_RANGE ** self._random.permutation(np.linspace(0, 1, DRAWS))
         count = float(np.median([sibling.count for sibling in siblings])) if siblings else 0
-        if not self.low <= count <= middle_90(self._roots)[1]:
-            # Half of the draws allow for more cores than the recording could ever show.
-            is_seen = np.isfinite(self._roots) & (np.arange(DRAWS) % 2 == 0)
-            return Cores(
-                self._guess, "assumed", np.where(is_seen, self._roots, self._guess * spread)
-            )
-        # Siblings can truly differ, so the draws range from half to twice their count.
-        return Cores(
-            count, "sibling", np.maximum(count * spread / math.sqrt(_UNKNOWN_RANGE), self.low)
-        )
+        if self.low <= count <= self._most:
+            # Siblings can truly differ, so the draws range from half to twice their count.
+            draws = np.maximum(count * spread / math.sqrt(_UNKNOWN_RANGE), self.low)
+            return Cores(count, "sibling", draws)
+        count = max([self.guess, *(other for other in guesses if other <= self._most)])
+        # Half of the draws allow for more cores than the recording could ever show.
+        is_seen = np.isfinite(self._roots) & (np.arange(DRAWS) % 2 == 0)
+        return Cores(count, "assumed", np.where(is_seen, self._roots, self.guess * spread))
+
+    @property
+    def _most(self) -> float:
+        return float(middle_90(self._roots)[1])
 
     def as_worker_pool(self, resolution: float) -> Workers:
         return as_worker_pool(self._start, self._start + self._durations, resolution)
