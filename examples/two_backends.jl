@@ -15,3 +15,6 @@ split_at(p) = Setting(network; weights = [1, p, 1 - p])
 p95(p) = latency_quantile(Latency(network, split_at(p)), 0.95)
 println("in flight: ", stationary(network, split_at(0.6)).in_flight)
 println("p95: ", p95(0.6), " s, and its slope: ", derivative(p95, 0.6))
+
+latencies = sort(simulate(network, split_at(0.6); requests = 1_000_000).latencies)
+println("simulated p95: ", latencies[950_000], " s")

@@ -55,6 +55,18 @@ def test_ctrl_c_interrupts_long_work_while_julia_threads_keep_working(python):
     assert result.stdout.split() == ["interrupted", "2"]
 
 
+def test_a_simulation_is_the_same_on_any_number_of_threads(python):
+    script = "print(cr.examples.three_backends().simulate(seed=3))"
+    one, three = (python(script, JULIA_NUM_THREADS=threads).stdout for threads in "13")
+    assert one == three
+    assert "requests=200000" in one
+
+
+def test_piped_output_is_not_cut_once_julia_runs(python):
+    result = python("import os; p95(); print(os.get_blocking(1), 'x' * 3_000_000)")
+    assert result.stdout == "True " + "x" * 3_000_000 + "\n"
+
+
 def test_python_keeps_its_handlers_and_children_get_no_blocked_signals(python):
     result = python(
         """

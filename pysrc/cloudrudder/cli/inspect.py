@@ -2,6 +2,7 @@ from cloudrudder.cli import options
 from cloudrudder.cli.output import print_json, print_table, say, warn
 from cloudrudder.cli.tables import FIGURES, latency_cells, replica_label
 from cloudrudder.model.names import Names
+from cloudrudder.model.setting import resolve_balancers
 from cloudrudder.traces import summary
 
 
@@ -23,8 +24,10 @@ def inspect(
         for name, service in found.services.items()
         for replica in service.replicas
     ]
-    # Core counts change nothing here, but a wrong name is better found before a fit.
-    Names(replicas).by_replica(reading.core_counts(), "--cores", infinite=True)
+    # These change nothing here, but a wrong name is better found before a fit.
+    names = Names(replicas)
+    names.by_replica(reading.core_counts(), "--cores", infinite=True)
+    resolve_balancers(names, reading.balancers(), {})
     if as_json:
         print_json(found)
     else:

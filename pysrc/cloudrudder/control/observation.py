@@ -23,7 +23,7 @@ _HORIZON = 10
 class Observation:
     def __init__(self, spans: Spans, method: str) -> None:
         traffic = usable_traffic(spans)
-        fitter = Fitter(traffic, {}, known_balancers={})
+        fitter = Fitter(traffic)
         estimate = fitter.thesis_estimate() if method == "thesis" else fitter.fluid_estimate()
         self.predictor = Predictor(estimate, method)
         self.application = estimate.application

@@ -39,43 +39,46 @@ def simulate(
     seed: int,
     spans: str | os.PathLike[str] | None,
 ) -> Simulation:
-    seed = parse_count(seed, "--seed", 0, 2**40)
-    if requests is not None and duration is not None:
+    seed, seconds = parse_count(seed, "--seed", 0, 2**40), _seconds(duration)
+    if requests is not None and seconds is not None:
         raise InputError("--requests and --duration both set the length. Give one of them.")
-    if isinstance(duration, str) and not duration.replace(".", "", 1).isdigit():
-        duration = parse_duration(duration, "--duration")
-    seconds = None if duration is None else parse_number(duration, "--duration")
-    if steady := arrivals is None or is_process(arrivals):
-        schedule = Schedule(0, gaps=_gaps(forecaster, arrivals))
-    elif requests is not None:
-        raise InputError("--requests: with a rate that changes, give --duration instead.")
-    else:
-        schedule = _changing(arrivals, seconds)
-        setting = np.append(_expected_requests(schedule) / schedule.duration, setting[1:])
+    traced, steady = bool(spans), arrivals is None or is_process(arrivals)
     is_overloaded = steady and forecaster.utilization(setting).max() >= 1
-    if is_overloaded and seconds is None and spans is None:
-        return Simulation(**vars(predict(forecaster, setting)), requests=0, seconds=0, seed=seed)
 
     if steady and seconds is None:
-        usual = _USUAL_TRACED_REQUESTS if spans else _USUAL_REQUESTS
+        usual = _USUAL_TRACED_REQUESTS if traced else _USUAL_REQUESTS
         count = parse_count(
             usual if requests is None else requests, "--requests", 1, _MOST_REQUESTS
         )
-        runs = _steady_runs(forecaster, setting, schedule, count, seed, traced=bool(spans))
+        if is_overloaded and not traced:
+            return _overload(forecaster, setting, seed)
+        schedule = Schedule(count, gaps=_gaps(forecaster, arrivals))
+        runs = _steady_runs(forecaster, setting, schedule, seed, traced=traced)
     else:
-        if seconds is not None and steady:
-            schedule = replace(
-                schedule, duration=seconds, times=np.zeros(1), rates=setting[:1].copy()
-            )
-        runs = _timed_run(forecaster, setting, schedule, seed, traced=bool(spans))
+        if requests is not None:
+            raise InputError("--requests: with a rate that changes, give --duration instead.")
+        schedule = _changing([(0, setting[0])] if steady else arrivals, seconds)
+        if steady:
+            schedule = replace(schedule, gaps=_gaps(forecaster, arrivals))
+        setting = np.append(_expected_requests(schedule) / schedule.duration, setting[1:])
+        runs = _timed_run(forecaster, setting, schedule, seed, traced=traced)
     if spans:
         assert runs.spans is not None
         write_otlp(spans, as_spans(forecaster.application, runs.spans))
     if is_overloaded and seconds is None:
-        return Simulation(
-            **vars(predict(forecaster, setting)), requests=count, seconds=0, seed=seed
-        )
+        return _overload(forecaster, setting, seed)
     return _result(forecaster, setting, runs, seed, steady=steady and not is_overloaded)
+
+
+def _seconds(duration: float | str | None) -> float | None:
+    if isinstance(duration, str) and not duration.replace(".", "", 1).isdigit():
+        return parse_duration(duration, "--duration")
+    return None if duration is None else parse_number(duration, "--duration")
+
+
+def _overload(forecaster: Forecaster, setting: Floats, seed: int) -> Simulation:
+    """Its latency would only say how long the run was."""
+    return Simulation(**vars(predict(forecaster, setting)), requests=0, seconds=0, seed=seed)
 
 
 def is_process(arrivals: Arrivals) -> bool:
@@ -85,7 +88,7 @@ def is_process(arrivals: Arrivals) -> bool:
 
 def record(forecaster: Forecaster, setting: Floats, seconds: float, seed: int) -> Spans:
     """The traces of this many seconds from an empty start."""
-    schedule = Schedule(0, 0, seconds, np.zeros(1), setting[:1].copy(), forecaster.usual_gaps)
+    schedule = replace(_changing([(0, setting[0])], seconds), gaps=forecaster.usual_gaps)
     log = _timed_run(forecaster, setting, schedule, seed, traced=True).spans
     assert log is not None
     return as_spans(forecaster.application, log)
@@ -149,13 +152,12 @@ def _steady_runs(
     forecaster: Forecaster,
     setting: Floats,
     schedule: Schedule,
-    requests: int,
     seed: int,
     *,
     traced: bool,
 ) -> Runs:
     """Traces are one unbroken run from an empty start. Otherwise threads share the requests."""
-    _check_size(forecaster, requests, traced=traced)
+    _check_size(forecaster, requests := schedule.requests, traced=traced)
     warmup = 0 if traced else forecaster.schedule(setting).warmup
     count = (
         1
@@ -193,7 +195,9 @@ def _result(
     answers, bounds = forecaster.summarise(setting, runs, questions, steady=steady), None
     if answers.is_stable:
         errors, calibration = answers.noise, forecaster.estimate.calibration
-        fits = forecaster.spread_of_fits(setting, questions) if steady else np.zeros((2, 1))
+        # Under a changing rate, the other fits are compared at its mean.
+        is_carried = forecaster.utilization(setting).max() < 1
+        fits = forecaster.spread_of_fits(setting, questions) if is_carried else np.zeros((2, 1))
         if calibration:
             scaled = answers.values * calibration.factors(questions)
             errors = np.hypot(errors, calibration.model_errors(questions, scaled))

@@ -1,6 +1,7 @@
 """The event simulator. CloudRudder's `entry/simulation.jl` is its other side."""
 
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -56,6 +57,8 @@ class Simulator:
     def __init__(self, application: Application, network: runtime.Handle, replay: Replay) -> None:
         arrays = (replay.roots, replay.first_rank, replay.ranks, replay.first_call, replay.calls)
         self._handle = runtime.Handle("create_simulator", *arrays, owner=network)
+        self._lock = threading.Lock()
+        """Julia holds one log of spans, which another thread's run would replace."""
         n = len(application.replicas)
         self.in_flight, self.busy_cores, self.rate = (
             slice(3 + i * n, 3 + (i + 1) * n) for i in range(3)
@@ -87,15 +90,16 @@ class Simulator:
                 schedule.gaps,
             )
             outputs = (array[part] for array in (*results, means))
-            status = self._handle.call("simulate_runs", *inputs, *outputs)
-            if status == _RUNAWAY:
-                raise InputError(
-                    "The simulation was stopped with 4 million calls under way at once. "
-                    "Lower the rate, or shorten the overload."
-                )
-            if spans and first == 0:
-                logged, plan[3] = np.empty((status // SPAN_COLUMNS, SPAN_COLUMNS)), False
-                self._handle.call("take_spans", logged)
+            with self._lock:
+                status = self._handle.call("simulate_runs", *inputs, *outputs)
+                if status == _RUNAWAY:
+                    raise InputError(
+                        "The simulation was stopped with 4 million calls under way at once. "
+                        "Lower the rate, or shorten the overload."
+                    )
+                if spans and first == 0:
+                    logged, plan[3] = np.empty((status // SPAN_COLUMNS, SPAN_COLUMNS)), False
+                    self._handle.call("take_spans", logged)
         return Runs(*results, means, logged)
 
 

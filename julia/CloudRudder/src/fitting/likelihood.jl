@@ -3,7 +3,7 @@
 #     log L(k) = Σ log f(s_i(k)) + Σ log min(1, k / n_i)
 #
 # where n_i is the population that request i leaves behind, itself included, and f is a kernel
-# estimate of each class's density. Where the premise holds, its peak is two to five times as precise
+# estimate of each class's density. Where the premise holds, its peak is about twice as precise
 # as the root in `cores.jl`. On a server that slows down gradually it is far too low.
 
 const BINS_PER_DEVIATION, DEVIATIONS, KERNEL_BINS = 20, 6, 3

@@ -32,13 +32,13 @@ def fit(
         balancer: The algorithm of all services, or a mapping by service. Others are detected.
     """
     traffic = usable_traffic(spans)
-    fitter = Fitter(traffic, cores or {}, balancer)
+    fitter = Fitter(traffic, cores, balancer)
     estimate = fitter.estimate()
     starts = traffic.starts
     cut = float(starts[-1] if len(starts) > 1 else (1 - _HELD_OUT) * traffic.seconds)
     before = traffic.is_entry & (traffic.elapsed < cut)
     if min(before.sum(), traffic.is_entry.sum() - before.sum()) >= FEWEST_PER_RECORDING:
-        earlier = Fitter(traffic.until(cut), fitter.given_cores, None, fitter.balancers).estimate()
+        earlier = Fitter(traffic.until(cut), part_of=fitter).estimate()
         estimate = back_tested(estimate, earlier, fitter.tree, cut, traffic.seconds - cut)
     return Model({"fluid": estimate, "thesis": fitter.thesis_estimate()})
 

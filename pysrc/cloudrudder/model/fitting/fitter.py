@@ -43,22 +43,20 @@ class Fitter:
     def __init__(
         self,
         traffic: Traffic,
-        cores: Mapping[str, float] | Mapping[tuple[str, str], float],
+        cores: Mapping[str, float] | None = None,
         balancer: Balancers = None,
-        known_balancers: dict[str, Balancer] | None = None,
+        *,
+        part_of: "Fitter | None" = None,
     ) -> None:
-        """`cores` is by NAME, or by service and replica. Known balancers are not detected."""
+        """A part of another's traffic may lack some names, so it takes that one's as resolved."""
         self._traffic, self.tree = traffic, (tree := build_tree(traffic))
         self._shapes, self._presence = find_shapes(tree), find_presence(traffic, tree)
-        self._keys = keys = [(service, name) for service, _, name in tree.replicas]
-        named = {name: count for name, count in cores.items() if isinstance(name, str)}
-        given = tree.names.by_replica(named, "--cores", infinite=True)
-        given |= {
-            keys.index(k): count
-            for k, count in cores.items()
-            if not isinstance(k, str) and k in keys
-        }
-        self.given_cores = {keys[replica]: count for replica, count in given.items()}
+        self._keys = [(service, name) for service, _, name in tree.replicas]
+        named = tree.names.by_replica(cores or {}, "--cores", infinite=True)
+        self._cores: dict[tuple[str, str], float] = (
+            part_of._cores if part_of else {self._keys[i]: count for i, count in named.items()}
+        )
+        given = {i: self._cores[key] for i, key in enumerate(self._keys) if key in self._cores}
         self._replicas = ReplicaFitter(traffic, tree, self._shapes.intervals, self._presence, given)
         self._endpoints = EndpointFitter(tree, self._shapes, self._presence.today, traffic.seconds)
         self._links, link_warnings = fit_links(tree, self._shapes)
@@ -67,8 +65,8 @@ class Fitter:
         self._warnings = [*traffic.warnings, *self._presence.warnings, *link_warnings]
         self._warnings += routing_warnings(tree, self._presence) + self._few_requests()
         self._warnings += map(grouping_advice, self._alternatives)
-        self.balancers = (
-            self._choose_balancers(balancer) if known_balancers is None else known_balancers
+        self._balancers: dict[str, Balancer] = (
+            part_of._balancers if part_of else self._choose_balancers(balancer)
         )
 
     def _choose_balancers(self, balancer: Balancers) -> dict[str, Balancer]:
@@ -120,7 +118,7 @@ class Fitter:
     def estimate(self) -> Estimate:
         fitted = self._replicas.fit()
         stages = self._endpoints.stages(fitted.work)
-        estimate = self._assembled(fitted, stages, self.balancers, is_fluid=False)
+        estimate = self._assembled(fitted, stages, self._balancers, is_fluid=False)
         application, presence = estimate.application, self._presence
         replay = replace(keep_replay(self.tree, self._shapes, application, stages), gaps=self._gaps)
         measured = measured_figures(self.tree, presence.today, application)

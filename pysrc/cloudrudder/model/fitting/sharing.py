@@ -80,10 +80,13 @@ class ReplicaRecord:
         self.estimate = (
             Cores(count, "estimated", np.minimum(draws, 2 * self.high)) if is_known else None
         )
-        if not is_sampled and (peak := self._likeliest(count)):
+        peak, is_clear = (None, False) if is_sampled else self._likeliest(count)
+        if peak and is_clear:
             # The peak is the more precise, so the root's draws move to it and close up.
             factors = np.sqrt(np.clip(draws / count, 1 / _SURE_FACTOR, _SURE_FACTOR))
             self.estimate = Cores(peak, "estimated", peak * factors)
+        elif peak:
+            self.guess = max(min(self.guess, peak), self.low)
         if is_sampled:
             # Most requests are not in the data, so it shows no bound. Take half-idle cores.
             self.low = float(max(math.ceil(2 * loads.means(self._durations).max()), 1))
@@ -92,11 +95,11 @@ class ReplicaRecord:
                 self.estimate = Cores(float(found[0]), "estimated", found[1:])
                 self.low, self.high = np.quantile(found, [0.05, 0.95]).tolist()
 
-    def _likeliest(self, root: float) -> float | None:
-        """The likelihood's peak, if it is clear and the root, which assumes less, allows it."""
+    def _likeliest(self, root: float) -> tuple[float | None, bool]:
+        """The likelihood's peak if the root, which assumes less, allows it. And if it is clear."""
         high = min(self._most, _SURE_FACTOR * root)
         if root == 1 or len(self._durations) < _FEWEST_FOR_A_PEAK:
-            return None
+            return None, False
 
         def likelihoods(cores: Floats) -> Floats:
             values = np.empty_like(cores)
@@ -109,13 +112,14 @@ class ReplicaRecord:
         coarse = np.geomspace(max(self.low / 1.6, 1), 1.6 * high, 9)
         values = likelihoods(coarse)
         best, step = int(values.argmax()), coarse[1] / coarse[0]
-        if values[best] - values[-1] < _CLEAR_PEAK or not allows(coarse[best], 1.05 * step):
-            return None
+        if not allows(coarse[best], 1.05 * step):
+            return None, False
         fine = np.geomspace(coarse[best] / step, coarse[best] * step, 17)
         # The likelihood has a corner at every whole number, which is often its peak.
         fine = np.union1d(np.maximum(fine, 1), np.maximum(np.rint(fine), 1))
-        peak = float(fine[likelihoods(fine).argmax()])
-        return peak if allows(peak, 1.05) else None
+        near = likelihoods(fine)
+        peak = float(fine[near.argmax()])
+        return peak if allows(peak, 1.05) else None, near.max() - values[-1] >= _CLEAR_PEAK
 
     def work_by_population(self, cores: Floats, populations: int) -> tuple[Floats, Floats]:
         """By the number present on arrival: the intervals, and their mean log work by `cores`."""
