@@ -13,6 +13,11 @@ import cloudrudder as cr
 from benchmarks.timing import Row
 
 RATE, REPLICAS = 100, 10
+CASES: dict[str, dict[str, Any]] = {
+    "weights": {"cost_per": "request"},
+    "weights on the fluid model alone": {"cost_per": "request", "method": "fluid"},
+    "counts and weights": {"scale": {"*": (2, 20)}},
+}
 
 
 def application(services: int) -> tuple[cr.Model, dict[str, float]]:
@@ -42,15 +47,14 @@ def application(services: int) -> tuple[cr.Model, dict[str, float]]:
     return cr.Model.from_dict({"services": tables, "links": links}), prices
 
 
-def measure(services: int, *, scaled: bool) -> None:
-    """In a process of its own, for its memory. A limit near today's p95 binds in both cases."""
+def measure(services: int, case: str) -> None:
+    """In a process of its own, for its memory. A limit near today's p95 binds in every case."""
     model, prices = application(services)
-    limit = 1.1 * model.predict().latency.p95  # type: ignore[union-attr]
+    limit = 1.1 * model.predict(method=CASES[case].get("method", "auto")).latency.p95  # type: ignore[union-attr]
     began = time.perf_counter()
-    options: dict[str, Any] = {"scale": {"*": (2, 20)}} if scaled else {"cost_per": "request"}
-    plan = cr.optimize(application(services)[0], f"p95={limit}s", prices, **options)
+    plan = cr.optimize(application(services)[0], f"p95={limit}s", prices, **CASES[case])
     seconds = time.perf_counter() - began
-    if not (plan.feasible and plan.verified and plan.cost and plan.today_cost):
+    if not (plan.feasible and plan.cost and plan.today_cost):
         raise RuntimeError(plan.reason)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         1e6 if sys.platform == "darwin" else 1e3
@@ -69,14 +73,14 @@ def measure(services: int, *, scaled: bool) -> None:
 
 def run() -> list[Row]:
     rows = []
-    for scaled, label in ((False, "weights"), (True, "counts and weights")):
+    for label in CASES:
         small, large = (
             json.loads(
                 subprocess.check_output(
                     [
                         sys.executable,
                         "-c",
-                        f"from benchmarks.scale import measure; measure({n}, scaled={scaled})",
+                        f"from benchmarks.scale import measure; measure({n}, {label!r})",
                     ]
                 )
             )

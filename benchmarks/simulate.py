@@ -9,11 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 
 from benchmarks.simulator_peers import our_model, run_ciw, run_line
 from benchmarks.timing import Row
 
-_ROUNDS = 7
+_ROUNDS = 5
 _OUR_REQUESTS = 4_000_000
 Simulate = Callable[[int, int], tuple[float, float]]
 
@@ -37,9 +38,9 @@ def serve() -> None:
 
 
 def run() -> list[Row]:
-    peers: dict[str, tuple[Simulate, int]] = {"Ciw": (run_ciw, 20_000)}
+    peers: dict[tuple[str, str], tuple[Simulate, int]] = {("Ciw", "fcfs"): (run_ciw, 20_000)}
     if importlib.util.find_spec("line_solver"):
-        peers["LINE"] = (run_line, 500_000)
+        peers |= {("LINE", kind): (partial(run_line, kind), 500_000) for kind in ("ps", "fcfs")}
     else:
         print("LINE is left out. For it: pip install line-solver", file=sys.stderr)
     results: dict[object, list[tuple[float, float]]] = {}
@@ -71,9 +72,9 @@ def run() -> list[Row]:
     means = [statistics.mean(mean for _, mean in own) for own in results.values()]
     if max(means) > 1.05 * min(means):
         raise RuntimeError(f"the simulators disagree on the mean latency: {means}")
-    unit, ours = "s per million requests", seconds[1, "fcfs"]
-    return [
-        *(Row(f"one thread, vs {name}", ours, seconds[name], unit) for name in peers),
-        Row("one thread with processor sharing, no peer", seconds[1, "ps"], unit=unit),
-        Row("two threads, vs one", seconds[2, "fcfs"], ours, unit),
+    unit = "s per million requests"
+    rows = [
+        Row(f"{kind}, one thread, vs {peer}", seconds[1, kind], seconds[peer, kind], unit)
+        for peer, kind in peers
     ]
+    return [*rows, Row("fcfs, two threads, vs one", seconds[2, "fcfs"], seconds[1, "fcfs"], unit)]

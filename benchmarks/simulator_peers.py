@@ -1,4 +1,4 @@
-"""One frontend and two backends, first come first served, in each of three simulators.
+"""One frontend and two backends, in each of three simulators.
 
 Each function simulates about this many requests, and gives their number and their mean latency.
 """
@@ -10,7 +10,7 @@ WORK = {"frontend": 0.04, "b1": 0.18, "b2": 0.15}
 SHARES = {"b1": 0.6, "b2": 0.4}
 
 
-def our_model(discipline: str = "fcfs") -> cr.Model:
+def our_model(discipline: str) -> cr.Model:
     queue = {"cores": CORES, "discipline": discipline}
     backend = {
         "replicas": {name: {"weight": share} for name, share in SHARES.items()},
@@ -23,6 +23,7 @@ def our_model(discipline: str = "fcfs") -> cr.Model:
 
 
 def run_ciw(requests: int, seed: int) -> tuple[float, float]:
+    """First come first served."""
     import ciw
 
     ciw.seed(seed)
@@ -38,12 +39,14 @@ def run_ciw(requests: int, seed: int) -> tuple[float, float]:
     return len(done), sum(stays[-1].exit_date - stays[0].arrival_date for stays in done) / len(done)
 
 
-def run_line(requests: int, seed: int) -> tuple[float, float]:
+def run_line(discipline: str, requests: int, seed: int) -> tuple[float, float]:
     import line_solver as line
 
     model = line.Network("two backends")
     source, sink = line.Source(model, "source"), line.Sink(model, "sink")
-    queues = {name: line.Queue(model, name, line.SchedStrategy.FCFS) for name in WORK}
+    queues = {
+        name: line.Queue(model, name, line.SchedStrategy[discipline.upper()]) for name in WORK
+    }
     jobs = line.OpenClass(model, "requests")
     source.set_arrival(jobs, line.Exp(RATE))
     for name, queue in queues.items():

@@ -20,7 +20,7 @@ with style():
         share = plan.weights["backend"]["b1"]
         print(f"{rate}/s: b1 gets {share:.1%}, cost {plan.cost:.2f}, p95 {plan.latency.p95:.3f} s")
 
-        sweep = model.sweep(rate=rate, weights={"b1": np.linspace(0, 1, 41)}, cost=PRICES)
+        sweep = model.sweep(rate=rate, weights={"b1": np.linspace(0, 1, 21)}, cost=PRICES)
         cost.plot(sweep["weight.b1"], sweep["cost"], color=color, label=f"{rate} requests a second")
         p95.plot(sweep["weight.b1"], sweep["p95"], color=color)
         (mark,) = p95.plot(share, plan.latency.p95, "o", color=COLORS["recommended"])

@@ -82,7 +82,8 @@ def test_unseen_weights_are_predicted_better_than_by_the_thesis(fitted):
     )
     assert {replica.cores for replica in thesis.replicas.values()} == {4}
     assert abs(ours.latency.mean / truth - 1) < 0.1 < abs(thesis.latency.mean / truth - 1)
-    assert ours.latency_interval.mean[0] < truth < ours.latency_interval.mean[1]
+    low, high = fitted.predict(20, {"10.0.0.2": 0.8}).latency_interval.mean
+    assert low < truth < high
 
 
 def test_a_wrong_clock_changes_nothing(fit):

@@ -202,7 +202,7 @@ def test_it_agrees_with_ciw_on_a_network(require):
     means = [run_ciw(8000, seed)[1] for seed in range(10)]
     error = np.std(means, ddof=1) / math.sqrt(len(means))
     assert error < 0.01 * np.mean(means)
-    assert our_model().simulate(requests=2_000_000).latency.mean == pytest.approx(
+    assert our_model("fcfs").simulate(requests=2_000_000).latency.mean == pytest.approx(
         np.mean(means), abs=3.5 * error
     )
 

@@ -73,7 +73,7 @@ def contested_first_start(tmp_path_factory, environment, julia):
     before = fingerprint(site)
 
     def launch():
-        command = [*COMMAND, "predict", "example:two_backends", "--json"]
+        command = [*COMMAND, "predict", "example:two_backends", "--method=fluid", "--json"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(command, env=variables, start_new_session=True, **pipes)
 

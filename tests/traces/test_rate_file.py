@@ -26,6 +26,8 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, content):
         ("0,1\n0,2", "line 2: times must rise"),
         ("0,nan", "line 1"),
         ("a,b", "no rates"),
+        ("0;1.500", "thousands or a fraction"),
+        ("rate,seconds\n1,0", "seconds first"),
     ],
 )
 def test_a_wrong_row_is_named(tmp_path, text, message):

@@ -1,6 +1,9 @@
 """Latency figures from a series of requests, with errors that allow for their correlation."""
 
+import math
+
 import numpy as np
+from numpy.typing import NDArray
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.answers import Questions
@@ -12,56 +15,57 @@ _STUDENT_OVER_NORMAL = 1.753 / 1.645
 _FEWEST_PER_SECTION = 20
 
 
-def figures(latencies: Floats, entries: Ints, questions: Questions) -> Floats:
-    """By question. NaN where an entry has no request. Entry 0 marks a gap in the series."""
-    return np.asarray(_by_entry(latencies, entries, questions, with_errors=False)[0])
-
-
 def figures_with_errors(latencies: Floats, entries: Ints, questions: Questions) -> Floats:
-    """Two rows: the figures, and the standard errors of their logarithms."""
-    return _by_entry(latencies, entries, questions, with_errors=True)
+    """Two rows by question: the figures, and the standard errors of their logarithms.
 
-
-def _by_entry(
-    latencies: Floats, entries: Ints, questions: Questions, *, with_errors: bool
-) -> Floats:
+    NaN where an entry has no request. Entry 0 marks a gap in the series.
+    """
     numbers, levels = np.array(questions).reshape(-1, 2).T
-    result, latencies, entries = (
-        np.full((2, len(questions)), np.nan),
-        latencies.ravel(),
-        entries.ravel(),
-    )
+    result = np.full((2, len(questions)), np.nan)
+    latencies, entries = latencies.ravel(), entries.ravel()
     for number in dict.fromkeys(numbers.tolist()):
-        chosen, asked = (
-            entries > 0 if number == ALL_ENTRIES else entries == number,
-            numbers == number,
-        )
+        chosen = entries > 0 if number == ALL_ENTRIES else entries == number
         series = latencies if chosen.all() else latencies[chosen]
         if len(series):
-            result[0, asked] = whole = _figures(series[None], levels[asked])[0]
-            if with_errors:
-                result[1, asked] = _errors(series, levels[asked], whole)
+            count = _SECTIONS if len(series) >= _SECTIONS * _FEWEST_PER_SECTION else 1
+            # Single precision sorts twice as fast, and has far more digits than the noise leaves.
+            sections = [part.astype(np.float32) for part in np.array_split(series, count)]
+            for section in sections:
+                section.sort()
+            for question in np.flatnonzero(numbers == number):
+                result[:, question] = _figure(sections, float(levels[question]))
     return result
 
 
-def _figures(rows: Floats, levels: Floats) -> Floats:
-    """[row, level]. Percentiles are nearest-rank."""
-    ranks = np.maximum(np.ceil(levels * rows.shape[1] - 1e-9).astype(np.int64) - 1, 0)
-    # Single precision sorts twice as fast, and its seven digits are far more than the noise leaves.
-    ordered = rows.astype(np.float32)
-    ordered.sort()
-    return np.where(levels == MEAN, rows.mean(axis=1, keepdims=True), ordered[:, ranks])
+def _rank(level: float, count: int) -> int:
+    """Percentiles are nearest-rank."""
+    return max(math.ceil(level * count - 1e-9) - 1, 0)
 
 
-def _errors(series: Floats, levels: Floats, whole: Floats) -> Floats:
-    """By sectioning: long stretches of the series are nearly independent."""
-    beyond = len(series) * np.where(levels == MEAN, 0.5, 1 - levels)
+def _figure(sections: list[NDArray[np.float32]], level: float) -> tuple[float, float]:
+    """The error is from the spread between sections, which are long enough to be independent."""
+    sizes = [len(section) for section in sections]
+    if level == MEAN:
+        own = np.array([section.mean(dtype=float) for section in sections])
+        whole = float(np.average(own, weights=sizes))
+    else:
+        own = np.array([section[_rank(level, len(section))] for section in sections])
+        # The whole's percentile lies between the sections', so only that range needs sorting.
+        starts = [int(section.searchsorted(own.min())) for section in sections]
+        between = [
+            one[start : one.searchsorted(own.max(), "right")]
+            for one, start in zip(sections, starts, strict=True)
+        ]
+        rank = _rank(level, sum(sizes)) - sum(starts)
+        whole = float(np.partition(np.concatenate(between), rank)[rank])
+
+    beyond = sum(sizes) * (0.5 if level == MEAN else 1 - level)
     # What so few requests in the tail allow if it is exponential.
-    rough = np.minimum(0.5 / np.sqrt(beyond), 1.0)
-    length = len(series) // _SECTIONS
-    if length < _FEWEST_PER_SECTION:
-        return np.asarray(rough)
-    sections = _figures(series[: length * _SECTIONS].reshape(_SECTIONS, length), levels)
-    spread = np.sqrt(((sections - whole) ** 2).sum(axis=0) / (_SECTIONS * (_SECTIONS - 1)))
-    errors = _STUDENT_OVER_NORMAL * spread / np.maximum(whole, 1e-12)
-    return np.asarray(np.where(beyond < _SECTIONS, np.maximum(errors, rough), errors))
+    rough = min(0.5 / math.sqrt(beyond), 1.0)
+    if len(sections) == 1:
+        return whole, rough
+    spread = math.sqrt(
+        float(np.square(own - whole, dtype=float).sum()) / (_SECTIONS * (_SECTIONS - 1))
+    )
+    error = _STUDENT_OVER_NORMAL * spread / max(whole, 1e-12)
+    return whole, max(error, rough) if beyond < _SECTIONS else error

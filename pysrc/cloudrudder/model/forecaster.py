@@ -10,7 +10,7 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.model.answers import NORMAL_95, Answers, Questions, standard_questions
 from cloudrudder.model.estimate import Estimate
-from cloudrudder.model.figures import figures, figures_with_errors
+from cloudrudder.model.figures import figures_with_errors
 from cloudrudder.model.fluid import ALL_ENTRIES, MEAN
 from cloudrudder.model.predictor import Predictor, middle_90
 from cloudrudder.model.replay import Replay
@@ -24,15 +24,17 @@ _WANTED_NOISE, _MOST_RUNS, _MOST_EVENTS = 0.008, 48, 6_000_000
 _PER_RECORDED = 10
 """A short recording is far noisier than its simulation, so a longer one would gain nothing."""
 _DRAW_SEEDS = 4
-_REMEMBERED = 3
+_REMEMBERED = 6
 _SATURATED = 0.995
 
 
 class Forecaster(Predictor):
     """The seeds are fixed, so a question always gets the same answer."""
 
-    def __init__(self, estimate: Estimate) -> None:
+    def __init__(self, estimate: Estimate, *, is_rough: bool = False) -> None:
+        """A rough one stops at two runs, which is enough to check a fit by."""
         super().__init__(estimate, "simulation")
+        self._most_runs = 2 if is_rough else _MOST_RUNS
         self._remembered: dict[bytes, Runs] = {}
 
     def like(self, estimate: Estimate) -> "Forecaster":
@@ -83,7 +85,7 @@ class Forecaster(Predictor):
         if (runs := self._remembered.pop(key := setting.tobytes(), None)) is None:
             schedule = self.schedule(setting)
             size = self.simulator.events * (schedule.warmup + schedule.requests)
-            most = int(np.clip(_MOST_EVENTS / size, 2, _MOST_RUNS)) // 2 * 2
+            most = int(np.clip(_MOST_EVENTS / size, 2, self._most_runs)) // 2 * 2
             runs = self.simulator.run(setting, range(first := min(RUNS, most)), schedule)
             noise = figures_with_errors(runs.latencies, runs.entries, [(ALL_ENTRIES, 0.95)])[1, 0]
             wanted = max(_WANTED_NOISE, 0.4 / math.sqrt(self._recorded_requests))
@@ -159,10 +161,13 @@ class Forecaster(Predictor):
         stable = np.array([self.utilization(row).max() < 1 for row in rows])
         schedule = self.schedule(setting)
         runs = self.simulator.run(
-            rows[stable], seeds[stable].tolist(), replace(schedule, requests=schedule.requests // 2)
+            rows[stable], seeds[stable].tolist(), replace(schedule, requests=schedule.requests // 4)
         )
         logs = np.full((len(rows), len(questions)), np.inf)
-        found = [figures(*run, questions) for run in zip(runs.latencies, runs.entries, strict=True)]
+        found = [
+            figures_with_errors(*run, questions)[0]
+            for run in zip(runs.latencies, runs.entries, strict=True)
+        ]
         logs[stable] = np.log(np.maximum(found, 1e-12))
         changes = np.nan_to_num((logs - logs[seeds])[_DRAW_SEEDS:], posinf=np.inf)
         return np.asarray(np.maximum(middle_90(changes) * [[-1], [1]], 0))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cloudrudder.model.answers import NORMAL_95
 from cloudrudder.planning.problem import Outcome, Problem
 
 _SMALLEST_GAIN = 1e-4
@@ -75,14 +76,18 @@ def surest_move(
     )
 
 
+def _chi_squared_95(freedom: int) -> float:
+    """By Wilson and Hilferty, within 2.5%. Importing SciPy's would take longer than the search."""
+    variance = 2 / (9 * freedom)
+    return freedom * (1 - variance + NORMAL_95 * math.sqrt(variance)) ** 3
+
+
 def _redrawn_costs(problem: Problem, outcome: Outcome) -> list[float]:
     settings = problem.predictor.redrawn(problem.setting(outcome.point))
     return [problem.outcome(outcome.point, setting).cost for setting in settings]
 
 
 def _is_sure(problem: Problem, today: Outcome, todays_costs: list[float], moved: Outcome) -> bool:
-    from scipy.special import chdtri
-
     costs = zip(todays_costs, _redrawn_costs(problem, moved), strict=True)
     gains = [now - then for now, then in costs]
     if moved.cost >= today.cost:
@@ -97,4 +102,4 @@ def _is_sure(problem: Problem, today: Outcome, todays_costs: list[float], moved:
     spread = max(gain - float(np.quantile(gains, 0.1, method="lower")), 0) / _NORMAL_90
     # The search has picked the luckiest of many directions, so the bar rises with their number
     # (Scheffé's method).
-    return gain > math.sqrt(chdtri(problem.balancers.freedom, 0.05)) * spread
+    return gain > math.sqrt(_chi_squared_95(problem.balancers.freedom)) * spread

@@ -27,6 +27,8 @@ def verified_search(problem: Problem) -> Outcome:
 
 
 def _promises_more(problem: Problem, here: Outcome, proposed: Outcome) -> bool:
+    if here.strain <= 1 and problem.cost is not None and not problem.has_cost:
+        return False  # any weights within the limits cost the same
     if here.strain > 1 or not problem.has_cost:
         return (
             proposed.strain <= 1 < here.strain

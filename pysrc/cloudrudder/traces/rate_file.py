@@ -11,6 +11,8 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError
 from cloudrudder.traces.files import InputFile
 
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?!\d)")
+
 
 def read_rates(path: str | os.PathLike[str]) -> Floats:
     """Rows of a time and the rate from then on. Headings before the first row are passed over."""
@@ -19,12 +21,24 @@ def read_rates(path: str | os.PathLike[str]) -> Floats:
     for number, line in enumerate(file.read_text().splitlines(), 1):
         cells = _cells(line)
         is_heading = not rows and not any(map(_is_number, cells))
+        if (
+            is_heading
+            and len(cells) == 2
+            and re.search(r"rate|rps|req", cells[0], re.IGNORECASE)
+            and re.search(r"sec|time", cells[1], re.IGNORECASE)
+        ):
+            raise InputError(f"{file.at(number)}: the rate comes first. Put the seconds first.")
         if is_heading or not cells or line.lstrip().startswith("#"):
             continue
         if len(cells) != 2 or not all(map(_is_number, cells)):
             raise InputError(
                 f"{file.at(number)}: expected seconds and a rate, such as 60,12.5, "
                 f"not {line[:60]!r}."
+            )
+        if _is_localised(line) and (unclear := _THOUSANDS.search(line)):
+            raise InputError(
+                f"{file.at(number)}: {unclear[0]} may be thousands or a fraction. Write it without "
+                "a separator, or with more or fewer than three decimals."
             )
         time, rate = map(float, cells)
         if min(time, rate) < 0 or (rows and time <= rows[-1][0]):
@@ -37,11 +51,15 @@ def read_rates(path: str | os.PathLike[str]) -> Floats:
     return np.array(rows)
 
 
+def _is_localised(line: str) -> bool:
+    """Where semicolons or tabs part the columns, a comma is a decimal point."""
+    return bool(re.search(r"[;\t]", line.strip()))
+
+
 def _cells(line: str) -> list[str]:
-    # Where semicolons or tabs part the columns, a comma is a decimal point.
     parts = (
         re.split(r"[;\t]", line.replace(",", "."))
-        if re.search(r"[;\t]", line.strip())
+        if _is_localised(line)
         else re.split(r"[,\s]", line)
     )
     return [cell for part in parts if (cell := part.strip().strip('"'))]

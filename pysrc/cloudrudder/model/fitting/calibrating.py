@@ -30,11 +30,11 @@ def measured_figures(tree: Tree, since: float, application: Application) -> Floa
 
 
 def calibrated(
-    estimate: Estimate, measured: Floats, shares: Floats, *, is_steady: bool
+    estimate: Estimate, measured: Floats, shares: Floats, *, is_steady: bool, is_rough: bool
 ) -> Estimate:
     """`shares` are the recorded ones, by replica."""
     forecaster, application, recording = (
-        Forecaster(estimate),
+        Forecaster(estimate, is_rough=is_rough),
         estimate.application,
         estimate.recording,
     )
@@ -83,7 +83,7 @@ def back_tested(
     """`earlier` was fitted to what came before `since`. Have it predict the `seconds` after."""
     visits, application, recording = tree.visits, earlier.application, estimate.recording
     assert recording is not None
-    held_out, forecaster = visits.elapsed >= since, Forecaster(earlier)
+    held_out, forecaster = visits.elapsed >= since, Forecaster(earlier, is_rough=True)
     traffic = np.bincount(visits.replica[held_out], visits.weight[held_out], len(tree.replicas))
     seen = {
         (s, name): count

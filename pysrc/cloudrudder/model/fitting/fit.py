@@ -38,7 +38,7 @@ def fit(
     cut = float(starts[-1] if len(starts) > 1 else (1 - _HELD_OUT) * traffic.seconds)
     before = traffic.is_entry & (traffic.elapsed < cut)
     if min(before.sum(), traffic.is_entry.sum() - before.sum()) >= FEWEST_PER_RECORDING:
-        earlier = Fitter(traffic.until(cut), part_of=fitter).estimate()
+        earlier = Fitter(traffic.until(cut), part_of=fitter).estimate(is_rough=True)
         estimate = back_tested(estimate, earlier, fitter.tree, cut, traffic.seconds - cut)
     return Model({"fluid": estimate, "thesis": fitter.thesis_estimate()})
 

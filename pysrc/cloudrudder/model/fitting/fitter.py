@@ -115,7 +115,7 @@ class Fitter:
             abs(gaps.std() / gaps.mean() - 1) < max(_UNLIKE_POISSON, 4 / np.sqrt(len(gaps)))
         )
 
-    def estimate(self) -> Estimate:
+    def estimate(self, *, is_rough: bool = False) -> Estimate:
         fitted = self._replicas.fit()
         stages = self._endpoints.stages(fitted.work)
         estimate = self._assembled(fitted, stages, self._balancers, is_fluid=False)
@@ -124,7 +124,11 @@ class Fitter:
         measured = measured_figures(self.tree, presence.today, application)
         shares = presence.shares[presence.remains]
         return calibrated(
-            replace(estimate, replay=replay), measured, shares, is_steady=presence.is_steady
+            replace(estimate, replay=replay),
+            measured,
+            shares,
+            is_steady=presence.is_steady,
+            is_rough=is_rough,
         )
 
     def fluid_estimate(self) -> Estimate:
