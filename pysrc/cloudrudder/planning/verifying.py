@@ -4,10 +4,11 @@ from cloudrudder.planning.gains import without_idle_changes
 from cloudrudder.planning.problem import Outcome, Problem
 from cloudrudder.planning.search import search
 
-_EXACT_MARGIN, _MARGIN = 1e-6, 0.003
+_EXACT_MARGIN, _MARGIN = 1e-6, 0.006
 """The search aims this far inside the limits, so that it need not land on them exactly."""
 _MOST_ROUNDS, _MOST_HALVINGS = 7, 4
-_SMALLEST_GAIN = 0.003
+_SMALLEST_GAIN = 0.008
+"""A check is no more precise than this."""
 _NEAR_THE_LIMIT = 0.985
 
 
