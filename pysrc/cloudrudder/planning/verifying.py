@@ -6,7 +6,7 @@ from cloudrudder.planning.search import search
 
 _EXACT_MARGIN, _MARGIN = 1e-6, 0.006
 """The search aims this far inside the limits, so that it need not land on them exactly."""
-_MOST_ROUNDS, _MOST_HALVINGS = 7, 4
+_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_HALVINGS = 3, 7, 4
 _SMALLEST_GAIN = 0.008
 """A check is no more precise than this."""
 _NEAR_THE_LIMIT = 0.985
@@ -20,11 +20,18 @@ def verified_search(problem: Problem) -> Outcome:
     for _ in range(_MOST_ROUNDS):
         checked.append(problem.verified(without_idle_changes(problem, proposed).point))
         problem.learn(checked[-1].point)
+        if problem.has_cost and len(checked) >= _FEWEST_ROUNDS and _straddle(*checked[-2:]):
+            break  # they would swing about the limit, which interpolation reaches sooner
         here = problem.outcome(checked[-1].point)
         proposed = search(problem, _MARGIN, here.point)
         if not _promises_more(problem, here, proposed):
             break
     return _up_to_the_limit(problem, checked)
+
+
+def _straddle(one: Outcome, other: Outcome) -> bool:
+    inside, outside = sorted((one, other), key=lambda outcome: outcome.strain)
+    return inside.strain <= 1 < outside.strain and outside.cost < inside.cost
 
 
 def _promises_more(problem: Problem, here: Outcome, proposed: Outcome) -> bool:
