@@ -61,6 +61,10 @@ def test_weights_from_a_result_can_be_given_back():
     )
 
 
+def test_a_star_names_a_part_in_every_service():
+    assert list(POOLED.replace(cores={"*/n1": 4}).predict().to_frame().cores) == [4, 1, 4, 1, 1]
+
+
 def test_replace_gives_a_changed_copy():
     changed = THREE.replace(
         rate="2x", weights={"b1": 0.2}, cores={"backend": 8, "b3": 2}, speed={"b1": 2}

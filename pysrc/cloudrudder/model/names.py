@@ -48,9 +48,7 @@ class Names:
         return target if len(self._parts[target]) == 1 else f"{service}/{target}"
 
     def members(self, name: str, place: str) -> Members:
-        """The replicas of a service, or else of a pool or replica. `*/NAME` is in every service."""
-        if name.startswith("*/") and (found := self._parts.get(name[2:])):
-            return tuple(member for members in found.values() for member in members)
+        """The replicas of a service, or else of a pool or replica."""
         return self.services.get(name) or self.part(name, place)
 
     def part(self, name: str, place: str) -> Members:
@@ -78,12 +76,14 @@ class Names:
         zero: bool = False,
         infinite: bool = False,
     ) -> dict[int, float]:
-        """Spread values by NAME over the replicas. The narrowest name wins."""
+        """Spread values over the replicas. The narrowest wins; `*/NAME` is in any service."""
         named = []
         for name, value in values.items():
             place = f"{option} {name}"
             number = parse_number(value, place, zero=zero, infinite=infinite)
-            named.append((self.members(name, place), number))
+            everywhere = self._parts.get(name[2:], {}) if name.startswith("*/") else {}
+            groups = list(everywhere.values()) or [self.members(name, place)]
+            named += [(members, number) for members in groups]
         named.sort(key=lambda item: -len(item[0]))
         return {member: number for members, number in named for member in members}
 

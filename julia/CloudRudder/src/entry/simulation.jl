@@ -70,13 +70,10 @@ thread_count(_) = Threads.nthreads(:default)
 
 "Run `work` this many times at once. All have ended when it returns or throws."
 function on_threads(work::F, count::Int) where {F}
-    tasks = Task[]
-    for _ in 1:count
-        push!(tasks, Threads.@spawn(work()))
-    end
     # They write into the caller's buffers, so none may outlive a failure of another.
-    waitall(tasks; failfast = false, throw = false)
-    foreach(wait, tasks)
+    @sync for _ in 1:count
+        Threads.@spawn work()
+    end
 end
 
 function store_averages!(means::Vector{Float64}, before::Int, result::Averages)
