@@ -110,35 +110,22 @@ class Forecaster(Predictor):
         means = np.average(runs.means, axis=0, weights=runs.means[:, 1])
         values, noise = figures_with_errors(runs.latencies, runs.entries, questions)
         if (unseen := np.isnan(values)).any():  # an entry so rare that it had no request
-            values[unseen], noise[unseen] = (
-                self.fluid_answer(setting, questions).values[unseen],
-                0.5,
-            )
+            values[unseen] = self.fluid_answer(setting, questions).values[unseen]
+            noise[unseen] = 0.5
         shares, in_flight = setting[fluid.weights].copy(), means[simulator.in_flight]
         utilization = means[simulator.busy_cores] / setting[fluid.cores]
+        is_swamped = steady & (utilization > _SATURATED)
+        is_swamped &= in_flight > 20 * np.maximum(setting[fluid.cores], 1)
         if steady and not self.application.load_aware_groups:
             utilization = self.utilization(setting)  # known exactly
         for members in map(list, self.application.load_aware_groups):
             if (served := means[simulator.rate][members]).any():
                 shares[members] = shares[members].sum() * served / served.sum()
             # Such a balancer may still give a slow replica more than it can do.
-            if steady and (
-                full := [
-                    m
-                    for m in members
-                    if _is_swamped(utilization[m], in_flight[m], setting[fluid.cores][m])
-                ]
-            ):
+            if full := [member for member in members if is_swamped[member]]:
                 values[:], utilization[full], in_flight[full] = np.inf, 1.0, np.inf
-        return Answers(
-            values,
-            noise,
-            shares,
-            utilization,
-            in_flight,
-            float(means[2]),
-            means[simulator.critical],
-        )
+        in_transit, critical = float(means[2]), means[simulator.critical]
+        return Answers(values, noise, shares, utilization, in_flight, in_transit, critical)
 
     def interval(self, setting: Floats, questions: Questions, central: Answers) -> Floats:
         """The other fits, the recording's noise and the simulation's, added in quadrature."""
@@ -182,10 +169,6 @@ def widened(values: Floats, spread: Floats, errors: Floats) -> Floats:
     """Two rows, from the rows of `spread_of_fits` and the standard errors of all else."""
     below, above = np.hypot(spread, NORMAL_95 * errors)
     return np.asarray(values * np.exp([-below, above]))
-
-
-def _is_swamped(utilization: float, in_flight: float, cores: float) -> bool:
-    return utilization > _SATURATED and in_flight > 20 * max(cores, 1)
 
 
 def _in_order(values: Floats, questions: Questions) -> Floats:

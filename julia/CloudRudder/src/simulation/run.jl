@@ -96,6 +96,8 @@ function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, s
     ledgers = Ledgers(zeros(Int, ledger_slots), zeros(ledger_slots))
     queues = (stations, Tournament(length(stations)), Heap())
     pool = (Visit[], Float64[], Int[])
+    clock = (next_arrival!(arrivals, 0.0), -record.warmup, 0.0)
+    counters = (0, 0, 0, 0.0)
     return Run(
         simulator,
         record,
@@ -109,13 +111,8 @@ function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, s
         root_cursors,
         pool...,
         zeros(network.branch_count),
-        next_arrival!(arrivals, 0.0),
-        -record.warmup,
-        0,
-        0,
-        0,
-        0,
-        0,
+        clock...,
+        counters...,
     )
 end
 
