@@ -19,8 +19,8 @@ def run() -> list[Row]:
         errors = []
         for row in truth:
             weights = {"backend-v1": row["p_observed"]}
-            latency = model.predict(row["rate_per_s"], weights, method=method).latency
-            errors.append(100 * abs(latency.p95 / row["p95_s"] - 1) if latency else float("inf"))
+            p95 = model.sweep(row["rate_per_s"], weights, method=method).p95.fillna(float("inf"))[0]
+            errors.append(100 * abs(p95 / row["p95_s"] - 1))
         return statistics.mean(errors)
 
     rows = []
