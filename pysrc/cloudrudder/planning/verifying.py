@@ -55,7 +55,9 @@ def _up_to_the_limit(problem: Problem, checked: list[Outcome]) -> Outcome:
     for _ in range(_MOST_HALVINGS):
         if inside.strain > _NEAR_THE_LIMIT:
             break
-        part = min(max((1 - _MARGIN - inside.strain) / (outside.strain - inside.strain), 0.2), 0.9)
+        # Near overload it is the reciprocal of a latency that is linear in the shares.
+        here, there, aim = 1 / inside.strain, 1 / outside.strain, 1 / (1 - _MARGIN)
+        part = min(max((aim - here) / (there - here), 0.1), 0.9)
         between = problem.verified(inside.point + part * (outside.point - inside.point))
         if between.strain > 1:
             outside = between
