@@ -1,54 +1,76 @@
-"""Steps a second through Gymnasium's interface, on one thread, observations and resets included."""
+"""Steps a second through Gymnasium's interface, on one thread, observations and resets included.
 
+`ONLY=TEXT` in the environment keeps the cases whose label has that text.
+"""
+
+import os
 import statistics
-import time
 
 import gymnasium
 
-import cloudrudder  # noqa: F401 (registers the ids)
-from benchmarks.timing import Row
+import cloudrudder as cr
+from benchmarks.timing import Row, timings
+from cloudrudder.agents.contenders import pretrained_file
+from cloudrudder.envs.task import Task
 
 _COPIES, _ROUNDS = 256, 5
+_STEPS_OF_SEVERAL_EPISODES = 600
 _CASES = {
     "Autoscaling": ("Autoscaling", {}, "threshold"),
     "LoadBalancing by request, 10 servers": ("LoadBalancing", {"decide": "request"}, "power-of-2"),
     "LoadBalancing by weights": ("LoadBalancing", {"balancer": "round-robin"}, "round-robin"),
     "DataCenter": ("DataCenter", {}, "tuned"),
     "DataCenterCFD by racks": ("DataCenterCFD", {"observe": "racks", "horizon": 1200}, "b22"),
+    "ResourcePacking, compact": ("ResourcePacking", {}, "sjf"),
+    "ResourcePacking, image": ("ResourcePacking", {"observe": "image"}, "sjf"),
+    "DagPacking": ("DagPacking", {}, "critical-path"),
+    "SparkScheduling, 50 executors": ("SparkScheduling", {}, "fair"),
 }
 
 
-def _recorded_actions(env, baseline: str, steps: int) -> list:
-    """Those of a sensible policy, to replay: random ones would make other queues."""
-    act, actions = env.unwrapped.baseline(baseline), []
+def _play(env, actions) -> list:
+    """A vector starts its next episodes by itself."""
     env.reset(seed=0)
-    for _ in range(steps):
-        actions.append(act())
-        env.step(actions[-1])
-    return actions
+    is_single, played = not hasattr(env, "num_envs"), []
+    for action in actions:
+        _, _, terminated, *_ = env.step(action)
+        played.append(action)
+        if is_single and terminated:
+            env.reset()
+    return played
 
 
-def _steps_per_second(env, actions: list, copies: int) -> float:
-    """Each round is a whole episode and its reset."""
-    rates = []
-    for _ in range(_ROUNDS):
-        began = time.perf_counter()
-        env.reset(seed=0)
-        for action in actions:
-            env.step(action)
-        rates.append(len(actions) * copies / (time.perf_counter() - began))
-    return statistics.median(rates)
+def _steps_per_second(env, baseline: str, steps: int) -> float:
+    """It replays a sensible policy's actions: random ones would make other queues."""
+    act = env.unwrapped.baseline(baseline)
+    actions = _play(env, (act() for _ in range(steps)))
+    seconds = statistics.median(timings(lambda _: _play(env, actions), range(_ROUNDS)))
+    return steps * getattr(env, "num_envs", 1) / seconds
+
+
+def _decima_decisions() -> list[Row]:
+    """From Python, over an episode of 20 jobs and 50 executors."""
+    policy = cr.load_policy(pretrained_file(Task.named("SparkScheduling")))
+    env, situations, over = gymnasium.make(policy.env_id), [], False
+    seen, info = env.reset(seed=0)
+    while not over:
+        situations.append((seen, info["action_mask"]))
+        seen, _, over, _, info = env.step(policy(*situations[-1]))
+    seconds = timings(lambda one: policy(*one), situations)
+    return [
+        Row("A decision of Decima, median", statistics.median(seconds)),
+        Row("A decision of Decima, 99th percentile", statistics.quantiles(seconds, n=100)[-1]),
+    ]
 
 
 def run() -> list[Row]:
-    rows = []
+    rows, wanted = [], os.environ.get("ONLY", "")
     for label, (name, settings, baseline) in _CASES.items():
-        identifier = f"cloudrudder/{name}-v0"
+        if wanted not in label:
+            continue
+        identifier, terminates = f"cloudrudder/{name}-v0", Task.named(name).system.terminates
         batch = gymnasium.make_vec(identifier, num_envs=_COPIES, threads=1, **settings)
-        for env, copies in ((batch, _COPIES), (gymnasium.make(identifier, **settings), 1)):
-            actions = _recorded_actions(env, baseline, env.unwrapped.horizon)
-            form = f"a batch of {copies}" if copies > 1 else "a single Env"
-            rows.append(
-                Row(f"{label}, {form}", _steps_per_second(env, actions, copies), unit="steps/s")
-            )
-    return rows
+        steps = _STEPS_OF_SEVERAL_EPISODES if terminates else batch.horizon
+        for env, form in ((batch, f"a batch of {_COPIES}"), (gymnasium.make(identifier, **settings), "a single Env")):
+            rows.append(Row(f"{label}, {form}", _steps_per_second(env, baseline, steps), unit="steps/s"))
+    return rows + (_decima_decisions() if wanted in "SparkScheduling" else [])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cloudrudder import agents, airflow, control, envs, julia, learning
 from cloudrudder.agents.evaluating import evaluate
 from cloudrudder.agents.policy import load_policy
+from cloudrudder.agents.scheduling import schedule
 from cloudrudder.agents.sweeping import sweep
 from cloudrudder.agents.training import train
 from cloudrudder.airflow.running import room
@@ -77,6 +78,7 @@ __all__ = [
     "report",
     "reproduce",
     "room",
+    "schedule",
     "simulate_control",
     "sweep",
     "train",

@@ -16,6 +16,9 @@ def test_with_no_argument_it_lists_the_studies(cli):
         "live-control",
         "learned-corrections",
         "lattice",
+        "deeprm",
+        "spear",
+        "decima",
     ]
 
 
@@ -56,9 +59,11 @@ def test_the_quick_autoscaling_study_makes_the_claims_of_the_docs(cli, require_l
         ("datacenter", "steps=20000 horizon=2000", 2),
         ("datacenter-cfd", "steps=20000 hours=1 episodes=1 stretch=10", 3),
         ("lattice", "cells=64", 2),
+        ("deeprm", "steps=1000 episodes=50", 2),
+        ("spear", "steps=1000 graphs=3 tasks=12 budget=1", 2),
     ],
 )
-def test_a_study_of_cooling_makes_the_claims_of_the_docs(
+def test_a_tiny_study_makes_the_claims_of_the_docs(
     cli, require_learning, study, settings, figures
 ):
     flags = [part for one in settings.split() for part in ("--set", one)]

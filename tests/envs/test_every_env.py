@@ -26,6 +26,9 @@ VARIANTS = {
         {"observe": "racks", "start": "idle", "fault_at": 2},
         {"air": "solver", "room": Path(__file__).parents[1] / "airflow/small.toml"},
     ],
+    "ResourcePacking": [{"observe": "image", "arrival_steps": 2, "slots": 2}],
+    "DagPacking": [{"tasks": 2}],
+    "SparkScheduling": [{"batch": 1, "streamed": 2, "memory_classes": [1, 2], "queries": 1}],
 }
 CASES = [
     (system.name, settings | {"horizon": 6})

@@ -8,7 +8,8 @@ module CloudRudderEnvs
 
 import CloudRudder as Queueing
 import CloudRudderThermal as Thermal
-using CloudRudder: Stream, bits!, on_threads, pick!, position_at, uniform!
+using CloudRudder: Heap, Stream, bits!, least_key, on_threads, pick!, position_at, take_least!
+using CloudRudder: uniform!
 using CloudRudderThermal:
     Coolers,
     Diverged,
@@ -27,9 +28,21 @@ export Environment, Box, Discrete, MultiDiscrete, Mixed
 export Batch, Player, play!, TreeSearch
 export Picture, box!, line!, text!
 export Autoscaling, Workload, LoadBalancing, Mdp, DataCenter, DataCenterCFD, ServerJobs, Weather
+export ResourcePacking, DagPacking, SparkScheduling, JobGraph, PlanSearch
 public observation_space, action_space, start, step!, observe, observe!
-public allowed, horizon, metrics, baselines, draw!, adapt!, redraw_luck!, details, prepared, reset!
+public allowed,
+    allow!,
+    horizon,
+    metrics,
+    baselines,
+    draw!,
+    adapt!,
+    redraw_luck!,
+    details,
+    prepared,
+    reset!
 
+include("platform/chance.jl")
 include("platform/spaces.jl")
 include("platform/pictures.jl")
 include("platform/interface.jl")
@@ -47,13 +60,29 @@ include("environments/weather.jl")
 include("environments/data_center_cfd.jl")
 include("environments/cooling_policies.jl")
 
+include("environments/scheduling/job_graph.jl")
+include("environments/scheduling/timeline.jl")
+include("environments/scheduling/plan.jl")
+include("environments/scheduling/lower_bound.jl")
+include("environments/scheduling/resource_packing.jl")
+include("environments/scheduling/dag_packing.jl")
+include("environments/scheduling/annealing.jl")
+include("environments/scheduling/spark_scheduling.jl")
+include("environments/scheduling/spark_view.jl")
+include("environments/scheduling/spark_policies.jl")
+
 include("policies/tree_search.jl")
 include("policies/tabular.jl")
 include("policies/bandit.jl")
+include("policies/layers.jl")
+include("policies/plan_search.jl")
+include("policies/graph_policy.jl")
+include("policies/graph_learning.jl")
 
 include("entry/environments.jl")
 include("entry/batches.jl")
 include("entry/learners.jl")
+include("entry/schedules.jl")
 include("entry/table.jl")
 include("entry/precompile.jl")
 

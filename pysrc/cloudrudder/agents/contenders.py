@@ -2,20 +2,22 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cloudrudder.agents.network import NetworkPlayer
+from cloudrudder.agents.network import Network
 from cloudrudder.agents.policy import Policy, load_policy, network_of
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import NativePlayer, Player, baseline_player
 from cloudrudder.envs.settings import Amount, Count, Fraction, changed, setting, values_of
+from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, listing, unknown_name
 
 PRETRAINED, TREE_SEARCH = "pretrained", "tree-search"
+_GUIDES_SEARCH = "spear"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Contender:
     name: str
     player: Callable[[Batch], Player]
     settings: Mapping[str, Any] = field(default_factory=dict)
+    has_parameters: bool = False
 
 
 class _FunctionPlayer(Player):
@@ -61,7 +64,7 @@ def pretrained_file(task: Task) -> Path:
 
 def has_pretrained(task: Task) -> bool:
     file = pretrained_file(task)
-    return not task.system.file and file.is_file() and _fits(load_policy(file), task)
+    return not task.system.file and file.is_file() and network_of(load_policy(file)).fits(task.outline)
 
 
 def policy_names(task: Task) -> dict[str, str]:
@@ -70,7 +73,7 @@ def policy_names(task: Task) -> dict[str, str]:
     if has_pretrained(task):
         names[PRETRAINED] = "A small trained policy that comes with the package"
     if task.outline.action.kind == "Discrete":
-        names[TREE_SEARCH] = "Monte Carlo tree search on copies of the state"
+        names.setdefault(TREE_SEARCH, "Monte Carlo tree search on copies of the state")
     return names
 
 
@@ -81,35 +84,35 @@ def is_policy_file(policy: Named) -> bool:
     )
 
 
-def contender(task: Task, policy: Named, search: Mapping[str, Any] | None = None) -> Contender:
-    """`search` are parameters for the name `tree-search`."""
+def contender(task: Task, policy: Named, param: Mapping[str, Any] | None = None) -> Contender:
+    """`param` is for a policy that has parameters. Any other leaves it aside."""
+    given = param or {}
     if isinstance(policy, Policy):
-        return trained(task, policy, policy.agent)
+        return trained(task, policy, policy.agent, given)
     if isinstance(policy, TreeSearch):
         return _searching(task, changed(TreeSearch(), values_of(policy), TREE_SEARCH))
     if callable(policy):
         name = getattr(policy, "__name__", type(policy).__name__)
         return Contender(name, partial(_FunctionPlayer, function=policy))
     if is_policy_file(policy):
-        return trained(task, load_policy(policy), os.fspath(policy))
+        return trained(task, load_policy(policy), os.fspath(policy), given)
     if baseline := task.baselines.get(name := str(policy)):
-        return Contender(
-            name, partial(baseline_player, name=name, baseline=baseline), baseline.settings
-        )
+        return _baseline(name, baseline, given)
     if name not in (known := policy_names(task)):
         error = unknown_name(
             "--policy", f"policy for this {task.system.name}", name, known, most=99
         )
         raise InputError(f"{error} Or give the path of a file, such as ./{name}.")
     if name == PRETRAINED:
-        return trained(task, load_policy(pretrained_file(task)), name)
-    return _searching(task, changed(TreeSearch(), search or {}, TREE_SEARCH))
+        return trained(task, load_policy(pretrained_file(task)), name, given)
+    return replace(_searching(task, changed(TreeSearch(), given, TREE_SEARCH)), has_parameters=True)
 
 
-def _fits(policy: Policy, task: Task) -> bool:
-    network, seen = network_of(policy), task.outline.observation
-    sizes = [(one.counts, one.width) for one in (network.observation, seen)]
-    return sizes[0] == sizes[1] and network.action == task.outline.action
+def _baseline(name: str, baseline: Baseline, param: Mapping[str, Any], **more: Any) -> Contender:
+    if baseline.parameters:
+        baseline = replace(baseline, parameters=changed(baseline.parameters, param, name))
+    player = partial(baseline_player, name=name, baseline=baseline, **more)
+    return Contender(name, player, baseline.settings, bool(baseline.parameters))
 
 
 def require_same_system(task: Task, policy: Policy, name: str) -> None:
@@ -120,22 +123,25 @@ def require_same_system(task: Task, policy: Policy, name: str) -> None:
         )
 
 
-def trained(task: Task, policy: Policy, name: str) -> Contender:
+def trained(task: Task, policy: Policy, name: str, param: Mapping[str, Any]) -> Contender:
     require_same_system(task, policy, name)
     network, outline = network_of(policy), task.outline
-    if not _fits(policy, task):
+    if not network.fits(outline):
         raise InputError(
             f"{name}: it observes {network.observation} and chooses {network.action}. With these "
             f"settings, {task.system.name} has {outline.observation} and {outline.action}. Use the "
             "settings that it was trained with."
         )
-    return Contender(name, partial(NetworkPlayer, network=network))
+    if policy.agent == _GUIDES_SEARCH and isinstance(network, Network):
+        search = _baseline(TREE_SEARCH, task.baselines[TREE_SEARCH], param, **network.as_layers())
+        return replace(search, name=name)
+    return Contender(name, network.player)
 
 
 def _searching(task: Task, search: TreeSearch) -> Contender:
     if task.outline.action.kind != "Discrete":
         raise InputError(f"Tree search needs one choice a step, not {task.outline.action}.")
-    native = {n: one for n, one in task.baselines.items() if not (one.player or one.settings)}
+    native = {n: one for n, one in task.baselines.items() if not (one.player or one.settings or n == TREE_SEARCH)}
     if search.rollout not in native:
         raise InputError(f"{TREE_SEARCH}, rollout: choose from {listing(native, 99)}.")
     settings = values_of(search)

@@ -25,7 +25,7 @@ def curve_frame(curve: Sequence[Point]) -> "pd.DataFrame":
 
 
 def curve_figure(
-    curve: Sequence[Point], title: str, agent: str, turning_points: Sequence[int]
+    curve: Sequence[Point], title: str, agent: str, turning_points: Sequence[int], *, by_episode: bool = False
 ) -> "Figure":
     """Call it inside `plots.style()`. Other policies get a panel of their lead over the learner."""
     from matplotlib.figure import Figure
@@ -34,6 +34,8 @@ def curve_figure(
 
     frame = curve_frame(curve).filter(like="reward_per_step")
     learner, has_others = frame.pop("reward_per_step"), len(frame.columns) > 0
+    if by_episode:
+        learner = curve_frame(curve).episode_return.dropna()
 
     def smooth(rewards: "pd.Series[float]") -> "pd.Series[float]":
         return rewards.dropna().rolling(len(curve) // _SMOOTHED_PART + 1, 1, center=True).mean()
@@ -60,7 +62,7 @@ def curve_figure(
     for panel, step in product(panels, turning_points):
         label = "a change" if (panel, step) == (top, turning_points[0]) else None
         panel.axvline(step, color=COLORS["today"], linestyle=":", linewidth=1, label=label)
-    top.set(title=title, ylabel="reward per step")
+    top.set(title=title, ylabel="return of whole episodes" if by_episode else "reward per step")
     bottom.set(xlabel="steps", xlim=(0, None))
     bottom.xaxis.set_major_formatter("{x:,.0f}")
     bottom.locator_params(axis="x", nbins=6)

@@ -142,19 +142,23 @@ def evaluate(
             file, a `TreeSearch`, or a function from a row of observations for each episode to their
             actions. By default, every quick baseline and the pretrained policy.
         set: Settings. Those left out are as the first trained policy has them, or the defaults.
-        param: Parameters of `"tree-search"`.
+        param: For each of the policies that has parameters, such as `"tree-search"`.
         episodes: By default as many as suit the system.
     """
     is_list = isinstance(policy, Sequence) and not isinstance(policy, str)
     named: list[Any] = list(policy) if is_list else [] if policy is None else [policy]  # type: ignore[arg-type]
     task = _task(env, named, set or {})
     count, seed = episode_count(task, episodes), parse_seed(seed)
-    if param and contenders.TREE_SEARCH not in named:
-        raise InputError("--param is for --policy tree-search. Give settings with --set.")
     if not named:
         named = [name for name, baseline in task.baselines.items() if not baseline.player]
         named += [contenders.PRETRAINED] * contenders.has_pretrained(task)
-    return compare(task, [contenders.contender(task, one, param) for one in named], count, seed)
+    players = [contenders.contender(task, one, param) for one in named]
+    if param and not any(one.has_parameters for one in players):
+        raise InputError(
+            "--param is for --policy tree-search, and others that have parameters. Give settings "
+            "with --set."
+        )
+    return compare(task, players, count, seed)
 
 
 def episode_count(task: Task, episodes: int | None) -> int:
@@ -206,6 +210,5 @@ def _play_out(
         player.play(steps := min(stretch, horizon - taken))
         taken += steps
         stretch *= 1 + (time.monotonic() - began < _SECONDS_PER_CALL)
-        report(
-            (before + batch.count * taken / horizon) / episodes, f"step {taken:,} of {horizon:,}"
-        )
+        done = max(batch.count * taken / horizon, batch.totals[:, 3].sum())
+        report((before + done) / episodes, f"step {taken:,}")

@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from cloudrudder.agents.network import Network
+from cloudrudder.agents.native import NativeNetwork
 from cloudrudder.agents.seeds import TRAINING, first_seed
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch
@@ -39,6 +40,6 @@ class Learner:
         """Go on for at least this many steps, summed over the copies."""
         raise NotImplementedError
 
-    def network(self) -> Network:
+    def network(self) -> Network | NativeNetwork:
         """The policy as it is now, without exploration."""
         raise NotImplementedError

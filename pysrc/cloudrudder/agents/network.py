@@ -1,4 +1,4 @@
-"""What every agent's policy comes down to: dense layers from an observation to its best action."""
+"""What most agents' policies come down to: dense layers from an observation to its best action."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import Player
 from cloudrudder.envs.spaces import Layout
+from cloudrudder.envs.task import Outline
 
 Array = NDArray[Any]
 CLIP = 10.0
@@ -49,6 +50,24 @@ class Network:
         if not (fits and self.weights and width == sum(self.action.counts) + len(self.action.low)):
             raise ValueError("its layers do not fit together")
 
+    @property
+    def arrays(self) -> list[Array]:
+        scale = [one for one in (self.mean, self.deviation) if one is not None]
+        return [*self.weights, *self.biases, *scale]
+
+    def fits(self, outline: Outline) -> bool:
+        sizes = [(one.counts, one.width) for one in (self.observation, outline.observation)]
+        return sizes[0] == sizes[1] and self.action == outline.action
+
+    def player(self, batch: Batch) -> Player:
+        return _NetworkPlayer(batch, self)
+
+    def as_layers(self) -> dict[str, Array]:
+        """The widths and the weights, as `layers.jl` has them."""
+        parts = [part.ravel() for pair in zip(self.weights, self.biases, strict=True) for part in pair]
+        widths = [len(self.weights[0]), *map(len, self.biases)]
+        return {"widths": np.array(widths), "weights": np.concatenate(parts)}
+
     def outputs(self, observations: Array) -> Array:
         """A row for each row of observations. Discrete ones count from 0."""
         if self.observation.counts:
@@ -75,7 +94,7 @@ class Network:
         return choices, middle + reach * bounded
 
 
-class NetworkPlayer(Player):
+class _NetworkPlayer(Player):
     def __init__(self, batch: Batch, network: Network) -> None:
         super().__init__(batch)
         self._network = network

@@ -89,10 +89,54 @@ class Reinforce(Neural):
     )
     rollout: Count = setting(1000, "An episode is cut off after so many steps")
     entropy: Amount = setting(0.0, "The weight of the entropy bonus")
+    imitate: str | None = setting(None, "A baseline to imitate first")
+    imitation_steps: Count = setting(200_000, "Of `steps`, for that")
 
     def __post_init__(self) -> None:
-        if self.copies % self.siblings:
-            raise InputError("reinforce: make copies a multiple of siblings.")
+        _require_families(self.copies, self.siblings)
+
+
+def _require_families(copies: int, siblings: int) -> None:
+    if copies % siblings:
+        raise InputError("--param: make copies a multiple of siblings.")
+
+
+@dataclass(frozen=True)
+class Spear(Reinforce):
+    steps: Count = setting(4_000_000, "To train for, summed over the copies")
+    discount: Fraction = setting(1.0, "Of each later step's reward")
+    learning_rate: Positive = setting(2e-3, "Of Adam")
+    hidden: Widths = setting((256, 32, 32), "The policy's layers")
+    activation: Literal["relu"] = setting("relu", "Between layers")
+    normalize: bool = setting(False, "Must be false: the search takes observations as they are")
+    imitate: str | None = setting("critical-path", "A baseline to imitate first, or none")
+    imitation_steps: Count = setting(20_000, "Of `steps`, for that")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.normalize:
+            raise InputError("spear: its search cannot normalize. Leave that false.")
+
+
+@dataclass(frozen=True)
+class Decima(Parameters):
+    steps: Count = setting(5_000_000, "To train for, summed over the copies")
+    copies: Annotated[int, Meta(ge=2, le=1000)] = setting(8, "Episodes in an update")
+    siblings: Several = setting(8, "Copies that meet the same jobs, and are one another's baseline")
+    learning_rate: Positive = setting(1e-3, "Of Adam")
+    anneal: bool = setting(True, "Lower the learning rate to a twentieth over the run")
+    entropy: Amount = setting(0.0, "The weight of the entropy bonus. It falls to 0")
+    first_episodes: Positive = setting(100.0, "Mean seconds after which an episode is cut off")
+    last_episodes: Positive = setting(1000.0, "The same, from half way on")
+    foresight: Positive = setting(500.0, "Seconds over which a later cost counts for less by e")
+    imitate: str | None = setting("weighted-fair", "A baseline to imitate first, or none")
+    imitation_steps: Count = setting(200_000, "Of `steps`, for that")
+    hidden: Widths = setting((16, 8), "The layers of each network of the embedding")
+    embedding: Annotated[int, Meta(ge=1, le=1000)] = setting(8, "Its width")
+    head: Widths = setting((32, 16, 8), "The layers that score stages, and those for limits")
+
+    def __post_init__(self) -> None:
+        _require_families(self.copies, self.siblings)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cloudrudder.agents.network import Array, Network
+from cloudrudder.agents.native import NativeNetwork
 from cloudrudder.archives import ZIP_SIGNATURE, pack, unpack
 from cloudrudder.atomic import replacing
 from cloudrudder.envs.spaces import Layout
@@ -22,7 +23,7 @@ _KIND = "cloudrudder policy"
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """Get one from `train` or `load_policy`. Running it needs neither torch nor Julia.
+    """Get one from `train` or `load_policy`. Running it needs no torch; Decima's needs Julia.
 
     Attributes:
         env: The environment's NAME. `gymnasium.make(policy.env_id, **policy.settings)` makes it.
@@ -37,7 +38,7 @@ class Policy:
     parameters: dict[str, Any] = field(repr=False)
     steps: int
     seed: int
-    _network: Network = field(repr=False)
+    _network: Network | NativeNetwork = field(repr=False)
 
     @property
     def env_id(self) -> str:
@@ -68,6 +69,8 @@ class Policy:
             fits = seen.ndim < 2 and seen.dtype.kind in "iu"
             fits = fits and bool(((seen >= 0) & (seen < layout.counts[0])).all())
         else:
+            if seen.ndim > 1 and layout.width == seen.shape[-2] * seen.shape[-1] != seen.shape[-1]:
+                seen = seen.reshape(*seen.shape[:-2], layout.width)  # images
             is_single = seen.ndim == 1
             fits = (
                 seen.ndim in (1, 2) and seen.shape[-1] == layout.width and seen.dtype.kind in "fiu"
@@ -83,7 +86,7 @@ class Policy:
             file.write(to_bytes(self))
 
 
-def network_of(policy: Policy) -> Network:
+def network_of(policy: Policy) -> Network | NativeNetwork:
     """The inside of a policy, for the rest of the package."""
     return policy._network
 
@@ -125,11 +128,14 @@ def from_bytes(content: bytes, file: str) -> Policy:
         ) from error
 
 
-def _network(table: dict[str, Any]) -> Network:
+def _network(table: dict[str, Any]) -> Network | NativeNetwork:
     seen, chosen = (msgspec.convert(table[key], Layout) for key in ("observation", "action"))
-    rest = (table[key] for key in ("activation", "squashes", "mean", "deviation"))
-    network = Network(seen, chosen, tuple(table["weights"]), tuple(table["biases"]), *rest)
-    arrays = (*network.weights, *network.biases, network.mean, network.deviation)
-    if not all(np.isfinite(array).all() for array in arrays if array is not None):
+    network: Network | NativeNetwork
+    if "kind" in table:
+        network = NativeNetwork(seen, chosen, str(table["kind"]), dict(table["options"]))
+    else:
+        rest = (table[key] for key in ("activation", "squashes", "mean", "deviation"))
+        network = Network(seen, chosen, tuple(table["weights"]), tuple(table["biases"]), *rest)
+    if not all(np.isfinite(array).all() for array in network.arrays):
         raise ValueError("some of its numbers are not finite")
     return network

@@ -86,27 +86,26 @@ class PolicyGradient(NeuralLearner):
         scaled = batch.rewards / np.sqrt(self._return_scale.var + TINY)
         return np.asarray(scaled.clip(-CLIP, CLIP), np.float32)
 
-    def collect(
-        self, batch: Batch, actor: Actor, steps: int, *, until_over: bool = False
-    ) -> Rollout:
-        rows, is_over = [], np.zeros(batch.count, bool)
+    def play(self, batch: Batch, actor: Actor, copies: Array | slice) -> tuple[Array, ...]:
+        """One step of these copies. Gives what `Actor.judge` takes."""
         middle, reach = batch.outline.action.extent
+        if self._scale:
+            self._scale.update(batch.observations[copies])
+        seen, masks = self._encoded(batch.seen()[copies]), batch.masks[copies].copy()
+        choices, numbers = (one.numpy() for one in actor.sample(*map(torch.from_numpy, (seen, masks))))
+        batch.choices[copies] = choices + 1
+        batch.values[copies] = middle + reach * numbers.clip(-1, 1)
+        batch.step()
+        return seen, masks, choices, numbers
+
+    def collect(self, batch: Batch, actor: Actor, steps: int) -> Rollout:
+        rows = []
         for _ in range(steps):
-            if self._scale:
-                self._scale.update(batch.observations[~is_over])
-            seen, masks = self._encoded(batch.seen()), batch.masks.copy()
-            choices, numbers = (
-                one.numpy() for one in actor.sample(*map(torch.from_numpy, (seen, masks)))
-            )
-            batch.choices[:] = choices + 1
-            batch.values[:] = middle + reach * numbers.clip(-1, 1)
-            batch.step()
+            moves = self.play(batch, actor, slice(None))
             ended, after = batch.terminated | batch.truncated, batch.seen()
             after[ended] = batch.seen(final=True)[ended]
             outcome = self._scaled_rewards(batch, ended), batch.terminated.copy(), ended
-            rows.append((seen, masks, choices, numbers, *outcome, self._encoded(after)))
-            if until_over and (is_over := is_over | ended).all():
-                break
+            rows.append((*moves, *outcome, self._encoded(after)))
         return Rollout(*(torch.from_numpy(np.stack(column)) for column in zip(*rows, strict=True)))
 
     @torch.no_grad()

@@ -2,6 +2,7 @@
 
 Arrivals that no action can change make most of a return's variance. So several copies meet the
 same ones, and each is measured against the mean return of its siblings from the same step on.
+It may first learn to make a baseline's choices.
 """
 
 import numpy as np
@@ -10,26 +11,53 @@ from gymnasium.vector import AutoresetMode
 
 from cloudrudder.agents.neural import TINY
 from cloudrudder.agents.policy_gradient import PolicyGradient, summed_backwards
+from cloudrudder.agents.teachers import teacher_for
+from cloudrudder.envs.batch import LEAVE_ALONE, NEXT_EPISODE
+from cloudrudder.envs.players import Player
 
 
 class Reinforce(PolicyGradient):
     autoreset = AutoresetMode.DISABLED
     needs_episodes = True
 
+    def build(self) -> None:
+        super().build()
+        self._teacher = teacher_for(self.batch, self.parameters.imitate)
+
     def improve(self, steps: int) -> None:
-        own, actor, groups = (
-            self.parameters,
-            self.networks.actor,
-            self.batch.count // self.parameters.siblings,
-        )
-        self.batch.reset(np.repeat(self.first_seed + np.arange(groups), own.siblings))
+        if self._teacher and self.steps < self.parameters.imitation_steps:
+            self._imitate(self._teacher)
+        else:
+            self._reinforce()
+
+    def _imitate(self, teacher: Player) -> None:
+        batch = self.batch
+        if self._scale:
+            self._scale.update(batch.observations)
+        teacher.act()
+        moves = self._encoded(batch.seen()), batch.masks, batch.choices - 1, batch.values
+        likelihood, _ = self.networks.actor.judge(*map(torch.from_numpy, moves))
+        torch.autograd.backward(-likelihood.mean())
+        self.descend()
+        if batch.step():
+            batch.reset(np.where(batch.terminated | batch.truncated, NEXT_EPISODE, LEAVE_ALONE))
+
+    def _reinforce(self) -> None:
+        own, actor, batch = self.parameters, self.networks.actor, self.batch
+        groups = batch.count // own.siblings
+        batch.reset(np.repeat(self.first_seed + np.arange(groups), own.siblings))
         self.first_seed += groups
-        rollout = self.collect(self.batch, actor, own.rollout, until_over=True)
-        returns = summed_backwards(rollout.rewards, own.discount * ~rollout.ended)
+        moves, rewards, playing = [], [], [np.ones(batch.count, bool)]
+        while playing[-1].any() and len(moves) < own.rollout:
+            moves.append(self.play(batch, actor, playing[-1]))
+            rewards.append(batch.rewards.astype(np.float32))
+            playing.append(playing[-1] & ~(batch.terminated | batch.truncated))
+        is_live = torch.from_numpy(np.stack(playing))
+        returns = summed_backwards(torch.from_numpy(np.stack(rewards)), own.discount * is_live[1:])
         by_group = returns.reshape(-1, groups, own.siblings)
-        is_live = rollout.ended.cumsum(0) == rollout.ended.long()
-        advantages = (by_group - by_group.mean(2, keepdim=True)).flatten(1)[is_live]
-        likelihood, entropy = actor.judge(*(one[is_live] for one in rollout.moves))
+        advantages = (by_group - by_group.mean(2, keepdim=True)).flatten(1)[is_live[:-1]]
+        columns = (torch.from_numpy(np.concatenate(one)) for one in zip(*moves, strict=True))
+        likelihood, entropy = actor.judge(*columns)
         gain = likelihood * advantages / (advantages.std() + TINY)
         torch.autograd.backward(-(gain + own.entropy * entropy).mean())
         self.descend()

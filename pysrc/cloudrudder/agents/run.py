@@ -9,7 +9,6 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from cloudrudder.agents.contenders import Contender
-from cloudrudder.agents.network import NetworkPlayer
 from cloudrudder.agents.parameters import Parameters
 from cloudrudder.agents.policy import Policy
 from cloudrudder.agents.table import Agent
@@ -115,7 +114,7 @@ class Run:
         if self._freeze is not None and learner.steps >= self._freeze and FROZEN not in others:
             twin = self._batch(self.task, AutoresetMode.SAME_STEP)
             twin.restore(learner.batch.state())
-            self._others[FROZEN] = NetworkPlayer(twin, learner.network())
+            self._others[FROZEN] = learner.network().player(twin)
         seconds = time.monotonic() - began + (self.curve[-1].seconds if self.curve else 0)
         mean_return = returns / episodes if episodes else math.nan
         self.curve.append(Point(learner.steps, seconds, reward / steps, mean_return, others))
@@ -128,7 +127,7 @@ class Run:
 
     def policy(self) -> Policy:
         system, network = self.task.system, self.learner.network()
-        if not all(np.isfinite(array).all() for array in (*network.weights, *network.biases)):
+        if not all(np.isfinite(array).all() for array in network.arrays):
             raise self._divergence()
         return Policy(
             system.name,

@@ -26,8 +26,12 @@ class Agent:
     summary: str
     needs_states: bool = False
     """Whether the observation must be discrete."""
+    system: str | None = None
+    """The only one that it is for."""
 
     def suits(self, task: Task) -> bool:
+        if self.system:
+            return self.system == task.system.name
         has_states = bool(task.outline.observation.counts)
         return task.outline.action.kind in self.actions and (has_states or not self.needs_states)
 
@@ -126,6 +130,8 @@ AGENTS = {
             _ONE_CHOICE,
             "A bandit for each discrete observation",
         ),
+        Agent("spear", "reinforce.Reinforce", p.Spear(), _ONE_CHOICE, "Tree search, guided by a policy that is imitated and then trained", system="DagPacking"),
+        Agent("decima", "decima.Decima", p.Decima(), _CHOICES, "REINFORCE for a graph policy", system="SparkScheduling"),
     )
 }
 

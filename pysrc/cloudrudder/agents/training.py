@@ -170,6 +170,8 @@ def complete(
         while not run.is_done:
             point = run.advance()
             words = f"{point.steps:,} steps, reward per step {point.reward_per_step:.4g}"
+            if run.task.system.terminates:
+                words = f"{point.steps:,} steps, return {point.episode_return:.4g}"
             report(point.steps / run.goal, words)
             if folder and not run.is_done and time.monotonic() - saved >= period:
                 write_run(folder, run)

@@ -19,7 +19,7 @@ def evaluate(
     ] = None,
     settings: env_options.Set = None,
     param: Annotated[
-        options.Texts, typer.Option(metavar="KEY=VALUE", help="A parameter of tree-search.")
+        options.Texts, typer.Option(metavar="KEY=VALUE", help="A parameter of a search or a baseline.")
     ] = None,
     episodes: env_options.Episodes = None,
     seed: Annotated[

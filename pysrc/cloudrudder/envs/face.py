@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.error import ResetNeeded
+from gymnasium.spaces import Box, Space
 from gymnasium.vector import AutoresetMode
 
 from cloudrudder.envs.batch import NEXT_EPISODE, Batch, State
@@ -42,6 +43,18 @@ class Face:
             task, count, autoreset, threads=threads, replaces_masked=masked == "next"
         )
         self.render_mode, self._is_seeded = render_mode, False
+        self._shape = task.settings.observation_shape()
+
+    def _space(self) -> Space[Any]:
+        """Of one copy's observations."""
+        space = self._batch.outline.observation.space()
+        if self._shape and isinstance(space, Box):
+            return Box(space.low.reshape(self._shape), space.high.reshape(self._shape))
+        return space
+
+    def _seen(self, *, final: bool = False) -> Any:
+        rows = self._batch.seen(final=final)
+        return (rows.reshape(-1, *self._shape) if self._shape else rows)[self._row]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -70,7 +83,7 @@ class Face:
         """
         self._batch.restore(state)
         self._is_seeded = True
-        return self._batch.seen()[self._row]
+        return self._seen()
 
     def baseline(self, name: str) -> Callable[[], Any]:
         """A function that gives a baseline's action in the present state. Call it once a step."""

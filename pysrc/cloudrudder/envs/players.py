@@ -7,6 +7,7 @@ import numpy as np
 
 from cloudrudder import runtime
 from cloudrudder.envs.batch import Batch, Packed
+from cloudrudder.envs.settings import values_of
 from cloudrudder.envs.system import Baseline
 from cloudrudder.julia.values import encode
 
@@ -28,21 +29,35 @@ class Player:
 
 
 class NativePlayer(Player):
-    """A baseline in Julia; or with `search`, a tree search that rolls out with it."""
+    """A policy in Julia, with `options` for its fields; or a tree search that rolls out with it."""
 
-    def __init__(self, batch: Batch, name: str, search: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        name: str,
+        options: Mapping[str, Any] | None = None,
+        search: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__(batch)
-        request = encode([name, search])
+        request = encode([name, options or {}, search])
         self._player = Packed(runtime.Handle("create_player", request, owner=batch.handle))
+
+    @property
+    def number(self) -> int:
+        """Its handle's."""
+        return self._player.handle.number
 
     def act(self) -> None:
         self.play(0)
 
     def play(self, steps: int) -> None:
-        self.batch.handle.call("play_batch", np.array([self._player.handle.number, steps]))
+        self.batch.handle.call("play_batch", np.array([self.number, steps]))
 
 
-def baseline_player(batch: Batch, name: str, baseline: Baseline) -> Player:
+def baseline_player(batch: Batch, name: str, baseline: Baseline, **more: Any) -> Player:
+    """`more` are further fields of its Julia struct."""
     if baseline.player:
         return baseline.player(batch)
-    return NativePlayer(batch, baseline.native or name.replace("-", "_"))
+    given = values_of(baseline.parameters) if baseline.parameters else {}
+    options = {key: value for key, value in given.items() if value is not None} | more
+    return NativePlayer(batch, baseline.native or name.replace("-", "_"), options)

@@ -31,7 +31,7 @@ class Env(Face, gymnasium.Env[Any, Any]):
         **settings: Any,
     ) -> None:
         super().__init__(system, settings, 1, AutoresetMode.DISABLED, render_mode, masked)
-        self.observation_space = self._batch.outline.observation.space()
+        self.observation_space = self._space()
         self.action_space = self._batch.outline.action.space()
         self._is_over = True
 
@@ -42,7 +42,7 @@ class Env(Face, gymnasium.Env[Any, Any]):
         gymnasium.Env.reset(self, seed=None if seed is None else int(seed))
         self._batch.terminated[0] = self._batch.truncated[0] = False
         self._is_seeded, self._is_over = True, False
-        return self._batch.seen()[0], self._info()
+        return self._seen(), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._is_over:
@@ -50,11 +50,11 @@ class Env(Face, gymnasium.Env[Any, Any]):
         batch = self._batch
         batch.write(action, ())
         if not batch.step():
-            return batch.seen()[0], batch.rewards.item(), False, False, self._info()
+            return self._seen(), batch.rewards.item(), False, False, self._info()
         self._is_over = True
         metrics = {name: column.item() for name, column in batch.metrics().items()}
         ends = batch.terminated.item(), batch.truncated.item()
-        return batch.seen()[0], batch.rewards.item(), *ends, self._info() | {"metrics": metrics}
+        return self._seen(), batch.rewards.item(), *ends, self._info() | {"metrics": metrics}
 
     def _info(self) -> dict[str, Any]:
         if not self._batch.outline.has_masks:

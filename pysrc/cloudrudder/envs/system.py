@@ -18,6 +18,8 @@ class Baseline:
     """For one in Python. Those are slow, and run only when asked for."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """What it needs changed. The random inputs stay the same."""
+    parameters: Any = None
+    """A dataclass of settings for the fields of its Julia struct. None leaves a field as it is."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Settings:
     def arguments(self) -> dict[str, Any]:
         """The keywords of the Julia struct."""
         return dict(vars(self))
+
+    def observation_shape(self) -> tuple[int, ...] | None:
+        """In which Gymnasium gets the numbers, if that is no list."""
+        return None
 
     def baselines(self) -> dict[str, Baseline]:
         """By name. An evaluation compares the others with the first."""
@@ -59,6 +65,8 @@ class System:
     """The settings that may change during a run."""
     file: str = ""
     """A user's Julia file."""
+    terminates: bool = False
+    """Whether episodes end by themselves, so that a return says more than a step's reward."""
 
     @property
     def reference(self) -> str:

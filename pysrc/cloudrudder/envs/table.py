@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium
 
-from cloudrudder.envs import autoscaling, data_center, data_center_cfd, load_balancing, mdp
+from cloudrudder.envs import autoscaling, dag_packing, data_center, data_center_cfd, load_balancing, mdp, resource_packing, spark_scheduling
 from cloudrudder.envs.system import System
 from cloudrudder.envs.user_systems import systems_in
 from cloudrudder.errors import InputError, unknown_name
@@ -16,6 +16,9 @@ BUILT_IN = (
     load_balancing.SYSTEM,
     data_center.SYSTEM,
     data_center_cfd.SYSTEM,
+    resource_packing.SYSTEM,
+    dag_packing.SYSTEM,
+    spark_scheduling.SYSTEM,
     mdp.SYSTEM,
 )
 SYSTEMS: dict[str, System] = {}

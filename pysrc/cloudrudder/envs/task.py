@@ -72,12 +72,7 @@ class Task:
     def stored_settings(self) -> dict[str, Any]:
         """Plain data and arrays, which need no other file."""
         read_again = self.changed(values_of(self.settings))  # a default 1 is a given 1.0
-        return {
-            key: np.frombuffer(to_archive(estimates_of(value)), np.uint8)
-            if isinstance(value, Model)
-            else value
-            for key, value in values_of(read_again.settings).items()
-        }
+        return {key: _stored(value) for key, value in values_of(read_again.settings).items()}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -85,3 +80,9 @@ class Task:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Task.named, (self.system.reference, values_of(self.settings))
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, Model):
+        return np.frombuffer(to_archive(estimates_of(value)), np.uint8)
+    return value.stored() if hasattr(value, "stored") else value

@@ -43,7 +43,7 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv[Any, Any, NDArray[Any]]):
             raise unknown_name("autoreset_mode", "mode", autoreset_mode, known) from None
         super().__init__(system, settings, num_envs, mode, render_mode, masked, threads)
         self.metadata, self.num_envs = RENDERING | {"autoreset_mode": mode}, self._batch.count
-        self.single_observation_space = self._batch.outline.observation.space()
+        self.single_observation_space = self._space()
         self.single_action_space = self._batch.outline.action.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -71,7 +71,7 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv[Any, Any, NDArray[Any]]):
         batch.reset(np.where(chosen, [self._seed_or_next(one) for one in seeds], LEAVE_ALONE))
         batch.terminated[chosen] = batch.truncated[chosen] = False
         self._is_seeded = True
-        return batch.seen(), self._info(chosen)
+        return self._seen(), self._info(chosen)
 
     def step(
         self, actions: Any
@@ -84,7 +84,7 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv[Any, Any, NDArray[Any]]):
         ended = batch.step()
         info = self._info() | self._endings() if ended else self._info()
         return (
-            batch.seen(),
+            self._seen(),
             batch.rewards.copy(),
             batch.terminated.copy(),
             batch.truncated.copy(),
@@ -106,7 +106,7 @@ class VectorEnv(Face, gymnasium.vector.VectorEnv[Any, Any, NDArray[Any]]):
         info = {"metrics": metrics, "_metrics": ended.copy()}
         if self._mode is not AutoresetMode.SAME_STEP:
             return info
-        final, seen = np.full(batch.count, None, object), batch.seen(final=True)
+        final, seen = np.full(batch.count, None, object), self._seen(final=True)
         for copy in np.flatnonzero(ended):
             final[copy] = seen[copy]
         return {

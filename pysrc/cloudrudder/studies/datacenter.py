@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from cloudrudder.agents.evaluating import Score, evaluate
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.training import Training, train
-from cloudrudder.errors import InputError
+from cloudrudder.studies.inputs import require_counts
 from cloudrudder.plots.style import COLORS, SERIES, log_scale
 from cloudrudder.studies.claims import Claim, Findings, spread
 from cloudrudder.studies.cooling_bars import cooling_figure
@@ -30,8 +30,7 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.seeds, self.steps, self.horizon) < 1:
-            raise InputError("--set: use counts of at least 1.")
+        require_counts(self.seeds, self.steps, self.horizon)
 
 
 EFFORTS = {

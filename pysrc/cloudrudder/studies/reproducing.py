@@ -24,6 +24,9 @@ STUDIES = {
     "live-control": "Heimerson (2023), chapter 8: the online loop on a real proxy",
     "learned-corrections": "Heimerson (2023), chapter 9: networks added to the fluid model",
     "lattice": "The airflow solver against Poiseuille, Ghia and de Vahl Davis",
+    "deeprm": "Mao et al. (2016): REINFORCE packs jobs with several resources",
+    "spear": "Hu et al. (2019): guided tree search schedules a job graph",
+    "decima": "Mao et al. (2019): a graph policy schedules Spark jobs",
 }
 """Each is the module of the same name."""
 

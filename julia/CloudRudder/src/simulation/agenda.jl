@@ -31,15 +31,21 @@ end
     items = heap.items
     @inbounds least, moved = items[1], items[heap.size]
     heap.size -= 1
-    size, hole = heap.size, 1
+    replace_least!(heap, moved...)
+    @inbounds items[heap.size + 1] = (Inf, 0) # an empty heap's least key is Inf
+    return least
+end
+
+@inline function replace_least!(heap::Heap, key::Float64, visit::Int)
+    (; items, size), hole = heap, 1
     @inbounds while 2hole <= size
         child = 2hole + ((2hole < size) & (items[2hole + 1][1] < items[2hole][1]))
-        items[child][1] < moved[1] || break
+        items[child][1] < key || break
         items[hole] = items[child]
         hole = child
     end
-    @inbounds items[hole], items[size + 1] = moved, (Inf, 0) # an empty heap's least key is Inf
-    return least
+    @inbounds items[hole] = (key, visit)
+    return
 end
 
 "Node i holds the earlier of nodes 2i and 2i + 1. The leaves are the queues."

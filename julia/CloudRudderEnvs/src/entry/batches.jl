@@ -93,10 +93,26 @@ function unpack_object(_, bytes)
     return keep(invokelatest(deserialize, IOBuffer(copy(bytes))))
 end
 
-"The request is a baseline's name and nothing, or the rollout's name and a tree search's settings."
+"A baseline with some of its fields changed; or for a name in capitals, an [`Observer`](@ref)."
+function policy_named(env::Environment, name::String, options::Dict{String, Any})
+    isuppercase(first(name)) && return observer_named(name, options)
+    policy = all_baselines(env)[Symbol(name)]
+    isempty(options) && return policy
+    own = Dict{String, Any}(String(key) => getfield(policy, key) for key in propertynames(policy))
+    return built(typeof(policy), merge(own, options))
+end
+
+function observer_named(name::String, options::Dict{String, Any})
+    T = isdefined(@__MODULE__, Symbol(name)) ? type_named(0, name) : nothing
+    T isa Type && T <: Observer ||
+        throw(ExtensionError("There is no policy $name. Upgrade cloudrudder."))
+    return built(T, options)
+end
+
+"The request is a policy's name and options, and any settings of a tree search that rolls out with it."
 function create_player(handle, request)
-    batch, (name, search) = batch_of(handle), decode(request)
-    policy = prepared(all_baselines(batch.env)[Symbol(name)], batch.env)
+    batch, (name, options, search) = batch_of(handle), decode(request)
+    policy = prepared(policy_named(batch.env, name, options), batch.env)
     if !isnothing(search)
         policy = TreeSearch(
             batch.env;

@@ -1,7 +1,7 @@
-# The tabular learners, on tables that Python owns. `plan` is the steps to take and a seed.
+# Learners, on tables and weights that Python owns. `plan` is the steps to take and a seed.
 
 by_action(batch::Batch, table) = reshape(table, batch.space.count, :)
-stream_of(plan) = Stream(bits!(Stream(plan[2] % UInt64)))
+stream_of(plan) = seeded(plan[2])
 
 "`plan` ends with the action that is due, or 0. Gives the next."
 function learn_action_values(handle, method, plan, values, visits, traces)
@@ -63,5 +63,27 @@ function learn_bandits(handle, method, plan, sums, counts)
         plan[1],
         stream_of(plan),
     )
+    return 0
+end
+
+create_observer(_, request) = keep(observer_named(decode(request)...))
+observer_weights(handle) = keep(encode(OBJECTS[handle].weights))
+
+"Each array has a column for each observation."
+function observer_choices(handle, counts, seen, masks, choices)
+    count = length(choices) ÷ length(counts)
+    actions, observations, allowed = (reshape(one, :, count) for one in (choices, seen, masks))
+    for i in 1:count
+        @views choose!(actions[:, i], OBJECTS[handle], observations[:, i], allowed[:, i], counts)
+    end
+    return 0
+end
+
+"`objects` are the policy and any teacher. `method` is the cutoff, and the gradient's other settings."
+function graph_gradient(handle, objects, seeds, method, gradient)
+    batch, policy = batch_of(handle), OBJECTS[objects[1]]
+    gradient .= length(objects) == 1 ?
+        policy_gradient(policy, batch, seeds, method...) :
+        imitation_gradient(policy, batch, OBJECTS[objects[2]].policy, seeds, method...)
     return 0
 end

@@ -7,7 +7,10 @@ function play_sample(env::Environment)
     batch = create_batch(handle, [1, 2, 2, 0], encode(Any[]), arrays...)
     reset_batch(batch, [0, -1])
     for name in keys(all_baselines(env))
-        play_batch(batch, [create_player(batch, encode(Any[name, nothing])), 3])
+        play_batch(
+            batch,
+            [create_player(batch, encode(Any[name, Dict{String, Any}(), nothing])), 3],
+        )
     end
     step_batch(batch)
     packed = OBJECTS[pack_object(take_snapshot(batch))]

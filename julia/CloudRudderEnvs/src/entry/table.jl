@@ -22,6 +22,15 @@ const FURTHER_SIGNATURES = [
     :average_state_returns => "fifFF",
     :count_transitions => "iFFF",
     :learn_bandits => "fiFF",
+    :create_observer => "b",
+    :observer_weights => "",
+    :observer_choices => "isbI",
+    :graph_gradient => "iifS",
+    :create_scheduling => "i",
+    :schedule_greedily => "b",
+    :improve_schedule => "fF",
+    :schedule_bound => "",
+    :best_schedule => "",
 ]
 
 Queueing.define_entries(@__MODULE__, SIGNATURES, FURTHER_SIGNATURES)

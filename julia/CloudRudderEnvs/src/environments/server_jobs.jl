@@ -82,5 +82,3 @@ function heat_colour(temperature, limit)
     channels = round.(Int, (0x00, 0x72, 0xb2) .* (1 - part) .+ (0xe6, 0x9f, 0x00) .* part)
     return "#" * join(string.(channels; base = 16, pad = 2))
 end
-
-tenths(x) = round(x; digits = 1)

@@ -159,10 +159,8 @@ end
     if batch.states > 0 && !(1 <= buffers.observations[1, i] <= batch.states)
         wrong_observation(buffers.observations[1, i], "a number from 1 to $(batch.states)")
     end
-    batch.has_masks || return
-    for option in axes(buffers.masks, 1)
-        buffers.masks[option, i] = allowed(state, env, option)
-    end
+    batch.has_masks && allow!(view(buffers.masks, :, i), state, env)
+    return
 end
 
 "Thrown before any copy has moved."

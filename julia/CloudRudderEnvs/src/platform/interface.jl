@@ -42,6 +42,13 @@ end
 "Whether an option may be chosen. The options of several choices are numbered one after another."
 allowed(state, ::Environment, option) = true
 
+"In the place of [`allowed`](@ref), this fills in all options at once. Tree search needs the other."
+function allow!(out, state, env::Environment)
+    for option in eachindex(out)
+        out[option] = allowed(state, env, option)
+    end
+end
+
 "The steps after which an episode is truncated: the field `horizon` if there is one, or 1000."
 horizon(env::Environment) = hasfield(typeof(env), :horizon) ? env.horizon : 1000
 
@@ -91,7 +98,9 @@ function as_outcome(other)
 end
 
 function has_masks(state, env::Environment)
-    return which(allowed, Tuple{typeof(state), typeof(env), Int}).sig.parameters[3] != Environment
+    S, E = typeof(state), typeof(env)
+    return which(allowed, Tuple{S, E, Int}).sig.parameters[3] != Environment ||
+        which(allow!, Tuple{Vector{UInt8}, S, E}).sig.parameters[4] != Environment
 end
 
 "A vector's entries are `name_1`, `name_2` and so on."

@@ -8,6 +8,11 @@ end
 Picture() = Picture([])
 
 const BLUE, GREEN, RED, AMBER, GREY = "#0072B2", "#009E73", "#D55E00", "#E69F00", "#D5D5D5"
+const PALE, INK = "#F0F0F0", "#222222"
+const PALETTE = (BLUE, AMBER, GREEN, "#CC79A7", "#56B4E9", RED, "#F0E442", "#555555", "#8C6BB1")
+
+colour_of(number::Int) = PALETTE[mod1(number, length(PALETTE))]
+tenths(x) = round(x; digits = 1)
 
 function add!(picture::Picture, kind::String, numbers, text)
     push!(picture.shapes, Any[kind, Float64[numbers...], String(text)])

@@ -44,19 +44,48 @@ function play!(batch::Batch, player::Player, steps::Int)
     return steps
 end
 
+"""
+A policy that needs only an observation and a mask. `choose!(action, policy, seen, mask, counts)`
+writes its choices, of which the i-th has `counts[i]` options.
+"""
+abstract type Observer end
+
+struct Observing{P <: Observer}
+    policy::P
+    seen::Vector{Float32}
+    mask::Vector{UInt8}
+    counts::Vector{Int}
+    action::Vector{Int}
+end
+
+function prepared(policy::Observer, env::Environment)
+    counts, seen = option_counts(action_space(env)), zeros(Float32, width(observation_space(env)))
+    return Observing(policy, seen, ones(UInt8, sum(counts)), counts, zero(counts))
+end
+
+function ((; policy, seen, mask, counts, action)::Observing)(state, env, _)
+    observe!(seen, state, env)
+    allow!(mask, state, env)
+    return choose!(action, policy, seen, mask, counts)
+end
+
 "Any allowed action, each as likely as another."
 struct AtRandom{A}
     space::A
+    mask::Vector{UInt8}
 end
 
-(policy::AtRandom)(state, env, random) = any_action(policy.space, state, env, random)
+AtRandom(space) = AtRandom(space, ones(UInt8, sum(option_counts(space))))
 
-function any_option(before::Int, count::Int, state, env, random::Stream)
+function (policy::AtRandom)(state, env, random)
+    allow!(policy.mask, state, env)
+    return any_action(policy.space, policy.mask, random)
+end
+
+function any_option(before::Int, count::Int, mask, random::Stream)
     choice, seen = 1, 0
     for option in 1:count
-        allowed(state, env, before + option) &&
-            uniform!(random) * (seen += 1) < 1 &&
-            (choice = option)
+        mask[before + option] == 1 && uniform!(random) * (seen += 1) < 1 && (choice = option)
     end
     return choice
 end
@@ -71,7 +100,7 @@ function any_action(space::MultiDiscrete, situation...)
     ]
 end
 
-function any_action(space::Box, state, env, random)
+function any_action(space::Box, _, random)
     return [low + (high - low) * uniform!(random) for (low, high) in zip(space.low, space.high)]
 end
 

@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from cloudrudder.agents.contenders import contender
-from cloudrudder.agents.network import NetworkPlayer
 from cloudrudder.agents.policy_gradient import PolicyGradient
 from cloudrudder.agents.seeds import EVALUATION, first_seed
 from cloudrudder.arrays import Floats
@@ -92,7 +91,7 @@ def run_through_fault(
                 frozen.periods, network = own.periods.copy(), learner.network()
             learner.learn(PERIOD * _COPIES)
             report(steps / 2 / fault_at, f"hour {steps // HOUR}")
-    NetworkPlayer(frozen, network).play(fault_at)
+    network.player(frozen).play(fault_at)
     player, periods = contender(task, TUNED).player(tuned), []
     for _ in own.periods:
         player.play(PERIOD)

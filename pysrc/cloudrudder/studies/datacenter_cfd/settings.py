@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cloudrudder.errors import InputError
+from cloudrudder.studies.inputs import require_counts
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.seeds, self.steps, self.hours, self.episodes, self.stretches, self.stretch) < 1:
-            raise InputError("--set: use counts of at least 1.")
+        require_counts(self.seeds, self.steps, self.hours, self.episodes, self.stretches, self.stretch)
         if self.stretches > 6 or self.stretch > 300 * self.hours or self.fault_flow > 1:
             raise InputError(
                 "--set: use at most stretches=6, fault_flow=1, and 300 s of stretch for each hour."

@@ -1,0 +1,36 @@
+from typing import Annotated
+
+import typer
+
+from cloudrudder.agents import scheduling
+from cloudrudder.agents.schedules import schedule_blocks
+from cloudrudder.cli import options
+from cloudrudder.cli.output import print_json, say
+from cloudrudder.cli.tables import print_blocks
+
+
+def schedule(
+    jobs: Annotated[str, typer.Argument(metavar="JOBS", help="A JSON file of job graphs.")],
+    capacity: Annotated[
+        options.Texts,
+        typer.Option(metavar="RESOURCE=N", help="Of the cluster, in the place of the file's."),
+    ] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one. [default: all together]")
+    ] = None,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="To search for, at most.")] = "5s",
+    seed: Annotated[int, typer.Option(metavar="S", help="Of the search.")] = 0,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", metavar="FILE", help="The Gantt chart: .png, .svg or .pdf."),
+    ] = "schedule.png",
+    as_json: options.Json = False,
+) -> None:
+    """Find a short schedule for a job graph, with a lower bound and a Gantt chart."""
+    options.refuse_to_overwrite(output, [jobs])
+    cluster = options.pairs(capacity, "--capacity", "cpu=8")
+    result = scheduling.schedule(jobs, capacity=cluster, job=job, budget=budget, seed=seed, output=output)
+    if as_json:
+        return print_json(result)
+    print_blocks(schedule_blocks(result))
+    return say(f"Wrote {result.files[0]}")

@@ -1,0 +1,148 @@
+"""Spear (Hu, Tu and Li, ICDCS 2019): tree search with a learned guide schedules a job graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cloudrudder.agents.contenders import TREE_SEARCH, Named, contender
+from cloudrudder.agents.seeds import EVALUATION, first_seed
+from cloudrudder.agents.table import AGENTS
+from cloudrudder.agents.training import train
+from cloudrudder.arrays import Floats
+from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.dag_packing import GREEDY, Search
+from cloudrudder.envs.task import Task
+from cloudrudder.plots.style import COLORS, SERIES
+from cloudrudder.studies.claims import Claim, Findings
+from cloudrudder.studies.comparing import bars_figure, least, saving, saving_text
+from cloudrudder.studies.inputs import require_counts
+from cloudrudder.studies.side_by_side import side_by_side
+from cloudrudder.studies.spear import checks
+
+_ENV, _AGENT, _CAPACITY = "DagPacking", "spear", (20, 20)
+_TENTH, _PLAIN_TENTH, _ALONE = "spear, a tenth", "tree-search, a tenth", "its policy alone"
+_SMALL = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    seeds: int
+    steps: int
+    graphs: int = 30
+    tasks: int = 50
+    budget: int = Search().budget
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_counts(self.seeds, self.steps, self.graphs, self.tasks)
+
+
+EFFORTS = {
+    "quick": Settings(seeds=1, steps=300_000, graphs=10, budget=300),
+    "usual": Settings(seeds=2, steps=4_000_000),
+    "full": Settings(seeds=5, steps=20_000_000, graphs=99, tasks=100),
+}
+
+
+@dataclass(frozen=True)
+class _Results:
+    makespans: dict[str, Floats]
+    """By policy, with a row for each seed."""
+    faulty: int
+    """Schedules that are infeasible, or shorter than can be."""
+
+
+def run(settings: Settings, data: Path | None) -> Findings:
+    AGENTS[_AGENT].require()
+    seeds = range(settings.seed, settings.seed + settings.seeds)
+    learn = partial(train, _ENV, _AGENT, steps=settings.steps, set={"tasks": settings.tasks})
+    policies = [one.policy for one in side_by_side([partial(learn, seed=seed) for seed in seeds])]
+    layered, wide = (_compare(settings, graphs, policies) for graphs in ("layered", "wide"))
+    claims = [*_soundness(settings, policies, layered, wide), *_claims("Layered", layered), *_claims("Wide", wide)]
+    panels = {"Layered graphs": layered.makespans, "Wide graphs": wide.makespans}
+    figures = {"makespan": bars_figure(panels, "mean makespan", [_AGENT, _TENTH]), "graphene": _lead_figure(panels)}
+    return Findings(claims, figures)
+
+
+def _schedules(settings: Settings, graphs: str, policy: Named, part: float = 1) -> list[checks.Details]:
+    task, budget = Task.named(_ENV, {"tasks": settings.tasks, "graphs": graphs}), round(part * settings.budget)
+    (batch := Batch(task, settings.graphs)).reset(first_seed(settings.seed, EVALUATION) + np.arange(settings.graphs))
+    player = contender(task, policy, {"budget": budget, "least_budget": budget // 10}).player(batch)
+    while not batch.totals[:, 3].all():
+        player.play(1)
+    return [batch.details(copy) for copy in range(batch.count)]
+
+
+def _compare(settings: Settings, graphs: str, policies: Sequence[Named]) -> _Results:
+    entries: dict[str, tuple[Sequence[Named], float]] = {
+        _AGENT: (policies, 1),
+        _TENTH: (policies, 0.1),
+        _ALONE: (policies, 0),
+        TREE_SEARCH: ([TREE_SEARCH], 1),
+        _PLAIN_TENTH: ([TREE_SEARCH], 0.1),
+        **{name: ([name], 1) for name in GREEDY},
+    }
+    makespans, faulty = {}, 0
+    for name, (named, part) in entries.items():
+        rows = [_schedules(settings, graphs, one, part) for one in named]
+        makespans[name] = np.array([[checks.makespan(one) for one in row] for row in rows])
+        faulty += sum(
+            not checks.is_feasible(one, _CAPACITY) or checks.makespan(one) < checks.simple_bound(one, _CAPACITY)
+            for row in rows
+            for one in row
+        )
+    return _Results(makespans, faulty)
+
+
+def _soundness(settings: Settings, policies: Sequence[Named], *families: _Results) -> Iterator[Claim]:
+    total = sum(one.size for family in families for one in family.makespans.values())
+    sound = total - sum(family.faulty for family in families)
+    yield Claim("Schedules that are feasible and no shorter than the bound", "all", f"{sound} of {total}", sound == total)
+    small = replace(settings, tasks=_SMALL, budget=Search().budget)
+    found = [_schedules(small, "layered", one) for one in (TREE_SEARCH, *policies)]
+    best = [checks.optimum(one, _CAPACITY) for one in found[0]]
+    plain, *guided = (np.array([[checks.makespan(one) for one in row] for row in found]) == best).sum(axis=1)
+    yield Claim(
+        f"Graphs of {_SMALL} tasks on which the search finds the optimum",
+        "not published",
+        f"of {len(best)}: plain {plain}, Spear {min(guided)}",
+        plain == min(guided) == len(best),
+    )
+
+
+def _claims(family: str, results: _Results) -> Iterator[Claim]:
+    own = results.makespans
+    spear, graphene, best = own[_AGENT], own["graphene"], least(own, GREEDY)
+    yield Claim(
+        f"{family}: Spear against the best heuristic",
+        "shorter",
+        f"{saving_text(spear, own[best], '.1f')} of `{best}`",
+        saving(spear, own[best]).low > 0,
+    )
+    yield Claim(
+        f"{family}: Spear ties or beats Graphene on 80% of graphs",
+        "beats it on 90% of 99 Hive jobs, by up to 20%",
+        f"{(spear <= graphene).mean():.0%}; beats it on {(spear < graphene).mean():.0%}, by up to {(1 - spear / graphene).max():.0%}",
+        (spear <= graphene).mean() >= 0.8,
+    )
+    yield Claim(
+        f"{family}: with a tenth of the budget, within 2% of plain search",
+        "a guide saves budget",
+        f"{saving_text(own[_TENTH], own[TREE_SEARCH], '.1f')}; plain with a tenth {own[_PLAIN_TENTH].mean():.1f}",
+        saving(own[_TENTH], own[TREE_SEARCH]).mean >= -0.02,
+    )
+
+
+def _lead_figure(panels: Mapping[str, Mapping[str, Floats]]) -> Figure:
+    axes = (figure := Figure(figsize=(7, 4))).subplots()
+    for (title, own), color in zip(panels.items(), (COLORS["model"], SERIES[0]), strict=True):
+        axes.ecdf((1 - own[_AGENT] / own["graphene"]).ravel(), color=color, label=title)
+    axes.axvline(0, color=COLORS["today"], ls=":", lw=1)
+    axes.set(title="Spear against Graphene", xlabel="makespan saved", ylabel="share of the graphs")
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.legend()
+    return figure
