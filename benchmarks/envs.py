@@ -71,6 +71,11 @@ def run() -> list[Row]:
         identifier, terminates = f"cloudrudder/{name}-v0", Task.named(name).system.terminates
         batch = gymnasium.make_vec(identifier, num_envs=_COPIES, threads=1, **settings)
         steps = _STEPS_OF_SEVERAL_EPISODES if terminates else batch.horizon
-        for env, form in ((batch, f"a batch of {_COPIES}"), (gymnasium.make(identifier, **settings), "a single Env")):
-            rows.append(Row(f"{label}, {form}", _steps_per_second(env, baseline, steps), unit="steps/s"))
+        for env, form in (
+            (batch, f"a batch of {_COPIES}"),
+            (gymnasium.make(identifier, **settings), "a single Env"),
+        ):
+            rows.append(
+                Row(f"{label}, {form}", _steps_per_second(env, baseline, steps), unit="steps/s")
+            )
     return rows + (_decima_decisions() if wanted in "SparkScheduling" else [])

@@ -12,7 +12,9 @@ CAPACITY = {"cpu": 10, "memory": 1.2}
 
 def assert_valid(result, job):
     tasks, slots = {one["name"]: one for one in job["tasks"]}, result.to_frame()
-    assert slots.groupby("name")["count"].sum().to_dict() == {k: one["count"] for k, one in tasks.items()}
+    assert slots.groupby("name")["count"].sum().to_dict() == {
+        k: one["count"] for k, one in tasks.items()
+    }
     assert slots.end.max() == result.makespan <= min(result.baselines.values())
     for slot in result.tasks:
         assert slot.end - slot.start == pytest.approx(tasks[slot.name]["duration"])
@@ -40,9 +42,18 @@ def exists_within(job, span):
             row(tasks[j]["duration"], np.inf, (k, times), (j, -times))
     for now in times:
         for key, most in CAPACITY.items():
-            row(0, most + 1e-6, *((k, one["demand"][key] * ((times <= now) & (now < times + one["duration"]))) for k, one in enumerate(tasks)))
+            row(
+                0,
+                most + 1e-6,
+                *(
+                    (k, one["demand"][key] * ((times <= now) & (now < times + one["duration"])))
+                    for k, one in enumerate(tasks)
+                ),
+            )
     size = len(tasks) * span
-    return milp(np.zeros(size), constraints=rows, integrality=np.ones(size), bounds=Bounds(0, 1)).success
+    return milp(
+        np.zeros(size), constraints=rows, integrality=np.ones(size), bounds=Bounds(0, 1)
+    ).success
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -66,7 +77,12 @@ def test_any_graph_gets_a_valid_schedule_above_its_bound(seed):
 
 
 def test_it_stops_at_the_bound_and_says_so():
-    job = {"tasks": [{"name": "a", "duration": 0.1, "count": 7}, {"name": "b", "duration": 0.2, "parents": ["a"]}]}
+    job = {
+        "tasks": [
+            {"name": "a", "duration": 0.1, "count": 7},
+            {"name": "b", "duration": 0.2, "parents": ["a"]},
+        ]
+    }
     began, result = time.monotonic(), cr.schedule(job, capacity={"executors": 3}, budget="10min")
     assert (result.makespan, result.lower_bound, result.optimal) == (0.5, 0.5, True)
     assert time.monotonic() - began < 300

@@ -63,9 +63,7 @@ def test_the_quick_autoscaling_study_makes_the_claims_of_the_docs(cli, require_l
         ("spear", "steps=1000 graphs=3 tasks=12 budget=1", 2),
     ],
 )
-def test_a_tiny_study_makes_the_claims_of_the_docs(
-    cli, require_learning, study, settings, figures
-):
+def test_a_tiny_study_makes_the_claims_of_the_docs(cli, require_learning, study, settings, figures):
     flags = [part for one in settings.split() for part in ("--set", one)]
     result = cli("reproduce", study, "--quick", *flags, "--json").json
     assert all(f"| {claim['name']} |" in PAGE.read_text() for claim in result["claims"])

@@ -9,9 +9,14 @@ EXAMPLE = Path(__file__).parents[2] / "examples/pipeline.json"
 
 def test_it_prints_the_schedule_and_draws_the_chart(cli):
     result = cli("schedule", EXAMPLE, "--budget", "0.5")
-    assert all(text in result.out for text in ("compact-archive", "16 cpu, 64 memory", "Wrote schedule.png"))
+    assert all(
+        text in result.out
+        for text in ("compact-archive", "16 cpu, 64 memory", "Wrote schedule.png")
+    )
     assert Path("schedule.png").read_bytes()[:4] == b"\x89PNG"
-    wider = cli("schedule", EXAMPLE, "--capacity", "cpu=99", "--capacity", "memory=999", "--json").json
+    wider = cli(
+        "schedule", EXAMPLE, "--capacity", "cpu=99", "--capacity", "memory=999", "--json"
+    ).json
     assert (wider["makespan"], wider["lower_bound"], wider["optimal"]) == (2100, 2100, True)
     assert wider["tasks"][-1] == {"name": "publish", "start": 2040, "end": 2100, "count": 1}
 

@@ -30,7 +30,10 @@ def random_job(random, size, name="job", most=3):
             "name": f"t{k}",
             "duration": int(random.integers(1, 9)),
             "count": int(random.integers(1, most + 1)),
-            "demand": {"cpu": int(random.integers(1, 9)), "memory": int(random.integers(0, 11)) / 10},
+            "demand": {
+                "cpu": int(random.integers(1, 9)),
+                "memory": int(random.integers(0, 11)) / 10,
+            },
             "parents": [f"t{j}" for j in range(k) if random.random() < 1.5 / size],
         }
         for k in range(size)

@@ -16,7 +16,11 @@ OWN = {
 
 @pytest.mark.parametrize(
     ("settings", "capacity"),
-    [({"tasks": 40}, [20, 20]), ({"graphs": "wide", "tasks": 60}, [20, 20]), ({"jobs": OWN}, [10, 1.5])],
+    [
+        ({"tasks": 40}, [20, 20]),
+        ({"graphs": "wide", "tasks": 60}, [20, 20]),
+        ({"jobs": OWN}, [10, 1.5]),
+    ],
     ids=["layered", "wide", "own"],
 )
 @pytest.mark.parametrize("policy", [*GREEDY, "tree-search", "random", "pretrained"])
@@ -24,7 +28,11 @@ def test_schedules_are_feasible_and_minus_the_return_is_the_makespan(policy, set
     for one in played("DagPacking", settings, policy, budget=20, least_budget=3):
         assert checks.is_feasible(one, capacity)
         assert -one["return"] == one["makespan"] == checks.makespan(one)
-        assert checks.simple_bound(one, capacity) <= one["lower_bound"] + 1e-9 <= one["makespan"] + 2e-9
+        assert (
+            checks.simple_bound(one, capacity)
+            <= one["lower_bound"] + 1e-9
+            <= one["makespan"] + 2e-9
+        )
 
 
 def test_the_checker_sees_each_kind_of_fault():
@@ -44,9 +52,16 @@ def test_each_heuristic_starts_with_the_task_that_its_rule_names():
     def task(name, duration, cpu, *parents):
         return {"name": name, "duration": duration, "demand": {"cpu": cpu}, "parents": parents}
 
-    tasks = [task("short", 1, 6), task("wide", 3, 9), task("head", 2, 6), task("tail", 9, 1, "head")]
+    tasks = [
+        task("short", 1, 6),
+        task("wide", 3, 9),
+        task("head", 2, 6),
+        task("tail", 9, 1, "head"),
+    ]
     jobs = {"capacity": {"cpu": 10}, "tasks": tasks}
-    firsts = {name: played("DagPacking", {"jobs": jobs}, name, 1)[0]["run_stages"][0] for name in GREEDY}
+    firsts = {
+        name: played("DagPacking", {"jobs": jobs}, name, 1)[0]["run_stages"][0] for name in GREEDY
+    }
     assert firsts == {"sjf": 1, "tetris": 2, "critical-path": 3, "graphene": 3}
 
 
@@ -55,10 +70,16 @@ def test_graphene_lets_long_tasks_overlap_where_the_critical_path_does_not():
     tasks = []
     for k, seconds in enumerate([100, 96, 92]):
         own = {f"r{k}": 0.1}
-        tasks.append({"name": f"gate{k}", "duration": 1, "demand": {"r0": 0.95, "r1": 0.95, "r2": 0.95}})
-        tasks.append({"name": f"long{k}", "duration": seconds, "demand": own, "parents": [f"gate{k}"]})
+        tasks.append(
+            {"name": f"gate{k}", "duration": 1, "demand": {"r0": 0.95, "r1": 0.95, "r2": 0.95}}
+        )
+        tasks.append(
+            {"name": f"long{k}", "duration": seconds, "demand": own, "parents": [f"gate{k}"]}
+        )
     jobs = {"capacity": {"r0": 1, "r1": 1, "r2": 1}, "tasks": tasks}
-    result = cr.evaluate("DagPacking", ["critical-path", "graphene"], set={"jobs": jobs}, episodes=1)
+    result = cr.evaluate(
+        "DagPacking", ["critical-path", "graphene"], set={"jobs": jobs}, episodes=1
+    )
     assert [one.metrics["makespan"] for one in result.policies] == [103, 103]
 
 
@@ -75,7 +96,10 @@ def test_generated_graphs_have_the_stated_shape():
 
 def test_a_task_that_fits_is_visible_behind_any_number_that_do_not():
     tasks = [{"name": k, "duration": 9, "demand": {"cpu": 3}} for k in range(5)]
-    jobs = {"capacity": {"cpu": 4}, "tasks": [*tasks, {"name": "small", "duration": 1, "demand": {"cpu": 1}}]}
+    jobs = {
+        "capacity": {"cpu": 4},
+        "tasks": [*tasks, {"name": "small", "duration": 1, "demand": {"cpu": 1}}],
+    }
     env = gymnasium.make(ID, jobs=jobs, visible=2)
     assert list(env.reset(seed=0)[1]["action_mask"]) == [1, 1, 0]
     assert list(env.step(0)[4]["action_mask"]) == [0, 1, 1]
@@ -91,7 +115,9 @@ def test_the_search_recovers_when_its_advice_is_not_followed():
 
 
 def test_the_guide_in_julia_is_the_policy_that_numpy_runs():
-    policy = cr.load_policy(cr.agents.contenders.pretrained_file(cr.envs.task.Task.named("DagPacking")))
+    policy = cr.load_policy(
+        cr.agents.contenders.pretrained_file(cr.envs.task.Task.named("DagPacking"))
+    )
     for seed, alone in enumerate(played("DagPacking", {}, policy, budget=0, least_budget=0)):
         env, over = gymnasium.make(ID), False
         seen, info = env.reset(seed=seed)

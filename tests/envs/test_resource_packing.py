@@ -8,7 +8,10 @@ from cloudrudder.studies.spear.checks import is_feasible
 from tests.envs.episodes import played
 
 ID = "cloudrudder/ResourcePacking-v0"
-ONE_KIND = {"capacity": {"cpu": 4, "disk": 2}, "tasks": [{"name": "a", "duration": 3, "demand": {"cpu": 3, "disk": 1}}]}
+ONE_KIND = {
+    "capacity": {"cpu": 4, "disk": 2},
+    "tasks": [{"name": "a", "duration": 3, "demand": {"cpu": 3, "disk": 1}}],
+}
 
 
 @pytest.mark.parametrize("objective", ["slowdown", "completion"])
@@ -19,21 +22,34 @@ def test_capacity_holds_and_minus_the_return_is_the_objective(policy, objective)
         arrivals, lengths = one["run_stages"] - 1, one["durations"][one["run_stages"] - 1]
         assert (one["run_starts"] >= arrivals).all()
         times = one["run_starts"] + lengths - arrivals
-        assert [one["slowdown"], one["completion_time"]] == pytest.approx([np.mean(times / lengths), times.mean()], rel=1e-12)
-        assert -one["return"] == pytest.approx(sum(times / lengths if objective == "slowdown" else times), rel=1e-12)
+        assert [one["slowdown"], one["completion_time"]] == pytest.approx(
+            [np.mean(times / lengths), times.mean()], rel=1e-12
+        )
+        assert -one["return"] == pytest.approx(
+            sum(times / lengths if objective == "slowdown" else times), rel=1e-12
+        )
 
 
 @pytest.mark.parametrize("observe", ["compact", "image"])
 @pytest.mark.parametrize("chance", REFERENCE)
 def test_the_baselines_match_the_authors_simulator(chance, observe):
     settings = {"arrival_chance": chance, "observe": observe}
-    result = cr.evaluate("ResourcePacking", list(REFERENCE[chance]), set=settings, episodes=400 if observe == "compact" else 200)
-    assert {one.name: one.metrics["slowdown"] for one in result.policies} == pytest.approx(REFERENCE[chance], rel=0.1)
+    result = cr.evaluate(
+        "ResourcePacking",
+        list(REFERENCE[chance]),
+        set=settings,
+        episodes=400 if observe == "compact" else 200,
+    )
+    assert {one.name: one.metrics["slowdown"] for one in result.policies} == pytest.approx(
+        REFERENCE[chance], rel=0.1
+    )
 
 
 def test_the_image_has_the_published_layout():
     assert gymnasium.make(ID, observe="image").observation_space.shape == (20, 224)
-    env = gymnasium.make(ID, observe="image", jobs=ONE_KIND, arrival_chance=1, slots=1, lookahead=6, backlog=12)
+    env = gymnasium.make(
+        ID, observe="image", jobs=ONE_KIND, arrival_chance=1, slots=1, lookahead=6, backlog=12
+    )
     env.reset(seed=0)
     for action in (0, 1, 0, 1, 1, 1):
         image, *_ = env.step(action)
@@ -47,7 +63,9 @@ def test_the_image_has_the_published_layout():
 
 
 def test_a_job_beyond_the_lookahead_advances_the_clock_and_a_full_backlog_drops():
-    env = gymnasium.make(ID, jobs=ONE_KIND, arrival_chance=1, slots=1, lookahead=4, backlog=0, arrival_steps=4)
+    env = gymnasium.make(
+        ID, jobs=ONE_KIND, arrival_chance=1, slots=1, lookahead=4, backlog=0, arrival_steps=4
+    )
     env.reset(seed=0)
     steps = [env.step(0) for _ in range(9)]
     assert [round(-3 * step[1]) for step in steps] == [0, 1, 2, 0, 2, 2, 2, 0, 2]
@@ -73,4 +91,8 @@ def test_a_policy_takes_images(require_learning):
     param = {"copies": 4, "siblings": 2, "imitation_steps": 8}
     policy = cr.train("ResourcePacking", steps=100, set={"observe": "image"}, param=param).policy
     images, _ = gymnasium.make_vec(policy.env_id, 3, **policy.settings).reset(seed=0)
-    assert list(policy(images)) == [policy(one) for one in images] == list(policy(images.reshape(3, -1)))
+    assert (
+        list(policy(images))
+        == [policy(one) for one in images]
+        == list(policy(images.reshape(3, -1)))
+    )

@@ -31,6 +31,11 @@ end
         @test bytes_per_step(by_call, :power_of_2) < 1
     end
 
+    @testset "a scheduler allocates little more than its record of the episode" begin
+        packing = ResourcePacking(arrival_chance = 0.3, arrival_steps = 10^5)
+        @test bytes_per_step(packing, :tetris) < 20
+    end
+
     @testset "the oracle fails nothing, without Python" begin
         batch = Batch(chain, 8; autoreset = MANUAL)
         @test play!(batch, Player(baselines(chain).oracle, batch), 10^6) == chain.horizon

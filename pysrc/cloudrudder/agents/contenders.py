@@ -64,7 +64,9 @@ def pretrained_file(task: Task) -> Path:
 
 def has_pretrained(task: Task) -> bool:
     file = pretrained_file(task)
-    return not task.system.file and file.is_file() and network_of(load_policy(file)).fits(task.outline)
+    return (
+        not task.system.file and file.is_file() and network_of(load_policy(file)).fits(task.outline)
+    )
 
 
 def policy_names(task: Task) -> dict[str, str]:
@@ -141,7 +143,11 @@ def trained(task: Task, policy: Policy, name: str, param: Mapping[str, Any]) -> 
 def _searching(task: Task, search: TreeSearch) -> Contender:
     if task.outline.action.kind != "Discrete":
         raise InputError(f"Tree search needs one choice a step, not {task.outline.action}.")
-    native = {n: one for n, one in task.baselines.items() if not (one.player or one.settings or n == TREE_SEARCH)}
+    native = {
+        n: one
+        for n, one in task.baselines.items()
+        if not (one.player or one.settings or n == TREE_SEARCH)
+    }
     if search.rollout not in native:
         raise InputError(f"{TREE_SEARCH}, rollout: choose from {listing(native, 99)}.")
     settings = values_of(search)

@@ -25,7 +25,12 @@ def curve_frame(curve: Sequence[Point]) -> "pd.DataFrame":
 
 
 def curve_figure(
-    curve: Sequence[Point], title: str, agent: str, turning_points: Sequence[int], *, by_episode: bool = False
+    curve: Sequence[Point],
+    title: str,
+    agent: str,
+    turning_points: Sequence[int],
+    *,
+    by_episode: bool = False,
 ) -> "Figure":
     """Call it inside `plots.style()`. Other policies get a panel of their lead over the learner."""
     from matplotlib.figure import Figure

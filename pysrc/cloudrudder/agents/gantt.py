@@ -19,7 +19,9 @@ def _label(name: str) -> str:
     return text if len(text) <= _LONGEST_NAME else f"…{text[1 - _LONGEST_NAME :]}"
 
 
-def gantt_figure(slots: pd.DataFrame, job: Job, capacity: Mapping[str, float], bound: float) -> Figure:
+def gantt_figure(
+    slots: pd.DataFrame, job: Job, capacity: Mapping[str, float], bound: float
+) -> Figure:
     """`slots` are by rising start."""
     rows, names = pd.factorize(slots["name"])
     resources = list(capacity)[:_MOST_RESOURCES]
@@ -33,7 +35,11 @@ def gantt_figure(slots: pd.DataFrame, job: Job, capacity: Mapping[str, float], b
     bars = list(np.transpose(corners, (2, 0, 1)))
     chart.add_collection(PolyCollection(bars, facecolor=COLORS["model"], edgecolor=edge, lw=0.5))
     chart.axvline(bound, color=COLORS["limit"], ls="--", lw=1.2, label="lower bound")
-    chart.set(title=f"Makespan {ends.max():,.12g} s", xlim=(0, 1.01 * ends.max()), ylim=(len(names) - 0.4, -0.6))
+    chart.set(
+        title=f"Makespan {ends.max():,.12g} s",
+        xlim=(0, 1.01 * ends.max()),
+        ylim=(len(names) - 0.4, -0.6),
+    )
     if len(names) <= _MOST_NAMES:
         chart.set_yticks(range(len(names)), map(_label, names), fontsize=8)
         chart.grid(axis="y", color="#EEEEEE")

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from cloudrudder.agents.network import Network
 from cloudrudder.agents.native import NativeNetwork
+from cloudrudder.agents.network import Network
 from cloudrudder.agents.seeds import TRAINING, first_seed
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch

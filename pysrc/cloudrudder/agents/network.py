@@ -64,7 +64,9 @@ class Network:
 
     def as_layers(self) -> dict[str, Array]:
         """The widths and the weights, as `layers.jl` has them."""
-        parts = [part.ravel() for pair in zip(self.weights, self.biases, strict=True) for part in pair]
+        parts = [
+            part.ravel() for pair in zip(self.weights, self.biases, strict=True) for part in pair
+        ]
         widths = [len(self.weights[0]), *map(len, self.biases)]
         return {"widths": np.array(widths), "weights": np.concatenate(parts)}
 

@@ -120,14 +120,14 @@ class Spear(Reinforce):
 
 @dataclass(frozen=True)
 class Decima(Parameters):
-    steps: Count = setting(5_000_000, "To train for, summed over the copies")
+    steps: Count = setting(2_500_000, "To train for, summed over the copies")
     copies: Annotated[int, Meta(ge=2, le=1000)] = setting(8, "Episodes in an update")
     siblings: Several = setting(8, "Copies that meet the same jobs, and are one another's baseline")
     learning_rate: Positive = setting(1e-3, "Of Adam")
     anneal: bool = setting(True, "Lower the learning rate to a twentieth over the run")
     entropy: Amount = setting(0.0, "The weight of the entropy bonus. It falls to 0")
     first_episodes: Positive = setting(100.0, "Mean seconds after which an episode is cut off")
-    last_episodes: Positive = setting(1000.0, "The same, from half way on")
+    last_episodes: Positive = setting(500.0, "The same, from half way on")
     foresight: Positive = setting(500.0, "Seconds over which a later cost counts for less by e")
     imitate: str | None = setting("weighted-fair", "A baseline to imitate first, or none")
     imitation_steps: Count = setting(200_000, "Of `steps`, for that")

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cloudrudder.agents.network import Array, Network
 from cloudrudder.agents.native import NativeNetwork
+from cloudrudder.agents.network import Array, Network
 from cloudrudder.archives import ZIP_SIGNATURE, pack, unpack
 from cloudrudder.atomic import replacing
 from cloudrudder.envs.spaces import Layout

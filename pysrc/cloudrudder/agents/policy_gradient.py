@@ -92,7 +92,9 @@ class PolicyGradient(NeuralLearner):
         if self._scale:
             self._scale.update(batch.observations[copies])
         seen, masks = self._encoded(batch.seen()[copies]), batch.masks[copies].copy()
-        choices, numbers = (one.numpy() for one in actor.sample(*map(torch.from_numpy, (seen, masks))))
+        choices, numbers = (
+            one.numpy() for one in actor.sample(*map(torch.from_numpy, (seen, masks)))
+        )
         batch.choices[copies] = choices + 1
         batch.values[copies] = middle + reach * numbers.clip(-1, 1)
         batch.step()

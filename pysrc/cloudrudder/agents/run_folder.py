@@ -32,7 +32,9 @@ def write_run(folder: Path, run: Run) -> list[Path]:
     with style(), replacing(folder / FIGURE) as file:
         title = run.task.system.name + ", in one unbroken run" * bool(run.online)
         by_episode = run.task.system.terminates and not run.online
-        figure = curve_figure(run.curve, title, run.agent.name, run.turning_points, by_episode=by_episode)
+        figure = curve_figure(
+            run.curve, title, run.agent.name, run.turning_points, by_episode=by_episode
+        )
         figure.savefig(file, format="png")
     return [folder / name for name in (POLICY, CURVE, FIGURE, CHECKPOINT)]
 

@@ -92,7 +92,10 @@ def schedule_blocks(result: Schedule) -> list[Block]:
     for slot in result.tasks:
         first = spans.get(slot.name, Slot(slot.name, slot.start, slot.end, 0))
         spans[slot.name] = Slot(slot.name, first.start, slot.end, first.count + slot.count)
-    rows = [[one.name, f"{one.count:,}", _seconds(one.start), _seconds(one.end)] for one in spans.values()]
+    rows = [
+        [one.name, f"{one.count:,}", _seconds(one.start), _seconds(one.end)]
+        for one in spans.values()
+    ]
     blocks: list[Block] = [Table(["task", "count", "start", "end"], rows[:_MOST_ROWS])]
     if len(rows) > _MOST_ROWS:
         blocks.append(f"And {len(rows) - _MOST_ROWS:,} more, which --json lists.")

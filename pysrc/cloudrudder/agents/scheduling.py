@@ -47,7 +47,9 @@ def schedule(
     """
     has_unit = isinstance(budget, str) and budget.strip()[-1:].isalpha()
     seconds = (
-        parse_duration(str(budget), "--budget") if has_unit else parse_number(budget, "--budget", zero=True)
+        parse_duration(str(budget), "--budget")
+        if has_unit
+        else parse_number(budget, "--budget", zero=True)
     )
     given = {key: parse_number(one, f"--capacity {key}") for key, one in (capacity or {}).items()}
     if output is not None:
@@ -95,12 +97,21 @@ def _search(job: Job, capacity: dict[str, float], seconds: float, seed: int) -> 
         return round(ticks) * tick / _PER_SECOND
 
     best, counts = ask("best_schedule", owner=search), Counter[tuple[float, int]]()
-    for start, stage, count in zip(*(best[f"run_{key}"].tolist() for key in ("starts", "stages", "counts")), strict=True):
+    for start, stage, count in zip(
+        *(best[f"run_{key}"].tolist() for key in ("starts", "stages", "counts")), strict=True
+    ):
         counts[start, stage - 1] += count
     slots = tuple(
-        Slot(job.stages[stage].name, in_seconds(start), in_seconds(start + durations[stage] // tick), count)
+        Slot(
+            job.stages[stage].name,
+            in_seconds(start),
+            in_seconds(start + durations[stage] // tick),
+            count,
+        )
         for (start, stage), count in sorted(counts.items())
     )
     makespan, lower_bound = max(slot.end for slot in slots), in_seconds(bound)
     baselines = {name: in_seconds(one) for name, one in greedy.items()}
-    return Schedule(makespan, lower_bound, makespan <= lower_bound, slots, capacity, baselines, trials, (), job)
+    return Schedule(
+        makespan, lower_bound, makespan <= lower_bound, slots, capacity, baselines, trials, (), job
+    )

@@ -130,8 +130,22 @@ AGENTS = {
             _ONE_CHOICE,
             "A bandit for each discrete observation",
         ),
-        Agent("spear", "reinforce.Reinforce", p.Spear(), _ONE_CHOICE, "Tree search, guided by a policy that is imitated and then trained", system="DagPacking"),
-        Agent("decima", "decima.Decima", p.Decima(), _CHOICES, "REINFORCE for a graph policy", system="SparkScheduling"),
+        Agent(
+            "spear",
+            "reinforce.Reinforce",
+            p.Spear(),
+            _ONE_CHOICE,
+            "Tree search, guided by a policy that is imitated and then trained",
+            system="DagPacking",
+        ),
+        Agent(
+            "decima",
+            "decima.Decima",
+            p.Decima(),
+            _CHOICES,
+            "REINFORCE for a graph policy",
+            system="SparkScheduling",
+        ),
     )
 }
 

@@ -19,7 +19,8 @@ def evaluate(
     ] = None,
     settings: env_options.Set = None,
     param: Annotated[
-        options.Texts, typer.Option(metavar="KEY=VALUE", help="A parameter of a search or a baseline.")
+        options.Texts,
+        typer.Option(metavar="KEY=VALUE", help="A parameter of a search or a baseline."),
     ] = None,
     episodes: env_options.Episodes = None,
     seed: Annotated[

@@ -29,7 +29,9 @@ def schedule(
     """Find a short schedule for a job graph, with a lower bound and a Gantt chart."""
     options.refuse_to_overwrite(output, [jobs])
     cluster = options.pairs(capacity, "--capacity", "cpu=8")
-    result = scheduling.schedule(jobs, capacity=cluster, job=job, budget=budget, seed=seed, output=output)
+    result = scheduling.schedule(
+        jobs, capacity=cluster, job=job, budget=budget, seed=seed, output=output
+    )
     if as_json:
         return print_json(result)
     print_blocks(schedule_blocks(result))

@@ -42,7 +42,9 @@ _REINFORCE = {
 
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
-    arrival_chance: Fraction = setting(0.7, "That a job arrives in a step. The load is 1.85 times it")
+    arrival_chance: Fraction = setting(
+        0.7, "That a job arrives in a step. The load is 1.85 times it"
+    )
     arrival_steps: Annotated[int, Meta(ge=1, le=10**6)] = setting(50, "In which jobs arrive")
     objective: Literal["slowdown", "completion"] = setting("slowdown", "What the reward sums")
     observe: Literal["compact", "image"] = setting("compact", "The form of the observation")
@@ -54,11 +56,15 @@ class Settings(system.Settings):
     lookahead: Some = setting(20, "Steps within which a reservation must end")
     slots: Some = setting(10, "Jobs that are visible")
     backlog: Annotated[int, Meta(ge=0, le=10**5)] = setting(60, "Further jobs. More are dropped")
-    horizon: Count | None = setting(None, "Steps in an episode at most: 20 × arrival_steps, and 100")
+    horizon: Count | None = setting(
+        None, "Steps in an episode at most: 20 × arrival_steps, and 100"
+    )
 
     def __post_init__(self) -> None:
         if not self.jobs and self.lookahead < _LONGEST_JOB:
-            raise InputError(f"ResourcePacking: make lookahead {_LONGEST_JOB}, the longest job, or more.")
+            raise InputError(
+                f"ResourcePacking: make lookahead {_LONGEST_JOB}, the longest job, or more."
+            )
         for job in self.jobs.jobs if self.jobs else ():
             for stage in job.stages:
                 place = f"{job.place}, task {stage.name!r}"
@@ -86,7 +92,10 @@ class Settings(system.Settings):
         return (self.lookahead, columns) if self.observe == "image" else None
 
     def arguments(self) -> dict[str, Any]:
-        same, capacity = ("arrival_chance", "arrival_steps", "lookahead", "slots", "backlog"), self._capacity
+        same, capacity = (
+            ("arrival_chance", "arrival_steps", "lookahead", "slots", "backlog"),
+            self._capacity,
+        )
         arguments = {key: getattr(self, key) for key in same} | {
             "capacity": np.array(list(capacity.values()), float),
             "by_slowdown": self.objective == "slowdown",

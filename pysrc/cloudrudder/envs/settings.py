@@ -70,7 +70,9 @@ def converted(value: Any, kind: type[S], place: str) -> S:
     except msgspec.ValidationError as error:
         problem = re.sub(r"`\$\.?", "`", str(error))
         keys = ", ".join(getattr(kind, "__struct_fields__", ()))
-        raise InputError(f"{place}: {problem}. Correct it{f'; the keys are {keys}' * bool(keys)}.") from None
+        raise InputError(
+            f"{place}: {problem}. Correct it{f'; the keys are {keys}' * bool(keys)}."
+        ) from None
 
 
 def _meaning(field: dataclasses.Field[Any]) -> str:

@@ -111,7 +111,8 @@ class Settings(system.Settings):
         }
 
     def tuning(self) -> dict[str, dict[str, Any]]:
-        return {"decima": {}}
+        teacher = "graphene" if self.memory_classes else "weighted-fair"
+        return {"decima": {"imitate": teacher} | ({"last_episodes": 1000} if self.streamed else {})}
 
     def usual_episodes(self) -> int:
         return max(2000 // (self.batch + self.streamed), 10)

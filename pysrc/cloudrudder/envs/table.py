@@ -6,7 +6,16 @@ from pathlib import Path
 
 import gymnasium
 
-from cloudrudder.envs import autoscaling, dag_packing, data_center, data_center_cfd, load_balancing, mdp, resource_packing, spark_scheduling
+from cloudrudder.envs import (
+    autoscaling,
+    dag_packing,
+    data_center,
+    data_center_cfd,
+    load_balancing,
+    mdp,
+    resource_packing,
+    spark_scheduling,
+)
 from cloudrudder.envs.system import System
 from cloudrudder.envs.user_systems import systems_in
 from cloudrudder.errors import InputError, unknown_name

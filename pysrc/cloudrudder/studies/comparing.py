@@ -41,11 +41,15 @@ def least(scores: Mapping[str, Floats], names: Sequence[str]) -> str:
     return min(names, key=lambda name: scores[name].mean())
 
 
-def bars_figure(panels: Mapping[str, Mapping[str, Floats]], unit: str, ours: Sequence[str]) -> Figure:
+def bars_figure(
+    panels: Mapping[str, Mapping[str, Floats]], unit: str, ours: Sequence[str]
+) -> Figure:
     """For each title, the policies' means with their 95% intervals."""
     rows = max(map(len, panels.values()))
     figure = Figure(figsize=(max(7, 3.6 * len(panels)), 1.4 + 0.36 * rows))
-    for axes, (title, scores) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+    for axes, (title, scores) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+    ):
         means = [Interval.of(one.mean(axis=0)) for one in scores.values()]
         colors = [COLORS["model"] if name in ours else "#BBBBBB" for name in scores]
         reaches = np.nan_to_num([one.high - one.mean for one in means])
@@ -62,7 +66,9 @@ def line_colors(names: Sequence[str], ours: str) -> dict[str, str]:
     return {name: COLORS["model"] if name == ours else next(others) for name in names}
 
 
-def plot_learning(axes: Axes, runs: Sequence[Training], scale: float, levels: Mapping[str, float]) -> None:
+def plot_learning(
+    axes: Axes, runs: Sequence[Training], scale: float, levels: Mapping[str, float]
+) -> None:
     """The returns times `scale`, with a line for each run and each of the baselines' `levels`."""
     for number, run in enumerate(runs):
         returns = scale * run.to_frame().episode_return.dropna()

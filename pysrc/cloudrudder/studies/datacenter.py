@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from cloudrudder.agents.evaluating import Score, evaluate
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.training import Training, train
-from cloudrudder.studies.inputs import require_counts
 from cloudrudder.plots.style import COLORS, SERIES, log_scale
 from cloudrudder.studies.claims import Claim, Findings, spread
 from cloudrudder.studies.cooling_bars import cooling_figure
+from cloudrudder.studies.inputs import require_counts
 from cloudrudder.studies.side_by_side import side_by_side
 
 _ENV, _AGENT = "DataCenter", "mixed-ppo"

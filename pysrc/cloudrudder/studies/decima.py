@@ -1,6 +1,7 @@
 """Decima (Mao and others, SIGCOMM 2019): a graph policy hands out executors to Spark jobs.
 
-Policies learn on generated queries. They are scored on others, and on the measured TPC-H jobs.
+Policies learn on generated queries. They are scored on others, and on the measured TPC-H jobs. The
+long run learns on those jobs themselves, as published, and is scored on batches that it never met.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,17 +14,25 @@ from matplotlib.figure import Figure
 
 from cloudrudder.agents.contenders import PRETRAINED, Named
 from cloudrudder.agents.evaluating import evaluate
-from cloudrudder.agents.training import train
+from cloudrudder.agents.parameters import Decima
+from cloudrudder.agents.training import Training, train
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.jobs.files import read_jobs
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import bars_figure, by_policy, least, saving, saving_text
+from cloudrudder.studies.comparing import (
+    bars_figure,
+    by_policy,
+    least,
+    plot_learning,
+    saving,
+    saving_text,
+)
 from cloudrudder.studies.inputs import located, require_counts
 from cloudrudder.studies.side_by_side import side_by_side
 
 _ENV, _AGENT = "SparkScheduling", "decima"
 _HEURISTICS = ("graphene", "weighted-fair", "fair", "sjf-cp", "tetris", "fifo")
-_SMALL = {"batch": 10, "executors": 20}
+_SMALL, _SMALL_TITLE = {"batch": 10, "executors": 20}, "batches of 10, 20 executors"
 _TRAINING, _UNSEEN = {"queries": 200, "query_seed": 1}, {"queries": 22, "query_seed": 0}
 _LARGE: dict[str, dict[str, Any]] = {
     "batches of 20": {},
@@ -42,7 +51,7 @@ class Settings:
     seeds: int
     steps: int
     long_steps: int = 0
-    """Of training at the published size. With 0, the policies that come with the package play."""
+    """Of the long run."""
     episodes: int = 100
     seed: int = 0
 
@@ -52,63 +61,78 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=100_000, episodes=10),
-    "usual": Settings(seeds=4, steps=2_000_000),
-    "full": Settings(seeds=4, steps=5_000_000, long_steps=20_000_000),
+    "usual": Settings(seeds=2, steps=1_000_000, long_steps=2_500_000),
+    "full": Settings(seeds=3, steps=2_000_000, long_steps=12_000_000),
 }
 
 
 def run(settings: Settings, data: Path | None) -> Findings:
-    sources: dict[str, Mapping[str, Any] | None] = {
-        "Generated": _UNSEEN,
-        "TPC-H": {"jobs": read_jobs(located(data, "systems/tpch"))} if data else None,
-    }
-    learn, seeds = partial(train, _ENV, _AGENT), range(settings.seed, settings.seed + settings.seeds)
-    imitation = {"imitation_steps": max(min(settings.steps // 4, 100_000), 1)}
-    jobs = [partial(learn, set=_SMALL | _TRAINING, steps=settings.steps, param=imitation, seed=seed) for seed in seeds]
-    if settings.long_steps:
-        jobs += [partial(learn, set=own | _TRAINING, steps=settings.long_steps, seed=settings.seed) for own in _LARGE.values()]
-    policies: list[Named] = [one.policy for one in side_by_side(jobs)]
-    small, long = policies[: settings.seeds], policies[settings.seeds :] or [PRETRAINED] * len(_LARGE)
+    measured = {"jobs": read_jobs(located(data, "systems/tpch"))} if data else None
+    plans = [(_SMALL | _TRAINING, settings.steps, seed) for seed in range(settings.seeds)]
+    if measured and settings.long_steps:
+        plans.insert(0, (measured, settings.long_steps, 0))  # type: ignore[arg-type]
+    runs = side_by_side(
+        [partial(_train, given, steps, settings.seed + n) for given, steps, n in plans]
+    )
+    long, small = runs[: -settings.seeds], runs[-settings.seeds :]
 
-    claims, figures = list[Claim](), dict[str, Figure]()
-    for source, drawn in sources.items():
+    axes = (learning := Figure(figsize=(8, 4.2))).subplots()
+    plot_learning(axes, small, -1, {})
+    axes.set(ylabel="job time until the cut-off, 100 s", ylim=(0, None))
+    claims, figures = list[Claim](), {"learning": learning}
+    for source, drawn in {"Generated": _UNSEEN, "TPC-H": measured}.items():
         panels: dict[str, Scores] = {}
         if drawn:
-            panels["batches of 10, 20 executors"] = _scores(settings, _SMALL | dict(drawn), small)
-            for (title, own), policy in zip(_LARGE.items(), long, strict=True):
-                panels[title] = _scores(settings, own | dict(drawn), [policy])
-            figures[source.lower()] = bars_figure(panels, "mean completion time, s", [_AGENT])
-        claims += _claims(source, list(panels.values()))
-    claims += _reference_claims(panels.get("batches of 20"))
-    return Findings(claims, figures)
+            panels[_SMALL_TITLE] = _scores(settings, _SMALL | drawn, [one.policy for one in small])
+            for title, own in _LARGE.items():
+                learned = [one.policy for one in long if drawn is measured and not own]
+                panels[title] = _scores(settings, own | drawn, [*learned, PRETRAINED])
+            figures[source.lower()] = bars_figure(
+                panels, "mean completion time, s", [_AGENT, PRETRAINED]
+            )
+        claims += _claims(source, panels)
+    batches = panels.get("batches of 20", {})
+    name = "TPC-H: after a long run on it, 21% below the best heuristic"
+    claims.append(_lead(name, "at least 21%", batches, _AGENT, _HEURISTICS, _PUBLISHED_SAVING))
+    return Findings([*claims, *_reference_claims(batches)], figures)
+
+
+def _train(given: Mapping[str, Any], steps: int, seed: int) -> Training:
+    imitation = {"imitation_steps": min(steps // 10 + 1, Decima().imitation_steps)}
+    return train(_ENV, _AGENT, set=given, steps=steps, param=imitation, seed=seed)
 
 
 def _scores(settings: Settings, given: Mapping[str, Any], policies: Sequence[Named]) -> Scores:
     episodes = max(settings.episodes // (5 if "streamed" in given else 1), 2)
-    result = evaluate(_ENV, [*policies, *_HEURISTICS], set=given, episodes=episodes, seed=settings.seed)
-    scores = by_policy(result, "completion_time")
-    return {_AGENT if name == PRETRAINED else name: one for name, one in scores.items()}
+    result = evaluate(
+        _ENV, [*policies, *_HEURISTICS], set=given, episodes=episodes, seed=settings.seed
+    )
+    return by_policy(result, "completion_time")
 
 
-def _claims(source: str, panels: Sequence[Scores]) -> Iterator[Claim]:
-    goals = [
-        (0, "batches of 10, at least 10% below `fair`", "below", ["fair"], 0.1),
-        (0, "batches of 10, within 5% of tuned `weighted-fair`", "below", ["weighted-fair"], -0.05),
-        *(
-            (number, f"{title}, 21% below the best heuristic", "at least 21%", _HEURISTICS, _PUBLISHED_SAVING)
-            for number, title in enumerate(_LARGE, 1)
-        ),
-    ]
-    for number, name, published, rivals, wanted in goals:
-        if not panels:
-            yield Claim(f"{source}: {name}", published, None, None)
-            continue
-        ours, theirs = panels[number][_AGENT], panels[number][best := least(panels[number], rivals)]
-        measured = f"{saving_text(ours, theirs, '.1f')} s of `{best}`"
-        yield Claim(f"{source}: {name}", published, measured, saving(ours, theirs).low >= wanted)
+def _lead(
+    name: str, published: str, scores: Scores, ours: str, rivals: Sequence[str], wanted: float
+) -> Claim:
+    if ours not in scores:
+        return Claim(name, published, None, None)
+    own, theirs = scores[ours], scores[best := least(scores, rivals)]
+    measured = f"{saving_text(own, theirs, '.1f')} s of `{best}`"
+    return Claim(name, published, measured, saving(own, theirs).low >= wanted)
 
 
-def _reference_claims(scores: Scores | None) -> Iterator[Claim]:
+def _claims(source: str, panels: Mapping[str, Scores]) -> Iterator[Claim]:
+    small = panels.get(_SMALL_TITLE, {})
+    yield _lead(
+        f"{source}: batches of 10, at least 10% below `fair`", "below", small, _AGENT, ["fair"], 0.1
+    )
+    name = f"{source}: batches of 10, within 5% of tuned `weighted-fair`"
+    yield _lead(name, "below", small, _AGENT, ["weighted-fair"], -0.05)
+    for title in _LARGE:
+        name = f"{source}: {title}, `pretrained` below the best heuristic"
+        yield _lead(name, "below", panels.get(title, {}), PRETRAINED, _HEURISTICS, 0)
+
+
+def _reference_claims(scores: Scores) -> Iterator[Claim]:
     for name, theirs in REFERENCE.items():
         ours = scores[name].mean() if scores else None
         yield Claim(
@@ -118,4 +142,9 @@ def _reference_claims(scores: Scores | None) -> Iterator[Claim]:
             ours and abs(ours / theirs - 1) <= 0.25,
         )
     ratio = scores["fifo"].mean() / scores["fair"].mean() if scores else None
-    yield Claim("TPC-H: `fifo` over `fair` is 1.9 to 2.8", "2.3 there", ratio and f"{ratio:.2f}", ratio and 1.9 <= ratio <= 2.8)
+    yield Claim(
+        "TPC-H: `fifo` over `fair` is 1.9 to 2.8",
+        "2.3 there",
+        ratio and f"{ratio:.2f}",
+        ratio and 1.9 <= ratio <= 2.8,
+    )

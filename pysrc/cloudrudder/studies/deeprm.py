@@ -12,7 +12,14 @@ from cloudrudder.agents.evaluating import Evaluation, evaluate
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.training import train
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import bars_figure, by_policy, least, plot_learning, saving, saving_text
+from cloudrudder.studies.comparing import (
+    bars_figure,
+    by_policy,
+    least,
+    plot_learning,
+    saving,
+    saving_text,
+)
 from cloudrudder.studies.inputs import require_counts
 from cloudrudder.studies.side_by_side import side_by_side
 
@@ -49,15 +56,28 @@ def run(settings: Settings, data: Path | None) -> Findings:
     AGENTS[_AGENT].require()
     cases = [(chance, 0) for chance in REFERENCE] + [(_HIGH, n) for n in range(1, settings.seeds)]
     learn = partial(train, _ENV, _AGENT, steps=settings.steps)
-    runs = side_by_side([partial(learn, set={"arrival_chance": p}, seed=settings.seed + n) for p, n in cases])
-    trained = {p: [run for run, case in zip(runs, cases, strict=True) if case[0] == p] for p in REFERENCE}
+    runs = side_by_side(
+        [partial(learn, set={"arrival_chance": p}, seed=settings.seed + n) for p, n in cases]
+    )
+    trained = {
+        p: [run for run, case in zip(runs, cases, strict=True) if case[0] == p] for p in REFERENCE
+    }
     results = {
-        p: evaluate(_ENV, [*(run.policy for run in own), *_HEURISTICS], episodes=settings.episodes, seed=settings.seed)
+        p: evaluate(
+            _ENV,
+            [*(run.policy for run in own), *_HEURISTICS],
+            episodes=settings.episodes,
+            seed=settings.seed,
+        )
         for p, own in trained.items()
     }
     panels = {f"Load {1.85 * p:.0%}": by_policy(one, "slowdown") for p, one in results.items()}
     axes = (learning := Figure(figsize=(8, 4.2))).subplots()
-    levels = {one.name: -one.returns.mean for one in results[_HIGH].policies if one.name in _HEURISTICS[:2]}
+    levels = {
+        one.name: -one.returns.mean
+        for one in results[_HIGH].policies
+        if one.name in _HEURISTICS[:2]
+    }
     plot_learning(axes, trained[_HIGH], -1, levels)
     axes.set(ylabel="total slowdown of a job set", ylim=(0, None))
     figures = {"slowdown": bars_figure(panels, "mean slowdown", [_AGENT]), "learning": learning}
@@ -76,7 +96,9 @@ def _claims(results: dict[float, Evaluation]) -> Iterator[Claim]:
         )
     frame = results[_HIGH].to_frame()
     error = (frame["return"] + frame.slowdown * frame.jobs).abs().max()
-    yield Claim("Minus the return is the total slowdown", "by design", f"within {error:.0e}", error < 1e-9)
+    yield Claim(
+        "Minus the return is the total slowdown", "by design", f"within {error:.0e}", error < 1e-9
+    )
     for chance, own in slowdowns.items():
         rival = own[best := least(own, _HEURISTICS)]
         yield Claim(

@@ -18,4 +18,6 @@ def located(data: Path, path: str) -> Path:
             return found
     if data.name == parts[-1]:
         return data
-    raise InputError(f"--data {data}: it has no {path}. docs/development.md says where to get that.")
+    raise InputError(
+        f"--data {data}: it has no {path}. docs/development.md says where to get that."
+    )

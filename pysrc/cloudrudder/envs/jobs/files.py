@@ -23,7 +23,9 @@ from cloudrudder.units import parse_duration
 
 FORMAT_VERSION = 1
 _SHORTEST, _LONGEST = 1e-6, 1e9
-_EXAMPLE = '{"tasks": [{"name": "a", "duration": 5}, {"name": "b", "duration": 2, "parents": ["a"]}]}'
+_EXAMPLE = (
+    '{"tasks": [{"name": "a", "duration": 5}, {"name": "b", "duration": 2, "parents": ["a"]}]}'
+)
 
 _Name = Annotated[str, Meta(min_length=1)] | int
 
@@ -112,7 +114,9 @@ def _decoded(text: str | bytes, place: str) -> Any:
     except InputError:
         raise
     except (RecursionError, ValueError):
-        raise InputError(f"{place}: it is nested too deeply or damaged. Write {_EXAMPLE}.") from None
+        raise InputError(
+            f"{place}: it is nested too deeply or damaged. Write {_EXAMPLE}."
+        ) from None
 
 
 def _jobs_in(document: Any, place: str) -> tuple[list[Job], dict[str, float]]:
@@ -136,7 +140,8 @@ def _jobs_in(document: Any, place: str) -> tuple[list[Job], dict[str, float]]:
         job = converted(written, _Job, own_place)
         unnamed = stem if is_single else f"{stem}-{number}"
         stages = [
-            _stage(one, _place_of(one, f"{own_place}, task", k)) for k, one in enumerate(job.tasks, 1)
+            _stage(one, _place_of(one, f"{own_place}, task", k))
+            for k, one in enumerate(job.tasks, 1)
         ]
         jobs.append(Job.checked(unnamed if job.name is None else str(job.name), own_place, stages))
     return jobs, file.capacity

@@ -66,7 +66,9 @@ class Job:
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     def demands(self, resources: Sequence[str]) -> Floats:
-        return np.array([[one.demand.get(key, 0) for one in self.stages] for key in resources], float)
+        return np.array(
+            [[one.demand.get(key, 0) for one in self.stages] for key in resources], float
+        )
 
     def arguments(self, demands: Floats) -> dict[str, Any]:
         """Those of Julia's `JobGraph`."""

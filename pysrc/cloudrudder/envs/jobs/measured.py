@@ -41,7 +41,9 @@ def measured_jobs(document: list[Any], file: str) -> list[Job]:
         place = f"{file}, job {name!r}"
         for parent, child in query.edges:
             if child not in parents:
-                raise InputError(f"{place}: an edge leads to {child}, which is no stage. Remove it.")
+                raise InputError(
+                    f"{place}: an edge leads to {child}, which is no stage. Remove it."
+                )
             parents[child][str(parent)] = None
         stages = [_stage(one, tuple(parents[one.id]), place) for one in query.stages]
         jobs.append(Job.checked(name, place, stages))

@@ -42,14 +42,19 @@ def _job(name: str, size: int, random: np.random.Generator) -> Job:
         return add(_SHUFFLE_TASKS, later, 0.12, parents)
 
     # The largest table comes first in most queries, so that few are small throughout.
-    tables = random.choice(len(_TABLE_CHANCES), random.choice([1, 2, 2, 3, 3, 4, 5, 6, 7, 8]), p=_TABLE_CHANCES)
+    tables = random.choice(
+        len(_TABLE_CHANCES), random.choice([1, 2, 2, 3, 3, 4, 5, 6, 7, 8]), p=_TABLE_CHANCES
+    )
     tables[0] = random.choice(3, p=[0.72, 0.14, 0.14])
     branches: list[tuple[str, float]] = []
     for blocks in size * _BLOCKS_PER_GIGABYTE[random.permutation(tables)]:
         later = random.uniform(1.4, 2.0) * min(blocks, 1) ** 0.5
         branches.append((add(max(round(blocks), 2), later, 0.3, ()), blocks))
     while len(branches) > 1:
-        (one, left), (other, right) = branches.pop(0), branches.pop(random.integers(len(branches)) // 3)
+        (one, left), (other, right) = (
+            branches.pop(0),
+            branches.pop(random.integers(len(branches)) // 3),
+        )
         branches.insert(0, (shuffle(left + right, one, other), 0.5 * (left + right)))
     last, blocks = branches[0]
     for _ in range(random.integers(3)):
@@ -74,4 +79,6 @@ def _stage(
     waves = np.stack([fresh, first, warm]) * noise
     starts = np.minimum(_LEVELS / count, 1)
     mean = float(np.mean(starts * (first if parents else fresh) + (1 - starts) * warm))
-    return Stage(name, count, mean, {EXECUTORS: 1}, parents, list(zip(*waves.tolist(), strict=True)))
+    return Stage(
+        name, count, mean, {EXECUTORS: 1}, parents, list(zip(*waves.tolist(), strict=True))
+    )

@@ -20,7 +20,9 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require_counts(self.seeds, self.steps, self.hours, self.episodes, self.stretches, self.stretch)
+        require_counts(
+            self.seeds, self.steps, self.hours, self.episodes, self.stretches, self.stretch
+        )
         if self.stretches > 6 or self.stretch > 300 * self.hours or self.fault_flow > 1:
             raise InputError(
                 "--set: use at most stretches=6, fault_flow=1, and 300 s of stretch for each hour."

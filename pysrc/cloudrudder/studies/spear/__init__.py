@@ -62,15 +62,29 @@ def run(settings: Settings, data: Path | None) -> Findings:
     learn = partial(train, _ENV, _AGENT, steps=settings.steps, set={"tasks": settings.tasks})
     policies = [one.policy for one in side_by_side([partial(learn, seed=seed) for seed in seeds])]
     layered, wide = (_compare(settings, graphs, policies) for graphs in ("layered", "wide"))
-    claims = [*_soundness(settings, policies, layered, wide), *_claims("Layered", layered), *_claims("Wide", wide)]
+    claims = [
+        *_soundness(settings, policies, layered, wide),
+        *_claims("Layered", layered),
+        *_claims("Wide", wide),
+    ]
     panels = {"Layered graphs": layered.makespans, "Wide graphs": wide.makespans}
-    figures = {"makespan": bars_figure(panels, "mean makespan", [_AGENT, _TENTH]), "graphene": _lead_figure(panels)}
+    figures = {
+        "makespan": bars_figure(panels, "mean makespan", [_AGENT, _TENTH]),
+        "graphene": _lead_figure(panels),
+    }
     return Findings(claims, figures)
 
 
-def _schedules(settings: Settings, graphs: str, policy: Named, part: float = 1) -> list[checks.Details]:
-    task, budget = Task.named(_ENV, {"tasks": settings.tasks, "graphs": graphs}), round(part * settings.budget)
-    (batch := Batch(task, settings.graphs)).reset(first_seed(settings.seed, EVALUATION) + np.arange(settings.graphs))
+def _schedules(
+    settings: Settings, graphs: str, policy: Named, part: float = 1
+) -> list[checks.Details]:
+    task, budget = (
+        Task.named(_ENV, {"tasks": settings.tasks, "graphs": graphs}),
+        round(part * settings.budget),
+    )
+    (batch := Batch(task, settings.graphs)).reset(
+        first_seed(settings.seed, EVALUATION) + np.arange(settings.graphs)
+    )
     player = contender(task, policy, {"budget": budget, "least_budget": budget // 10}).player(batch)
     while not batch.totals[:, 3].all():
         player.play(1)
@@ -91,21 +105,31 @@ def _compare(settings: Settings, graphs: str, policies: Sequence[Named]) -> _Res
         rows = [_schedules(settings, graphs, one, part) for one in named]
         makespans[name] = np.array([[checks.makespan(one) for one in row] for row in rows])
         faulty += sum(
-            not checks.is_feasible(one, _CAPACITY) or checks.makespan(one) < checks.simple_bound(one, _CAPACITY)
+            not checks.is_feasible(one, _CAPACITY)
+            or checks.makespan(one) < checks.simple_bound(one, _CAPACITY)
             for row in rows
             for one in row
         )
     return _Results(makespans, faulty)
 
 
-def _soundness(settings: Settings, policies: Sequence[Named], *families: _Results) -> Iterator[Claim]:
+def _soundness(
+    settings: Settings, policies: Sequence[Named], *families: _Results
+) -> Iterator[Claim]:
     total = sum(one.size for family in families for one in family.makespans.values())
     sound = total - sum(family.faulty for family in families)
-    yield Claim("Schedules that are feasible and no shorter than the bound", "all", f"{sound} of {total}", sound == total)
+    yield Claim(
+        "Schedules that are feasible and no shorter than the bound",
+        "all",
+        f"{sound} of {total}",
+        sound == total,
+    )
     small = replace(settings, tasks=_SMALL, budget=Search().budget)
     found = [_schedules(small, "layered", one) for one in (TREE_SEARCH, *policies)]
     best = [checks.optimum(one, _CAPACITY) for one in found[0]]
-    plain, *guided = (np.array([[checks.makespan(one) for one in row] for row in found]) == best).sum(axis=1)
+    plain, *guided = (
+        np.array([[checks.makespan(one) for one in row] for row in found]) == best
+    ).sum(axis=1)
     yield Claim(
         f"Graphs of {_SMALL} tasks on which the search finds the optimum",
         "not published",

@@ -16,14 +16,21 @@ def makespan(schedule: Details) -> float:
 
 def is_feasible(schedule: Details, capacity: Sequence[float]) -> bool:
     """Every task runs once, after its parents, and within the capacity."""
-    stages, starts, counts = schedule["run_stages"] - 1, schedule["run_starts"], schedule["run_counts"]
+    stages, starts, counts = (
+        schedule["run_stages"] - 1,
+        schedule["run_starts"],
+        schedule["run_counts"],
+    )
     ends, wanted = starts + schedule["durations"][stages], schedule["counts"]
     is_running = (starts[:, None] <= starts) & (starts < ends[:, None])
     used = (schedule["demands"][:, stages] * counts) @ is_running
     return bool(
         (np.bincount(stages, counts, len(wanted)) == wanted).all()
         and (used.max(axis=1) <= np.array(capacity) * (1 + 1e-8)).all()
-        and all(ends[stages == one].max() <= starts[stages == other].min() for one, other in schedule["edges"].T - 1)
+        and all(
+            ends[stages == one].max() <= starts[stages == other].min()
+            for one, other in schedule["edges"].T - 1
+        )
     )
 
 
@@ -39,7 +46,9 @@ def simple_bound(graph: Details, capacity: Sequence[float]) -> float:
 def optimum(graph: Details, capacity: Sequence[float]) -> float:
     """The least makespan of single tasks with whole durations, by placing them in every order."""
     durations, demands = graph["durations"].astype(int).tolist(), graph["demands"].T
-    parents = [graph["edges"][0, graph["edges"][1] == task + 1] - 1 for task in range(len(durations))]
+    parents = [
+        graph["edges"][0, graph["edges"][1] == task + 1] - 1 for task in range(len(durations))
+    ]
     best = sum(durations)
 
     def extend(ends: dict[int, int], free: Floats, latest_start: int) -> None:

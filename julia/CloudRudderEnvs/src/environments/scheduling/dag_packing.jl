@@ -66,7 +66,10 @@ function start(env::DagPacking, random::Stream)
     return state
 end
 
-make_ready!((; ready, graph)::DagState, stage::Int) = sink!(one -> -graph.levels[one], push!(ready, stage))
+make_ready!((; ready, graph)::DagState, stage::Int) = sink!(
+    one -> -graph.levels[one],
+    push!(ready, stage),
+)
 
 @inline fits_now(state::DagState, stage::Int) = fits(demand_of(state.graph, stage), state.free)
 

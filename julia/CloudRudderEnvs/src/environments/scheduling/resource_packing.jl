@@ -117,7 +117,9 @@ end
 function step!(state::PackingState, env::ResourcePacking, slot::Int, ::Stream)
     (; jobs), job = state, get(state.slots, slot, 0)
     now = Float64(state.now)
-    begins = job > 0 ? earliest_fit(state.timeline, demand_of(jobs, job), jobs.durations[job], now) : Inf
+    begins = job > 0 ?
+        earliest_fit(state.timeline, demand_of(jobs, job), jobs.durations[job], now) :
+        Inf
     if job == 0 || begins + jobs.durations[job] > state.now + env.lookahead
         return advance!(state, env), state.now >= env.arrival_steps && isempty(state.present)
     end
@@ -143,10 +145,15 @@ end
 lull(state::PackingState) = min(state.now - state.last_arrival, LONGEST_LULL) / LONGEST_LULL
 
 "Calls `note(steps, resource, amount)` with what is reserved in the steps ahead."
-@inline function each_reservation(note::F, (; timeline, now)::PackingState, env::ResourcePacking) where {F}
+@inline function each_reservation(
+    note::F,
+    (; timeline, now)::PackingState,
+    env::ResourcePacking,
+) where {F}
     first = 1
     for stretch in 1:(length(timeline.times) - 1)
-        last, free = unsafe_trunc(Int, timeline.times[stretch + 1]) - now, free_in(timeline, stretch)
+        last, free = unsafe_trunc(Int, timeline.times[stretch + 1]) - now,
+            free_in(timeline, stretch)
         for (resource, capacity) in enumerate(env.capacity)
             note(first:last, resource, max(capacity - free[resource], 0.0))
         end

@@ -90,11 +90,11 @@ mutable struct SparkState
     const stages::Vector{StageRun}
     const executors::Vector{Executor}
     const agenda::Heap
-    const present::Vector{Int} # jobs, the oldest first
-    const asking::Vector{Int}  # executors, of which the first `offered` are on offer
-    const shown::Vector{Int}   # stages
+    const present::Vector{Int}  # jobs, the oldest first
+    const asking::Vector{Int}   # executors, of which the first `offered` are on offer
+    const shown::Vector{Int}    # stages
     const stints::Vector{Stint} # that have ended
-    is_shown::Bool  # whether that list is up to date
+    is_shown::Bool              # whether that list is up to date
     is_crowded::Bool
     offered::Int
     arrived::Int
@@ -111,7 +111,21 @@ memory_of(graph::JobGraph, stage::Int) = graph.demands[2, stage]
 function start(env::SparkScheduling, random::Stream)
     executors = [Executor(IDLE, 0, 0, UNASKED, 0, 0, 0, 0) for _ in env.memories]
     lists = (Int[], Int[], Int[], Stint[])
-    state = SparkState(JobRun[], StageRun[], executors, Heap(), lists..., false, false, 0, 0, 0, 0, 0, 0)
+    state = SparkState(
+        JobRun[],
+        StageRun[],
+        executors,
+        Heap(),
+        lists...,
+        false,
+        false,
+        0,
+        0,
+        0,
+        0,
+        0,
+        0,
+    )
     draw_jobs!(state, env, random)
     run_to_offer!(state, env)
     return state
@@ -229,7 +243,9 @@ end
     stage = state.stages[executor.stage]
     job, luck = state.jobs[stage.job], Stream(stage.luck)
     executor.due = state.now + task_duration(env, job, executor.stage - job.before, wave, luck)
-    executor.tasks, stage.unstarted, stage.luck = executor.tasks + 1, stage.unstarted - 1, luck.state
+    executor.tasks, stage.unstarted, stage.luck = executor.tasks + 1,
+        stage.unstarted - 1,
+        luck.state
     note_cover!(state, env, executor.stage)
     if stage.unstarted == 0
         job.unstarted, stage.promised = job.unstarted - 1, 0
@@ -297,7 +313,11 @@ end
     own, stage = executor.stage, state.stages[executor.stage]
     has_ended = executor.activity == WORKING && (stage.unfinished -= 1) == 0
     if executor.activity == WORKING && stage.unstarted > 0
-        return Queueing.replace_least!(state.agenda, start_task!(state, env, executor, LATER_WAVE), number)
+        return Queueing.replace_least!(
+            state.agenda,
+            start_task!(state, env, executor, LATER_WAVE),
+            number,
+        )
     end
     take_least!(state.agenda)
     if executor.activity == MOVING
