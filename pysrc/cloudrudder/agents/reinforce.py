@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
 
+from cloudrudder.agents.network import Array
 from cloudrudder.agents.neural import TINY
 from cloudrudder.agents.policy_gradient import PolicyGradient, summed_backwards
 from cloudrudder.agents.teachers import teacher_for
@@ -47,7 +48,8 @@ class Reinforce(PolicyGradient):
         groups = batch.count // own.siblings
         batch.reset(np.repeat(self.first_seed + np.arange(groups), own.siblings))
         self.first_seed += groups
-        moves, rewards, playing = [], [], [np.ones(batch.count, bool)]
+        moves: list[tuple[Array, ...]] = []
+        rewards, playing = [], [np.ones(batch.count, bool)]
         while playing[-1].any() and len(moves) < own.rollout:
             moves.append(self.play(batch, actor, playing[-1]))
             rewards.append(batch.rewards.astype(np.float32))

@@ -1,7 +1,7 @@
 """DeepRM: H. Mao, M. Alizadeh, I. Menache and S. Kandula, HotNets 2016.
 
-Observation: the jobs in the slots, what is reserved in each step ahead, the backlog's length and the
-time since the last arrival; as the published image, or as a list with the shortest job first.
+Observation: the jobs in the slots, what is reserved in each step ahead, the backlog's length and
+the time since the last arrival; as the published image, or as a list with the shortest job first.
 Action: a slot, whose job is reserved as early as it fits; or the last option, which advances the
 clock. So does an empty slot, or a job that fits nowhere.
 Reward: on an advance, minus 1 / length for each job present, or minus their number.
@@ -57,7 +57,7 @@ class Settings(system.Settings):
     slots: Some = setting(10, "Jobs that are visible")
     backlog: Annotated[int, Meta(ge=0, le=10**5)] = setting(60, "Further jobs. More are dropped")
     horizon: Count | None = setting(
-        None, "Steps in an episode at most: 20 × arrival_steps, and 100"
+        None, "Steps in an episode at most: 20 for each of arrival_steps, and 100"
     )
 
     def __post_init__(self) -> None:

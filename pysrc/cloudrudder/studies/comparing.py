@@ -25,7 +25,7 @@ def by_policy(result: Evaluation, metric: str) -> dict[str, Floats]:
 
 
 def saving(ours: Floats, theirs: Floats) -> Interval:
-    """How far our mean is below theirs, as a share of it. Episodes are paired, and rows averaged."""
+    """How far our mean is below theirs, as a share of it. Episodes are paired, rows averaged."""
     return Interval.of((theirs.mean(axis=0) - ours.mean(axis=0)) / abs(theirs.mean()))
 
 

@@ -159,7 +159,8 @@ def _stage(written: Any, place: str) -> Stage:
         seconds = parse_duration(seconds, f"{place}, duration")
     if not _SHORTEST <= seconds <= _LONGEST:
         raise InputError(
-            f"{place}: a duration of {seconds:g} s will not do. Use {_SHORTEST:f} to {_LONGEST:,.0f}."
+            f"{place}: a duration of {seconds:g} s will not do. "
+            f"Use {_SHORTEST:f} to {_LONGEST:,.0f}."
         )
     parents = tuple(dict.fromkeys(map(str, task.parents)))
     demand = {key: amount for key, amount in task.demand.items() if amount}

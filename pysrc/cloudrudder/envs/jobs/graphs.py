@@ -16,7 +16,7 @@ LEVELS = (5, 10, 20, 40, 50, 60, 80, 100)
 """The counts of executors at which task durations are known, as in `spark_scheduling.jl`."""
 
 Waves = Sequence[tuple[Sequence[float], Sequence[float], Sequence[float]]]
-"""By level, the seconds of an executor's first task in a job, of its first in a stage, and later."""
+"""By level, the seconds of an executor's first task in a job, its first in a stage, and later."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Job:
 def _as_written(stages: Mapping[str, Stage]) -> list[str]:
     """In their own order, except that parents are brought forward."""
     placed: dict[str, None] = {}
-    due = list(reversed(stages))
+    due = list(stages)[::-1]
     while due:
         missing = [one for one in stages[due[-1]].parents if one not in placed]
         due += reversed(missing)
@@ -108,7 +108,8 @@ def require_room(jobs: Sequence[Job], capacity: Mapping[str, float], cure: str) 
                 if amount > capacity.get(resource, 0):
                     has = f"{capacity[resource]:.12g}" if resource in capacity else "none"
                     raise InputError(
-                        f"{job.place}, task {stage.name!r}: it needs {amount:.12g} of {resource!r}, "
+                        f"{job.place}, task {stage.name!r}: it needs {amount:.12g} of "
+                        f"{resource!r}, "
                         f"and the cluster has {has}. Lower its demand, or {cure.format(resource)}."
                     )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cloudrudder.errors import InputError
 from cloudrudder.studies.inputs import require_counts
 
 

@@ -150,13 +150,15 @@ def _claims(family: str, results: _Results) -> Iterator[Claim]:
     yield Claim(
         f"{family}: Spear ties or beats Graphene on 80% of graphs",
         "beats it on 90% of 99 Hive jobs, by up to 20%",
-        f"{(spear <= graphene).mean():.0%}; beats it on {(spear < graphene).mean():.0%}, by up to {(1 - spear / graphene).max():.0%}",
+        f"{(spear <= graphene).mean():.0%}; beats it on {(spear < graphene).mean():.0%}, "
+        f"by up to {(1 - spear / graphene).max():.0%}",
         (spear <= graphene).mean() >= 0.8,
     )
     yield Claim(
         f"{family}: with a tenth of the budget, within 2% of plain search",
         "a guide saves budget",
-        f"{saving_text(own[_TENTH], own[TREE_SEARCH], '.1f')}; plain with a tenth {own[_PLAIN_TENTH].mean():.1f}",
+        f"{saving_text(own[_TENTH], own[TREE_SEARCH], '.1f')}; "
+        f"plain with a tenth {own[_PLAIN_TENTH].mean():.1f}",
         saving(own[_TENTH], own[TREE_SEARCH]).mean >= -0.02,
     )
 

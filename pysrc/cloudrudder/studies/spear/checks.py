@@ -1,4 +1,4 @@
-"""Schedules, judged without the simulator. They are `Batch.details`, in which stages count from 1."""
+"""Schedules, judged without the simulator. They are `Batch.details`: stages count from 1."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
