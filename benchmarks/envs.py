@@ -10,7 +10,8 @@ import gymnasium
 
 import cloudrudder as cr
 from benchmarks.timing import Row, timings
-from cloudrudder.agents.contenders import pretrained_file
+from cloudrudder.agents.contenders import contender, pretrained_file
+from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.task import Task
 
 _COPIES, _ROUNDS = 256, 5
@@ -25,6 +26,26 @@ _CASES = {
     "ResourcePacking, image": ("ResourcePacking", {"observe": "image"}, "sjf"),
     "DagPacking": ("DagPacking", {}, "critical-path"),
     "SparkScheduling, 50 executors": ("SparkScheduling", {}, "fair"),
+    "PacketRouting": ("PacketRouting", {}, "q-routing"),
+    "VideoStreaming": ("VideoStreaming", {}, "bola"),
+    "SessionRouting, 100 views a step": ("SessionRouting", {"horizon": 100}, "pytheas"),
+}
+_PLAYED_IN_JULIA = {
+    "PacketRouting, Q-routing in Julia": ("PacketRouting", {}, "q-routing", 16, "hops/s"),
+    "FlowScheduling, 32 hosts, web search": (
+        "FlowScheduling",
+        {"horizon": 100},
+        "given",
+        2,
+        "flows/s",
+    ),
+    "FlowScheduling, 32 hosts, data mining": (
+        "FlowScheduling",
+        {"sizes": "data-mining", "horizon": 600},
+        "given",
+        2,
+        "flows/s",
+    ),
 }
 
 
@@ -46,6 +67,19 @@ def _steps_per_second(env, baseline: str, steps: int) -> float:
     actions = _play(env, (act() for _ in range(steps)))
     seconds = statistics.median(timings(lambda _: _play(env, actions), range(_ROUNDS)))
     return steps * getattr(env, "num_envs", 1) / seconds
+
+
+def _events_per_second(name: str, settings: dict, baseline: str, copies: int) -> float:
+    """Flows where there are any, and else steps. Whole episodes, with the policy's own time."""
+    task = Task.named(name, settings)
+    player = contender(task, baseline).player(batch := Batch(task, copies, threads=1))
+
+    def play(_) -> None:
+        batch.reset(range(copies))
+        player.play(task.outline.horizon)
+
+    seconds = statistics.median(timings(play, range(_ROUNDS)))
+    return batch.metrics().get("flows", batch.outcomes[:, 1]).sum() / seconds
 
 
 def _decima_decisions() -> list[Row]:
@@ -78,4 +112,7 @@ def run() -> list[Row]:
             rows.append(
                 Row(f"{label}, {form}", _steps_per_second(env, baseline, steps), unit="steps/s")
             )
+    for label, (*case, unit) in _PLAYED_IN_JULIA.items():
+        if wanted in label:
+            rows.append(Row(label, _events_per_second(*case), unit=unit))
     return rows + (_decima_decisions() if wanted in "SparkScheduling" else [])

@@ -136,3 +136,8 @@ def require_namespace():
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
         _missing("unshare cannot make a network namespace")
     return prefix
+
+
+@pytest.fixture(scope="session")
+def system_data(real_traces):
+    return real_traces.parent / "systems"

@@ -19,6 +19,10 @@ def test_with_no_argument_it_lists_the_studies(cli):
         "deeprm",
         "spear",
         "decima",
+        "q-routing",
+        "pensieve",
+        "pytheas",
+        "auto",
     ]
 
 
@@ -61,6 +65,11 @@ def test_the_quick_autoscaling_study_makes_the_claims_of_the_docs(cli, require_l
         ("lattice", "cells=64", 2),
         ("deeprm", "steps=1000 episodes=50", 2),
         ("spear", "steps=1000 graphs=3 tasks=12 budget=1", 2),
+        ("decima", "steps=500 episodes=2", 2),
+        ("q-routing", "seeds=2", 3),
+        ("pensieve", "steps=1000", 3),
+        ("pytheas", "seeds=2 tuning_seeds=1 rounds=40", 2),
+        ("auto", "steps=50 long_steps=50 episodes=2 flows=100", 3),
     ],
 )
 def test_a_tiny_study_makes_the_claims_of_the_docs(cli, require_learning, study, settings, figures):

@@ -4,8 +4,9 @@ import pytest
 
 import cloudrudder as cr
 from cloudrudder.envs.dag_packing import GREEDY
+from cloudrudder.studies.comparing import played
 from cloudrudder.studies.spear import checks
-from tests.envs.episodes import played, random_job
+from tests.envs.inputs import random_job
 
 ID = "cloudrudder/DagPacking-v0"
 OWN = {
@@ -80,7 +81,7 @@ def test_graphene_lets_long_tasks_overlap_where_the_critical_path_does_not():
     result = cr.evaluate(
         "DagPacking", ["critical-path", "graphene"], set={"jobs": jobs}, episodes=1
     )
-    assert [one.metrics["makespan"] for one in result.policies] == [103, 103]
+    assert [one.metrics["makespan"] for one in result.policies] == [101 + 97 + 93, 103]
 
 
 def test_generated_graphs_have_the_stated_shape():

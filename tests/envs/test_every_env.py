@@ -29,9 +29,13 @@ VARIANTS = {
     "ResourcePacking": [{"observe": "image", "arrival_steps": 2, "slots": 2}],
     "DagPacking": [{"tasks": 2}],
     "SparkScheduling": [{"batch": 1, "streamed": 2, "memory_classes": [1, 2], "queries": 1}],
+    "PacketRouting": [{"load": 9, "failures": [{"link": [0, 1], "start": 0.1}]}],
+    "VideoStreaming": [{"chunks": 4, "missing_chance": 0.3, "bitrates": [200, 900, 2000]}],
+    "FlowScheduling": [{"control": "thresholds", "observe": "flows", "objective": "throughput"}],
 }
+SMALLER = {"FlowScheduling": {"hosts": 4, "period": 0.02}}
 CASES = [
-    (system.name, settings | {"horizon": 6})
+    (system.name, SMALLER.get(system.name, {}) | settings | {"horizon": 6})
     for system in BUILT_IN
     for settings in [{}, *VARIANTS.get(system.name, [])]
 ] + [("Admission", {"horizon": 6}), ("SayBoth", {}), ("SayTwice", {}), ("Corridor", {})]

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 import cloudrudder as cr
+from cloudrudder.studies.comparing import played
 from cloudrudder.studies.deeprm import REFERENCE
 from cloudrudder.studies.spear.checks import is_feasible
-from tests.envs.episodes import played
 
 ID = "cloudrudder/ResourcePacking-v0"
 ONE_KIND = {

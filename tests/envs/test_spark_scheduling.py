@@ -4,8 +4,9 @@ import pytest
 
 import cloudrudder as cr
 from cloudrudder.envs.task import Task
+from cloudrudder.studies.comparing import played
 from cloudrudder.studies.decima import REFERENCE
-from tests.envs.episodes import played, random_job
+from tests.envs.inputs import random_job
 
 ID = "cloudrudder/SparkScheduling-v0"
 POLICIES = ["fair", "fifo", "weighted-fair", "sjf-cp", "tetris", "graphene", "random", "pretrained"]

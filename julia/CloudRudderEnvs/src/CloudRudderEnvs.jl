@@ -21,7 +21,7 @@ using CloudRudderThermal:
     ServerModel
 using CloudRudderThermal: AIR_HEAT_CAPACITY, Servers, SolvedAir, over_servers, server_fan_power
 using CloudRudderThermal: settle!, settle_servers!, smallest_mesh, steady_flow
-using Random: randexp
+using Random: randexp, randperm
 using Serialization: deserialize, serialize
 
 export Environment, Box, Discrete, MultiDiscrete, Mixed
@@ -29,6 +29,7 @@ export Batch, Player, play!, TreeSearch
 export Picture, box!, line!, text!
 export Autoscaling, Workload, LoadBalancing, Mdp, DataCenter, DataCenterCFD, ServerJobs, Weather
 export ResourcePacking, DagPacking, SparkScheduling, JobGraph, PlanSearch
+export PacketRouting, VideoStreaming, SessionRouting, FlowScheduling
 public observation_space, action_space, start, step!, observe, observe!
 public allowed,
     allow!,
@@ -70,6 +71,17 @@ include("environments/scheduling/annealing.jl")
 include("environments/scheduling/spark_scheduling.jl")
 include("environments/scheduling/spark_view.jl")
 include("environments/scheduling/spark_policies.jl")
+
+include("environments/networks/packet_routing.jl")
+include("environments/networks/routers.jl")
+include("environments/networks/video_streaming.jl")
+include("environments/networks/bitrate_policies.jl")
+include("environments/networks/session_routing.jl")
+include("environments/networks/cdn_policies.jl")
+include("environments/networks/fabric.jl")
+include("environments/networks/flow_scheduling.jl")
+include("environments/networks/flow_control.jl")
+include("environments/networks/flow_policies.jl")
 
 include("policies/tree_search.jl")
 include("policies/tabular.jl")

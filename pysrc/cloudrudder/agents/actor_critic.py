@@ -21,7 +21,8 @@ class ActorCritic(PolicyGradient):
         advantages, targets = self.advantages(networks, rollout)
         likelihood, entropy = networks.actor.judge(*rollout.moves)
         error = networks.values(rollout.seen) - targets
-        loss = 0.5 * error**2 - likelihood * advantages - self.parameters.entropy * entropy
+        bonus = self.parameters.entropy_at(self.progress) * entropy
+        loss = 0.5 * error**2 - likelihood * advantages - bonus
         torch.autograd.backward(loss.mean())
 
 

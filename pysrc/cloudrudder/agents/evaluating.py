@@ -13,7 +13,7 @@ from cloudrudder.agents import contenders
 from cloudrudder.agents.contenders import Contender, Named
 from cloudrudder.agents.policy import Policy, load_policy
 from cloudrudder.agents.seeds import EVALUATION, first_seed, parse_seed
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.display import Block, Table, notebook_html
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.task import Task
@@ -166,6 +166,10 @@ def episode_count(task: Task, episodes: int | None) -> int:
     return parse_count(wanted, "--episodes", 1, 1_000_000)
 
 
+def episode_seeds(task: Task, episodes: int, seed: int) -> Ints:
+    return task.settings.first_in_order(first_seed(seed, EVALUATION)) + np.arange(episodes)
+
+
 def _task(env: str, named: list[Named], given: Mapping[str, Any]) -> Task:
     task = Task.named(env)
     for one in named:
@@ -182,7 +186,7 @@ def _task(env: str, named: list[Named], given: Mapping[str, Any]) -> Task:
 def compare(
     task: Task, players: Sequence[Contender], episodes: int, seed: int, *, quiet: bool = False
 ) -> Evaluation:
-    seeds, columns, scores = first_seed(seed, EVALUATION) + np.arange(episodes), [], list[Score]()
+    seeds, columns, scores = episode_seeds(task, episodes, seed), [], list[Score]()
     for one in players:
         own, parts = task.changed(one.settings), []
         with showing_progress(f"Evaluating {one.name}", quiet=quiet) as report:

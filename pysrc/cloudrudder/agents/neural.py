@@ -59,18 +59,23 @@ class NeuralLearner(Learner):
             torch.set_num_threads(threads)
             torch.distributions.Distribution.set_default_validate_args(checks)
 
-    def exported(
-        self, modules: Iterable[nn.Module], scale: RunningMeanStd | None, *, squashes: bool = False
-    ) -> Network:
-        """The dense layers among these modules, in their order."""
+    @staticmethod
+    def layers_of(modules: Iterable[nn.Module]) -> tuple[list[Array], list[Array]]:
+        """The weights and the biases of the dense layers among these modules, in their order."""
         layers = [
             one for module in modules for one in module.modules() if isinstance(one, nn.Linear)
         ]
+        return [_copied(one.weight.T) for one in layers], [_copied(one.bias) for one in layers]
+
+    def exported(
+        self, modules: Iterable[nn.Module], scale: RunningMeanStd | None, *, squashes: bool = False
+    ) -> Network:
+        weights, biases = self.layers_of(modules)
         return Network(
             self.batch.outline.observation,
             self.batch.outline.action,
-            tuple(_copied(layer.weight.T) for layer in layers),
-            tuple(_copied(layer.bias) for layer in layers),
+            tuple(weights),
+            tuple(biases),
             self.parameters.activation,
             squashes,
             scale.mean.copy() if scale else None,

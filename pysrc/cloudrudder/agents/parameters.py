@@ -43,6 +43,11 @@ class ActorCritic(WithCritic):
     rollout: Count = setting(8, "Steps of each copy between updates")
     trace: Fraction = setting(1.0, "λ of the generalised advantage")
     entropy: Amount = setting(0.0, "The weight of the entropy bonus")
+    final_entropy: Amount | None = setting(None, "That it falls to by four fifths of the run")
+
+    def entropy_at(self, progress: float) -> float:
+        final = self.entropy if self.final_entropy is None else self.final_entropy
+        return final + (self.entropy - final) * max(1 - progress / 0.8, 0)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,52 @@ class MixedPpo(Ppo):
     def __post_init__(self) -> None:
         if self.shared and self.hidden:
             raise InputError("mixed-ppo: shared is for a linear policy. Use hidden=[] or shared=0.")
+
+
+@dataclass(frozen=True)
+class Branched(ActorCritic):
+    discount: Fraction = setting(0.97, "Of each later step's reward")
+    filters: Annotated[int, Meta(ge=1, le=1000)] = setting(32, "For each input. Published: 128")
+    hidden: Widths = setting((128,), "The policy's layers after those")
+    critic_hidden: Widths = setting((128, 128), "The critic's layers")
+    activation: Literal["tanh", "relu", "elu"] = setting("relu", "Between layers")
+
+
+@dataclass(frozen=True)
+class Pensieve(Branched, Ppo):
+    steps: Count = setting(5_000_000, "To train for, summed over the copies")
+    copies: Copies = setting(256, "Of the environment, stepped together")
+    rollout: Several = setting(47, "Steps of each copy between updates")
+    trace: Fraction = setting(0.9, "λ of the generalised advantage")
+    batch_size: Several = setting(512, "Steps in a gradient step")
+    epochs: Count = setting(2, "Passes over each rollout")
+    entropy: Amount = setting(0.1, "The weight of the entropy bonus")
+    final_entropy: Amount | None = setting(0.005, "That it falls to by four fifths of the run")
+
+
+@dataclass(frozen=True)
+class PensieveA3c(Branched, A3c):
+    steps: Count = setting(8_000_000, "To train for, summed over the copies")
+    copies: Copies = setting(128, "Of the environment, stepped together")
+    workers: Annotated[int, Meta(ge=1, le=256)] = setting(
+        2, "Threads, each with `copies` of its own"
+    )
+    entropy: Amount = setting(0.02, "The weight of the entropy bonus")
+    final_entropy: Amount | None = setting(0.001, "That it falls to by four fifths of the run")
+
+
+@dataclass(frozen=True)
+class Auto(Parameters):
+    steps: Count = setting(200_000, "To train for, summed over the copies and the two agents")
+    threshold_steps: Count = setting(30_000, "Of `steps`, for DDPG, which learns first")
+    hidden: Widths = setting((64, 64), "DDPG's layers. Published: 600 and 600")
+    long_hidden: Annotated[int, Meta(ge=1, le=1000)] = setting(
+        32, "The other's layer. Published: 300"
+    )
+
+    def __post_init__(self) -> None:
+        if not self.hidden:
+            raise InputError("auto: give hidden at least one layer.")
 
 
 @dataclass(frozen=True)
@@ -116,6 +167,22 @@ class Spear(Reinforce):
         super().__post_init__()
         if self.normalize:
             raise InputError("spear: its search cannot normalize. Leave that false.")
+
+
+@dataclass(frozen=True)
+class LongFlows(Reinforce):
+    copies: Copies = setting(16, "Of the environment, stepped together")
+    discount: Fraction = setting(0.8, "Of each later step's reward")
+    hidden: Widths = setting((32,), "The layers for one flow")
+    activation: Literal["tanh", "relu", "elu"] = setting("relu", "Between layers")
+    normalize: bool = setting(False, "Must be false: all flows share one scale")
+    rollout: Count = setting(40, "An episode is cut off after so many steps")
+    imitation_steps: Count = setting(3000, "Of `steps`, for that")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.normalize:
+            raise InputError("long-flows: it cannot normalize. Leave that false.")
 
 
 @dataclass(frozen=True)

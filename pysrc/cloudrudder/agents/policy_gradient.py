@@ -55,12 +55,14 @@ class PolicyGradient(NeuralLearner):
         inputs, critic = sum(seen.counts) + len(seen.low), None
         if isinstance(own, WithCritic):
             critic = dense([inputs, *own.critic_hidden, 1], own.activation, 1.0)
-        self.networks = Networks(
-            Actor(inputs, self.batch.outline.action, own.hidden, own.activation), critic
-        )
+        self.networks = Networks(self.new_actor(inputs), critic)
         self._optimizer = torch.optim.Adam(self.networks.parameters(), eps=1e-5, fused=True)
         self._scale = RunningMeanStd(shape=(inputs,)) if own.normalize and seen.low else None
         self._return_scale, self._returns = RunningMeanStd(), dict[int, Array]()
+
+    def new_actor(self, inputs: int) -> Actor:
+        own = self.parameters
+        return Actor(inputs, self.batch.outline.action, own.hidden, own.activation)
 
     def move_to(self, batch: Batch, changes: Mapping[str, Any]) -> None:
         """Go on learning in another batch, which has been reset, and with other parameters."""

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from cloudrudder.agents.network import CLIP, Network
 from cloudrudder.agents.neural import ACTIVATIONS, TINY, NeuralLearner
+from cloudrudder.agents.parameters import ActorCritic
 from cloudrudder.agents.vec_env import BatchVecEnv
 
 
@@ -81,6 +82,11 @@ class _OnPolicy(_Library):
     def keywords(self) -> dict[str, Any]:
         return {"n_steps": self.parameters.rollout, "gae_lambda": self.parameters.trace}
 
+    def improve(self, steps: int) -> None:
+        if isinstance(self.parameters, ActorCritic):
+            self.model.ent_coef = self.parameters.entropy_at(self.progress)
+        super().improve(steps)
+
     def batch_size(self) -> int:
         return int(min(self.parameters.batch_size, self.parameters.rollout * self.batch.count))
 
@@ -97,7 +103,7 @@ class A2c(_OnPolicy):
     algorithm = sb3.A2C
 
     def keywords(self) -> dict[str, Any]:
-        return super().keywords() | {"ent_coef": self.parameters.entropy, "use_rms_prop": False}
+        return super().keywords() | {"use_rms_prop": False}
 
 
 class Ppo(_OnPolicy):
@@ -109,7 +115,6 @@ class Ppo(_OnPolicy):
             "batch_size": self.batch_size(),
             "n_epochs": own.epochs,
             "clip_range": own.clip,
-            "ent_coef": own.entropy,
         }
 
 

@@ -30,8 +30,8 @@ class Agent:
     """The only one that it is for."""
 
     def suits(self, task: Task) -> bool:
-        if self.system:
-            return self.system == task.system.name
+        if self.system not in (None, task.system.name):
+            return False
         has_states = bool(task.outline.observation.counts)
         return task.outline.action.kind in self.actions and (has_states or not self.needs_states)
 
@@ -42,7 +42,7 @@ class Agent:
         return changed(self.defaults, values, self.name)
 
     def require(self) -> None:
-        if isinstance(self.defaults, p.Neural):
+        if isinstance(self.defaults, p.Neural | p.Auto):
             require_extra(
                 f"The agent {self.name}", "learn", "torch", "stable_baselines3", "sb3_contrib"
             )
@@ -145,6 +145,38 @@ AGENTS = {
             _CHOICES,
             "REINFORCE for a graph policy",
             system="SparkScheduling",
+        ),
+        Agent(
+            "pensieve",
+            "pensieve.ByPpo",
+            p.Pensieve(),
+            _ONE_CHOICE,
+            "Pensieve's network, by PPO",
+            system="VideoStreaming",
+        ),
+        Agent(
+            "pensieve-a3c",
+            "pensieve.ByA3c",
+            p.PensieveA3c(),
+            _ONE_CHOICE,
+            "Pensieve's network, by A3C",
+            system="VideoStreaming",
+        ),
+        Agent(
+            "long-flows",
+            "long_flows.LongFlows",
+            p.LongFlows(),
+            _CHOICES,
+            "REINFORCE for a network that all long flows share",
+            system="FlowScheduling",
+        ),
+        Agent(
+            "auto",
+            "auto.Auto",
+            p.Auto(),
+            ("Mixed",),
+            "DDPG for thresholds, and REINFORCE for long flows",
+            system="FlowScheduling",
         ),
     )
 }

@@ -106,7 +106,8 @@ class Face:
 
     def _seed_or_next(self, seed: int | None) -> int:
         if seed is None:
-            return NEXT_EPISODE if self._is_seeded else secrets.randbits(62)
+            first = self._batch.task.settings.first_in_order
+            return NEXT_EPISODE if self._is_seeded else first(secrets.randbits(62))
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed: {seed!r} will not do. Use a whole number from 0.")
         return int(seed) % 2**63

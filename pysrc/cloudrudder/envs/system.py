@@ -46,6 +46,10 @@ class Settings:
         """How many an evaluation needs, for its means to be of use."""
         return 20
 
+    def first_in_order(self, seed: int) -> int:
+        """A seed near this one. Where recordings are played in order, it is that of the first."""
+        return seed
+
     def variant(self) -> str:
         """Which of the pretrained policies is for these settings."""
         return "default"

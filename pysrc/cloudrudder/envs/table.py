@@ -11,10 +11,14 @@ from cloudrudder.envs import (
     dag_packing,
     data_center,
     data_center_cfd,
+    flow_scheduling,
     load_balancing,
     mdp,
+    packet_routing,
     resource_packing,
+    session_routing,
     spark_scheduling,
+    video_streaming,
 )
 from cloudrudder.envs.system import System
 from cloudrudder.envs.user_systems import systems_in
@@ -28,6 +32,10 @@ BUILT_IN = (
     resource_packing.SYSTEM,
     dag_packing.SYSTEM,
     spark_scheduling.SYSTEM,
+    packet_routing.SYSTEM,
+    video_streaming.SYSTEM,
+    session_routing.SYSTEM,
+    flow_scheduling.SYSTEM,
     mdp.SYSTEM,
 )
 SYSTEMS: dict[str, System] = {}

@@ -2,18 +2,46 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.evaluating import Evaluation, Interval
+from cloudrudder.agents.contenders import Named, contender
+from cloudrudder.agents.evaluating import Evaluation, Interval, episode_seeds
 from cloudrudder.agents.training import Training
 from cloudrudder.arrays import Floats
+from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.task import Task
 from cloudrudder.plots.style import COLORS, SERIES
 from cloudrudder.studies.claims import spread
 
+_STEPS_AT_ONCE = 20
 _OTHERS = (*SERIES, COLORS["recommended"], COLORS["limit"], COLORS["today"])
+
+
+def played(
+    env: str,
+    given: Mapping[str, Any],
+    policy: Named,
+    episodes: int = 4,
+    seed: int = 0,
+    **param: Any,
+) -> list[dict[str, Any]]:
+    """The episodes of `evaluate`: each one's details at its end, its return and its metrics."""
+    task = Task.named(env, given)
+    own = contender(task, policy, param)
+    batch = Batch(task.changed(own.settings), episodes)
+    batch.reset(episode_seeds(task, episodes, seed))
+    player = own.player(batch)
+    while not batch.totals[:, 3].all():
+        player.play(_STEPS_AT_ONCE)
+    figures = batch.metrics() | {"return": batch.outcomes[:, 0]}
+    return [
+        batch.details(copy) | {key: column[copy] for key, column in figures.items()}
+        for copy in range(episodes)
+    ]
 
 
 def by_policy(result: Evaluation, metric: str) -> dict[str, Floats]:

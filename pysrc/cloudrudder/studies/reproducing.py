@@ -27,6 +27,10 @@ STUDIES = {
     "deeprm": "Mao et al. (2016): REINFORCE packs jobs with several resources",
     "spear": "Hu et al. (2019): guided tree search schedules a job graph",
     "decima": "Mao et al. (2019): a graph policy schedules Spark jobs",
+    "q-routing": "Boyan and Littman (1993), Choi and Yeung (1995): routers learn around queues",
+    "pensieve": "Mao et al. (2017): a network chooses a video's bitrates",
+    "pytheas": "Jiang et al. (2017): a bandit for each group of viewers chooses their CDN",
+    "auto": "Chen et al. (2018): two agents schedule a data centre's flows",
 }
 """Each is the module of the same name."""
 

@@ -63,6 +63,10 @@ if Base.generating_output()
                 ResourcePacking(),
                 DagPacking(tasks = 3),
                 spark,
+                PacketRouting(edges = [1 2; 2 3], places = zeros(2, 3)),
+                VideoStreaming(traces = [Bandwidth([0, 1], [0, 1.0e5])]),
+                SessionRouting(),
+                FlowScheduling(workloads = [FlowSizes(bytes = [1.0e8], cdf = [1])]),
             )
             play_sample(built(typeof(env), rebuilt(env)))
         end

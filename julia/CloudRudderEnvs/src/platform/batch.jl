@@ -41,6 +41,7 @@ mutable struct Copy{S}
     const seeds::Stream
     const random::Stream
     seed::UInt64
+    number::Int
     steps::Int
     total::Float64
     is_over::Bool
@@ -113,7 +114,7 @@ function Batch(
 ) where {E <: Environment}
     state, space = start(env, Stream(0)), action_space(env)
     S = typeof(state)
-    copies = [Copy{S}(state, Stream(0), Stream(0), 0, 0, 0.0, true) for _ in 1:count]
+    copies = [Copy{S}(state, Stream(0), Stream(0), 0, 0, 0, 0.0, true) for _ in 1:count]
     batch = Batch{E, S, typeof(space)}(
         env,
         changes,
@@ -149,7 +150,9 @@ function reset!(batch::Batch, i::Int, seed::Union{Int, Nothing} = nothing)
     own = batch.copies[i]
     isnothing(seed) || (own.seeds.state = bits!(Stream(seed % UInt64)))
     own.seed = own.random.state = bits!(own.seeds)
-    own.state, own.steps, own.total, own.is_over = start(batch.env, own.random), 0, 0.0, false
+    own.number = something(seed, own.number + 1)
+    own.state = start(batch.env, own.random, own.number)
+    own.steps, own.total, own.is_over = 0, 0.0, false
     publish!(batch, i)
 end
 

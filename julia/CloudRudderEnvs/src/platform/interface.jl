@@ -17,6 +17,9 @@ function action_space end
 "`start(env, random)` gives the state in which an episode begins: a new, mutable object."
 function start end
 
+"For recordings that are played in order. `number` is the last seed plus the episodes since."
+start(env::Environment, random, number::Int) = start(env, random)
+
 """
     step!(state, env, action, random) -> reward
     step!(state, env, action, random) -> (reward, terminated)

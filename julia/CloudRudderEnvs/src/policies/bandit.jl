@@ -6,6 +6,27 @@
 #
 # where untried arms come first. A choice counts at once, so that the copies of a round spread out.
 
+"Gives the group's most promising arm, and counts it in `promised`."
+@inline function promise!(
+    is_allowed::F,
+    promised,
+    sums,
+    counts,
+    group::Int,
+    exploration,
+    random,
+) where {F}
+    doubt, best, most = 2log(max(sum(view(promised, :, group)), 1)), 1, (-Inf, 0.0, 0.0)
+    for arm in axes(counts, 1)
+        tried, due = counts[arm, group], promised[arm, group]
+        bound = tried > 0 ? sums[arm, group] / tried + exploration * sqrt(doubt / due) : Inf
+        score = (bound, -due, uniform!(random))
+        is_allowed(arm) && score > most && ((best, most) = (arm, score))
+    end
+    promised[best, group] += 1
+    return best
+end
+
 function play_bandits!(
     sums,
     counts,
@@ -21,15 +42,15 @@ function play_bandits!(
         promised .= counts
         for i in eachindex(groups)
             size(counts, 2) > 1 && (groups[i] = Int(observations[1, i]))
-            group, most = groups[i], (-Inf, 0.0, 0.0)
-            doubt = 2log(max(sum(view(promised, :, group)), 1))
-            for arm in axes(counts, 1)
-                tried, due = counts[arm, group], promised[arm, group]
-                bound = tried > 0 ? sums[arm, group] / tried + exploration * sqrt(doubt / due) : Inf
-                score = (bound, -due, uniform!(random))
-                masks[arm, i] == 1 && score > most && ((choices[1, i], most) = (arm, score))
-            end
-            promised[choices[1, i], group] += 1
+            choices[1, i] = promise!(
+                arm -> masks[arm, i] == 1,
+                promised,
+                sums,
+                counts,
+                groups[i],
+                exploration,
+                random,
+            )
         end
         step!(batch)
         sums .*= discount

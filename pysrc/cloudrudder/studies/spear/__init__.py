@@ -8,17 +8,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.contenders import TREE_SEARCH, Named, contender
-from cloudrudder.agents.seeds import EVALUATION, first_seed
+from cloudrudder.agents.contenders import TREE_SEARCH, Named
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.training import train
 from cloudrudder.arrays import Floats
-from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.dag_packing import GREEDY, Search
-from cloudrudder.envs.task import Task
 from cloudrudder.plots.style import COLORS, SERIES
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import bars_figure, least, saving, saving_text
+from cloudrudder.studies.comparing import bars_figure, least, played, saving, saving_text
 from cloudrudder.studies.inputs import require_counts
 from cloudrudder.studies.side_by_side import side_by_side
 from cloudrudder.studies.spear import checks
@@ -78,17 +75,9 @@ def run(settings: Settings, data: Path | None) -> Findings:
 def _schedules(
     settings: Settings, graphs: str, policy: Named, part: float = 1
 ) -> list[checks.Details]:
-    task, budget = (
-        Task.named(_ENV, {"tasks": settings.tasks, "graphs": graphs}),
-        round(part * settings.budget),
-    )
-    (batch := Batch(task, settings.graphs)).reset(
-        first_seed(settings.seed, EVALUATION) + np.arange(settings.graphs)
-    )
-    player = contender(task, policy, {"budget": budget, "least_budget": budget // 10}).player(batch)
-    while not batch.totals[:, 3].all():
-        player.play(1)
-    return [batch.details(copy) for copy in range(batch.count)]
+    given, budget = {"tasks": settings.tasks, "graphs": graphs}, round(part * settings.budget)
+    param = {"budget": budget, "least_budget": budget // 10}
+    return list(played(_ENV, given, policy, settings.graphs, settings.seed, **param))
 
 
 def _compare(settings: Settings, graphs: str, policies: Sequence[Named]) -> _Results:
@@ -130,12 +119,9 @@ def _soundness(
     plain, *guided = (
         np.array([[checks.makespan(one) for one in row] for row in found]) == best
     ).sum(axis=1)
-    yield Claim(
-        f"Graphs of {_SMALL} tasks on which the search finds the optimum",
-        "not published",
-        f"of {len(best)}: plain {plain}, Spear {min(guided)}",
-        plain == min(guided) == len(best),
-    )
+    for searcher, count in (("plain search", plain), ("Spear", min(guided))):
+        name = f"Graphs of {_SMALL} tasks on which {searcher} finds the optimum"
+        yield Claim(name, "not published", f"{count} of {len(best)}", count == len(best))
 
 
 def _claims(family: str, results: _Results) -> Iterator[Claim]:
@@ -169,6 +155,6 @@ def _lead_figure(panels: Mapping[str, Mapping[str, Floats]]) -> Figure:
         axes.ecdf((1 - own[_AGENT] / own["graphene"]).ravel(), color=color, label=title)
     axes.axvline(0, color=COLORS["today"], ls=":", lw=1)
     axes.set(title="Spear against Graphene", xlabel="makespan saved", ylabel="share of the graphs")
-    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.xaxis.set_major_formatter("{x:.1%}")
     axes.legend()
     return figure

@@ -75,7 +75,7 @@ function run_details(graph::JobGraph, runs::Vector{Run})
 end
 
 "Move an item towards the start of a list that is sorted before it. It keeps the order of equals."
-@inline function sink!(rank::F, items::Vector{Int}, place::Int = length(items)) where {F}
+@inline function sink!(rank::F, items::Vector, place::Int = length(items)) where {F}
     item = items[place]
     own = rank(item)
     while place > 1 && own < rank(items[place - 1])

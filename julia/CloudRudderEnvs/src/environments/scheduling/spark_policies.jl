@@ -25,7 +25,7 @@ total_work(graph::JobGraph) = sum(
 function stage_merits(order::Symbol, graph::JobGraph, env::SparkScheduling)
     stages = 1:stage_count(graph)
     if order == :graphene
-        share = cld(length(env.memories), min(env.batch, 5))
+        share = cld(length(env.memories), clamp(env.batch, 1, 5))
         return -graphene_starts(graph, [share, share * maximum(env.memories)])
     end
     order == :critical_path || return -Float64.(stages)

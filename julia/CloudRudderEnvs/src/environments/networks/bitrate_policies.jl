@@ -1,0 +1,95 @@
+# The rules that Pensieve is compared with. Each chooses among the bitrates that are on offer.
+
+"The lowest bitrate up to `reservoir` seconds of buffer, and the highest from `cushion` more."
+Base.@kwdef struct BufferBased
+    reservoir::Float64 = 5
+    cushion::Float64 = 10
+end
+
+function (rule::BufferBased)((; offered, buffer)::Viewing, ::VideoStreaming, _)
+    steps = length(offered) - 1
+    return offered[
+        1 + floor(Int, clamp(steps * (buffer - rule.reservoir) / rule.cushion, 0, steps)),
+    ]
+end
+
+const FORECAST_CHUNKS = 5
+
+"The harmonic mean of the throughputs up to this chunk."
+function forecast(state::Viewing, chunk::Int)
+    recent = max(chunk - FORECAST_CHUNKS + 1, 1):chunk
+    return length(recent) / sum(one -> inv(state.fetches[THROUGHPUT, one]), recent)
+end
+
+function rate_based(state::Viewing, env::VideoStreaming, _)
+    most = forecast(state, state.fetched) / BYTES_PER_MEGABIT
+    return state.offered[something(
+        findlast(level -> env.bitrates[level] <= most, state.offered),
+        1,
+    )]
+end
+
+"As in dash.js: argmax (V (u + g) - buffer) / bitrate, with u the logarithm of the bitrate."
+Base.@kwdef struct Bola
+    least::Float64 = 10
+    target::Float64 = 30
+end
+
+function (rule::Bola)((; offered, buffer)::Viewing, (; bitrates)::VideoStreaming, _)
+    length(offered) == 1 && return only(offered)
+    utility(level) = log(bitrates[level] / bitrates[first(offered)])
+    g = 1 + utility(last(offered)) / (rule.target / rule.least - 1)
+    return argmax(
+        level -> (rule.least / (g - 1) * (utility(level) + g) - buffer) / bitrates[level],
+        offered,
+    )
+end
+
+"The first step of the best plan for `lookahead` chunks, at a forecast that its errors discount."
+Base.@kwdef struct Mpc
+    lookahead::Int = 5
+    is_robust::Bool = true
+end
+
+function (rule::Mpc)(state::Viewing, env::VideoStreaming, _)
+    (; fetched, fetches), worst = state, 0.0
+    for chunk in max(fetched - FORECAST_CHUNKS + 1, 2):fetched
+        worst = max(worst, abs(forecast(state, chunk - 1) / fetches[THROUGHPUT, chunk] - 1))
+    end
+    rate = forecast(state, fetched) / (1 + rule.is_robust * worst)
+    chunks = (fetched + 1):min(fetched + rule.lookahead, chunk_count(env))
+    return last(best_plan(state, env, chunks, rate, state.level, state.buffer, -Inf))
+end
+
+const TIE = 1.0e-9
+
+"Its value and its first bitrate, the highest of equals. If none is worth over `rival`, it gives -Inf."
+function best_plan(
+    state::Viewing,
+    env::VideoStreaming,
+    chunks,
+    rate,
+    before::Int,
+    buffer,
+    rival,
+)::Tuple{Float64, Int}
+    (; utilities), later, best = env, (first(chunks) + 1):last(chunks), (-Inf, before)
+    at_most = length(later) * utilities[last(state.offered)]
+    for level in Iterators.reverse(state.offered)
+        delay = chunk_size(state, env, level, first(chunks)) / rate
+        value = utilities[level] -
+            env.stall_weight * max(delay - buffer, 0.0) -
+            abs(utilities[level] - utilities[before])
+        value + at_most > rival + TIE || continue
+        if !isempty(later)
+            left = max(buffer - delay, 0.0) + env.chunk_seconds
+            value += first(best_plan(state, env, later, rate, level, left, rival - value))
+        end
+        value > rival + TIE && ((best, rival) = ((value, level), value))
+    end
+    return best
+end
+
+baselines(
+    ::VideoStreaming,
+) = (; buffer_based = BufferBased(), rate_based, bola = Bola(), robust_mpc = Mpc())

@@ -1,0 +1,104 @@
+# The baselines of `FlowScheduling`. Long flows stay in the last queue, with no limit.
+
+"""
+Thresholds for each workload: its `:quartiles`, or `:searched` by simulation, or those `:given`.
+`workload` picks one for all the time; at 0 they follow the workloads, and at -1 one set is searched
+for them all. If it `balances`, long flows move to the spine with the fewest others.
+"""
+Base.@kwdef struct FixedThresholds
+    source::Symbol
+    workload::Int = 0
+    flows::Int = 4000 # in each simulation of a search
+    balances::Bool = false
+    values::Vector{Vector{Float64}} = Vector{Float64}[]
+end
+
+function prepared(rule::FixedThresholds, env::FlowScheduling)
+    isempty(rule.values) || return rule
+    rule.workload <= length(env.workloads) ||
+        throw(Queueing.ExtensionError("workload: there is no such one. Use a lower number."))
+    own = rule.workload > 0 ? env.workloads[rule.workload:rule.workload] : env.workloads
+    values = if rule.source == :searched
+        [
+            searched_values(env, some, rule.flows)
+            for some in (rule.workload < 0 ? [own] : [[one] for one in own])
+        ]
+    elseif rule.source == :quartiles
+        [values_of([size_at(one, share) for share in (0.25, 0.5, 0.75)]) for one in own]
+    else
+        [values_of(env.thresholds)]
+    end
+    return FixedThresholds(rule.source, rule.workload, rule.flows, rule.balances, values)
+end
+
+const SEARCHED_HOSTS = 8
+
+"The objective's mean over so many flows in all, of their own, on a fabric of at most eight hosts."
+function threshold_cost(env::FlowScheduling, workloads::Vector{FlowSizes}, flows::Int, values)
+    (; hosts, racks, spines, rate, oversubscription) = env.fabric
+    fabric = Fabric(
+        min(hosts, SEARCHED_HOSTS),
+        hosts > SEARCHED_HOSTS ? min(racks, 4) : racks,
+        spines,
+        rate,
+        oversubscription,
+    )
+    thresholds, seconds = collect(thresholds_of(values)),
+        flows / sum(one -> env.load * fabric.hosts * rate / one.mean, workloads)
+    return sum(workloads) do sizes
+        own, random = FlowScheduling(; fabric, workloads = [sizes], env.load, thresholds),
+            Stream(0x7069_6173)
+        state = start(own, random)
+        run_until!(state, own, seconds, random)
+        return env.objective == :completion ? state.seconds : state.slowdown
+    end
+end
+
+"A pattern search, in which each move shifts one threshold and leaves the others where they are."
+function searched_values(env::FlowScheduling, workloads::Vector{FlowSizes}, flows::Int)
+    known = Dict{Vector{Float64}, Float64}()
+    cost(decades) = get!(
+        () -> threshold_cost(env, workloads, flows, values_of(exp10.(decades))),
+        known,
+        copy(decades),
+    )
+    best = [4.5, 5.5, 6.5]
+    for reach in (1, 0.5, 0.25), _ in 1:4
+        for k in eachindex(best), move in (-reach, reach)
+            other = sort!(setindex!(copy(best), best[k] + move, k))
+            cost(other) < cost(best) && copyto!(best, other)
+        end
+    end
+    return values_of(exp10.(best))
+end
+
+function (rule::FixedThresholds)(state::FlowState, env::FlowScheduling, _)
+    values = rule.values[mod1(
+        workload_of(env, turn_at(env, state.now + env.delay)),
+        length(rule.values),
+    )]
+    env.steers_long_flows || return values
+    choices = ones(Int, 3LONG_SLOTS)
+    rule.balances && balance!(choices, state, env)
+    return env.sets_thresholds ? (; choices, values) : choices
+end
+
+function balance!(choices::Vector{Int}, state::FlowState, env::FlowScheduling)
+    (; fabric), long = env, long_flows(state, env)
+    users = link_users(env, long)
+    for (slot, flow) in enumerate(first(long, LONG_SLOTS))
+        turn = argmin(one -> rivals(users, env, flow, one), 0:(fabric.spines - 1))
+        links = route(fabric, flow.source, flow.target, mod1(flow.spine + turn, fabric.spines))
+        foreach(link -> users[link] -= 1, flow.links), foreach(link -> users[link] += 1, links)
+        choices[3slot] = turn + 1
+    end
+end
+
+function baselines(::FlowScheduling)
+    return (
+        given = FixedThresholds(source = :given),
+        quartiles = FixedThresholds(source = :quartiles),
+        pias = FixedThresholds(source = :searched),
+        balanced = FixedThresholds(source = :given, balances = true),
+    )
+end

@@ -1,0 +1,1 @@
+"""What the network systems read: topologies, bandwidth traces, videos and flow sizes."""

@@ -1,0 +1,208 @@
+"""AuTO (Chen, Lingys, Chen and Liu, SIGCOMM 2018): one agent for short flows, and one for long.
+
+The published results are from a testbed, so the simulator is our own.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cloudrudder.agents.contenders import Named
+from cloudrudder.agents.evaluating import evaluate
+from cloudrudder.agents.policy import Policy
+from cloudrudder.agents.table import AGENTS
+from cloudrudder.agents.training import train
+from cloudrudder.arrays import Floats
+from cloudrudder.envs.flow_scheduling import thresholds_of
+from cloudrudder.envs.networks.flow_sizes import MIXTURES, read_workloads, tables_of
+from cloudrudder.plots.style import SERIES
+from cloudrudder.studies.claims import Claim, Findings
+from cloudrudder.studies.comparing import bars_figure, by_policy, least, saving, saving_text
+from cloudrudder.studies.inputs import located, require_counts
+from cloudrudder.studies.side_by_side import side_by_side
+
+_ENV, _DDPG, _AUTO = "FlowScheduling", "ddpg", "auto"
+_IN_TURN, _BOTH, _OWN, _OTHER = (
+    "pias, each in turn",
+    "pias, one for both",
+    "pias for it",
+    "pias for the other",
+)
+_SEARCHES, _WORKLOADS = {_IN_TURN: 0, _BOTH: -1}, ("Web search", "Data mining")
+_RULES = ("given", "quantized-las", "quantized-sjf", "fair", "srpt")
+_FILES = ("web_search_cdf.csv", "data_mining_cdf.csv")
+_SMALL = {"hosts": 8, "load": 0.6, "spell": 20}
+_SHORT = {"control": "thresholds", "period": 0.5, "horizon": 160}
+_LONG = {"objective": "completion", "oversubscription": 1.4, "period": 0.05, "horizon": 100}
+Scores = dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Settings:
+    seeds: int
+    steps: int
+    """Of DDPG."""
+    long_steps: int
+    episodes: int = 20
+    flows: int = 20_000
+    """In each simulation of the search for thresholds."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_counts(self.seeds, self.steps, self.long_steps, self.episodes, self.flows // 100)
+
+
+EFFORTS = {
+    "quick": Settings(seeds=1, steps=4000, long_steps=4000, episodes=6, flows=2000),
+    "usual": Settings(seeds=3, steps=30_000, long_steps=300_000),
+    "full": Settings(seeds=6, steps=200_000, long_steps=3_000_000, episodes=100, flows=200_000),
+}
+
+
+def run(settings: Settings, data: Path | None) -> Findings:
+    AGENTS[_AUTO].require()
+    sources = (
+        [located(data, f"systems/flows/{name}") for name in _FILES] if data else list(MIXTURES)
+    )
+    web, mining = tables_of(read_workloads(sources))
+    short, long = _SMALL | _SHORT | {"sizes": [web, mining]}, _SMALL | _LONG | {"sizes": [web]}
+    phases = {"threshold_steps": settings.steps, "steps": settings.steps + settings.long_steps}
+    jobs = [partial(train, _ENV, _AUTO, set=long, param=phases, seed=settings.seed)] + [
+        partial(train, _ENV, _DDPG, set=short, steps=settings.steps, seed=settings.seed + number)
+        for number in range(settings.seeds)
+    ]
+    both, *learned = (one.policy for one in side_by_side(jobs))
+    scores = partial(_scores, settings)
+    slowdowns = scores(short, learned, "slowdown")
+    for name, workload in _SEARCHES.items():
+        slowdowns[name] = scores(short, ["pias"], "slowdown", workload=workload)["pias"]
+    slowdowns |= scores(short, _RULES, "slowdown")
+    alone = [_alone(settings, short, learned, number) for number in (0, 1)]
+    times = scores(long, [both, "pias", "balanced", *_RULES], "completion_time")
+    delayed = scores(short | {"delay": 0.06}, [learned[0], "central"], "short_time")
+    claims = [
+        _one_link(settings, web),
+        *_threshold_claims(slowdowns, alone),
+        *_claims(times, delayed),
+    ]
+    figures = {
+        "slowdown": bars_figure(
+            {"Workloads in turn": slowdowns} | dict(zip(_WORKLOADS, alone, strict=True)),
+            "mean slowdown",
+            [_DDPG],
+        ),
+        "thresholds": _thresholds_figure(learned[0]),
+        "completion": bars_figure(
+            {"Web search, on thin uplinks": {name: 1000 * one for name, one in times.items()}},
+            "mean completion time, ms",
+            [_AUTO],
+        ),
+    }
+    return Findings(claims, figures)
+
+
+def _scores(
+    settings: Settings,
+    given: Mapping[str, Any],
+    policies: Sequence[Named],
+    metric: str,
+    workload: int = 0,
+) -> Scores:
+    param = {"workload": workload, "flows": settings.flows} if "pias" in policies else None
+    result = evaluate(
+        _ENV, policies, set=given, param=param, episodes=settings.episodes, seed=settings.seed
+    )
+    return by_policy(result, metric)
+
+
+def _alone(
+    settings: Settings, short: Mapping[str, Any], learned: Sequence[Named], number: int
+) -> Scores:
+    """On one workload, which an endless first turn gives. The other is still there to search for."""
+    given = {**short, "sizes": short["sizes"][:: 1 - 2 * number], "spell": 1e6}
+    found = _scores(settings, given, learned, "slowdown")
+    for name, workload in ((_OWN, 1), (_OTHER, 2)):
+        found[name] = _scores(settings, given, ["pias"], "slowdown", workload)["pias"]
+    return found
+
+
+def _one_link(settings: Settings, sizes: Floats) -> Claim:
+    """Between two hosts, each direction is a processor-sharing queue."""
+    load, rate = 0.6, 1e9 / 8
+    given = {"hosts": 2, "racks": 1, "load": load, "sizes": [sizes], "period": 10, "horizon": 100}
+    ours = 1000 * _scores(settings, given, ["fair"], "completion_time")["fair"].mean()
+    theory = 1000 * (sizes[0].prod() + np.trapezoid(*sizes.T)) / (rate * (1 - load))
+    measured = f"{ours:.2f} ms against {theory:.2f}"
+    return Claim(
+        "One link under fair sharing, within 5%",
+        "mean size / (rate (1 - load))",
+        measured,
+        abs(ours / theory - 1) < 0.05,
+    )
+
+
+def _threshold_claims(in_turn: Scores, alone: Sequence[Scores]) -> Iterator[Claim]:
+    near, beat = "learned thresholds are within 10% of those searched for", "they beat"
+    goals = [
+        (f"In turn: {near} each", "near them", in_turn, _IN_TURN, -0.1),
+        (f"In turn: {beat} one set that is searched for both", "not compared", in_turn, _BOTH, 0),
+    ]
+    for title, own in zip(_WORKLOADS, alone, strict=True):
+        goals.append((f"{title}: {near} it", "near them", own, _OWN, -0.1))
+        goals.append(
+            (f"{title}: {beat} those searched for the other", "they adapt", own, _OTHER, 0)
+        )
+    for name, published, scores, rival, wanted in goals:
+        pair = scores[_DDPG], scores[rival]
+        yield Claim(name, published, saving_text(*pair, ".3f"), saving(*pair).low > wanted)
+
+
+def _claims(times: Scores, delayed: Scores) -> Iterator[Claim]:
+    pair = 1000 * delayed[_DDPG], 1000 * delayed["central"]
+    yield Claim(
+        "With a delay of 60 ms, short flows end sooner than under central control",
+        "the reason for two levels",
+        f"{saving_text(*pair)} ms",
+        saving(*pair).low > 0,
+    )
+    quantized = least(times, ["quantized-las", "quantized-sjf"])
+    simple = least(times, ["pias", "balanced", "given"])
+    for name, published, rival, wanted in (
+        ("Both agents: flows end sooner than with the quantised rules", "sooner", quantized, 0),
+        ("Both agents: by 48%", "up to 48.14%", quantized, 0.48),
+        ("Both agents: sooner than with the best simple rule", "not compared", simple, 0),
+    ):
+        pair = 1000 * times[_AUTO], 1000 * times[rival]
+        yield Claim(
+            name, published, f"{saving_text(*pair)} ms of `{rival}`", saving(*pair).low > wanted
+        )
+
+
+def _thresholds_figure(policy: Policy) -> Figure:
+    import gymnasium
+
+    env, values = gymnasium.make(policy.env_id, **policy.settings), []
+    seen, _ = env.reset(seed=0)
+    for _ in range(policy.settings["horizon"]):
+        values.append(policy(seen))
+        seen, *_ = env.step(values[-1])
+    times, spell = np.arange(len(values)) * policy.settings["period"], policy.settings["spell"]
+    axes = (figure := Figure(figsize=(8, 4.2))).subplots()
+    for number, (own, color) in enumerate(
+        zip(thresholds_of(np.array(values)).T, SERIES, strict=False), 1
+    ):
+        axes.semilogy(times, own, color=color, label=f"threshold {number}")
+    for start in np.arange(spell, times[-1], 2 * spell):
+        axes.axvspan(start, start + spell, color="#EEEEEE", zorder=0)
+    axes.set(
+        title="What DDPG sets; data mining is shaded, and web search not",
+        xlabel="seconds",
+        ylabel="bytes",
+    )
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure

@@ -1,0 +1,145 @@
+"""Pytheas (Jiang, Sun, Sekar and Zhang, NSDI 2017): exploring for each group beats predicting.
+
+The published trace is private, so the simulator is our own. Every policy that has parameters is
+tuned for each scenario, on episodes of its own.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cloudrudder.agents.evaluating import evaluate
+from cloudrudder.arrays import Floats
+from cloudrudder.studies.claims import Claim, Findings
+from cloudrudder.studies.comparing import bars_figure, by_policy, least, saving, saving_text
+from cloudrudder.studies.inputs import require_counts
+
+_ENV, _OURS, _TUNED, _GREEDY = "SessionRouting", "pytheas", "tuned prediction", "epsilon-greedy"
+_PREDICTORS, _SCENARIOS = ("prediction", "prediction-10"), ("steady", "shift", "load")
+_DISCOUNTS, _EPSILONS = (0.8, 0.9, 0.97, 0.999), (0.01, 0.03, 0.1, 0.3)
+_CONFIDENT = {"discount": _DISCOUNTS, "exploration": (0.01, 0.03, 0.1, 0.2)}
+_GRIDS: dict[str, tuple[str, Mapping[str, Sequence[float]]]] = {
+    _OURS: (_OURS, _CONFIDENT),
+    _GREEDY: (_GREEDY, {"discount": _DISCOUNTS, "epsilon": _EPSILONS}),
+    _TUNED: ("prediction", {"period": (1, 10), "window": (15, 60, 400), "epsilon": _EPSILONS}),
+    **{name: (name, {}) for name in _PREDICTORS},
+    "global-bandit": ("global-bandit", {"discount": (0.8, 0.97), "exploration": (0.03, 0.3, 3)}),
+    "random": ("random", {}),
+    "oracle": ("oracle", {}),
+}
+_TUNING_SEED = 2**31
+Scores = Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class Settings:
+    seeds: int
+    tuning_seeds: int
+    rounds: int = 1440
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_counts(self.seeds, self.tuning_seeds, self.rounds)
+
+
+EFFORTS = {
+    "quick": Settings(seeds=6, tuning_seeds=2, rounds=480),
+    "usual": Settings(seeds=20, tuning_seeds=6),
+    "full": Settings(seeds=100, tuning_seeds=30),
+}
+
+
+def run(settings: Settings, data: Path | None) -> Findings:
+    qualities, tails = dict[str, Scores](), dict[str, Scores]()
+    for scenario in _SCENARIOS:
+        given, own = {"scenario": scenario, "horizon": settings.rounds}, {}
+        for name, (policy, grid) in _GRIDS.items():
+            param = _tuned(settings, given, policy, grid)
+            own[name] = evaluate(
+                _ENV, policy, set=given, param=param, episodes=settings.seeds, seed=settings.seed
+            )
+        for table, metric in ((qualities, "quality"), (tails, "quality_p10")):
+            table[scenario] = {
+                name: by_policy(one, metric)[_GRIDS[name][0]] for name, one in own.items()
+            }
+    regrets = {
+        scenario: {name: own["oracle"] - one for name, one in own.items() if name != "oracle"}
+        for scenario, own in qualities.items()
+    }
+    figures = {
+        "regret": bars_figure(regrets, "quality lost against the oracle", [_OURS]),
+        "tail": bars_figure(tails, "10th percentile of the quality", [_OURS]),
+    }
+    return Findings(list(_claims(qualities, tails, regrets)), figures)
+
+
+def _tuned(
+    settings: Settings, given: Mapping[str, Any], policy: str, grid: Mapping[str, Sequence[float]]
+) -> dict[str, float]:
+    def regret(param: dict[str, float]) -> float:
+        seed = _TUNING_SEED + settings.seed
+        return evaluate(
+            _ENV, policy, set=given, param=param, episodes=settings.tuning_seeds, seed=seed
+        ).metrics["regret"]
+
+    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+    return min(points, key=regret) if grid else {}
+
+
+def _claims(
+    qualities: Mapping[str, Scores], tails: Mapping[str, Scores], regrets: Mapping[str, Scores]
+) -> Iterator[Claim]:
+    def against(
+        table: Mapping[str, Scores], scenario: str, rivals: Sequence[str]
+    ) -> tuple[Floats, Floats]:
+        return table[scenario][_OURS], table[scenario][least(regrets[scenario], rivals)]
+
+    pair = against(regrets, "shift", _PREDICTORS)
+    yield Claim(
+        "Shift: regret at least 30% below the better predictor",
+        "lower",
+        saving_text(*pair),
+        saving(*pair).low >= 0.3,
+    )
+    pair = against(qualities, "load", _PREDICTORS)
+    yield Claim(
+        "Load: higher mean quality than it",
+        "up to 31% higher",
+        saving_text(*pair),
+        saving(*pair).high < 0,
+    )
+    pair = against(tails, "load", _PREDICTORS)
+    yield Claim(
+        "Load: the worst tenth of views gain too",
+        "up to 78%",
+        saving_text(*pair),
+        saving(*pair).high < 0,
+    )
+    pair = against(qualities, "steady", _PREDICTORS)
+    yield Claim(
+        "Steady: mean quality no more than 3% below it",
+        "not published",
+        saving_text(*pair),
+        saving(*pair).high <= 0.03,
+    )
+    for rival, published in (
+        ("global-bandit", "groups matter"),
+        (_TUNED, "not compared"),
+        (_GREEDY, "not compared"),
+    ):
+        pairs = [against(regrets, scenario, [rival]) for scenario in _SCENARIOS]
+        texts = (
+            f"{name} {saving_text(*pair).partition(':')[0]}"
+            for name, pair in zip(_SCENARIOS, pairs, strict=True)
+        )
+        name = rival if rival == _TUNED else f"`{rival}`"
+        yield Claim(
+            f"Less regret than {name} in all three",
+            published,
+            "; ".join(texts),
+            np.all([saving(*pair).low > 0 for pair in pairs]),
+        )

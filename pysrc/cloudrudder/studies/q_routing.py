@@ -1,0 +1,176 @@
+"""Q-routing (Boyan and Littman, 1993) and its predictive variant (Choi and Yeung, 1995)."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cloudrudder.agents.evaluating import Interval, evaluate
+from cloudrudder.arrays import Floats
+from cloudrudder.studies.claims import Claim, Findings
+from cloudrudder.studies.comparing import (
+    bars_figure,
+    by_policy,
+    line_colors,
+    played,
+    saving,
+    saving_text,
+)
+from cloudrudder.studies.inputs import located, require_counts
+
+_ENV = "PacketRouting"
+_FIXED, _PLAIN, _ECHO, _PREDICTIVE = _POLICIES = (
+    "shortest-path",
+    "q-routing",
+    "full-echo",
+    "predictive-q-routing",
+)
+LOADS = (0.5, 1, 2, 2.25, 2.5, 3)
+REFERENCE = {
+    _FIXED: (4.8, 5.1, 7.1, np.nan, 444, 444),
+    _PLAIN: (5.3, 6.6, 6.3, 6.6, 7.2, 8.9),
+    _ECHO: (5.1, 5.4, 6.8, 7.6, 8.7, 13.2),
+}
+"""Median delivery times in the authors' program. At 2.25 a fixed path is at its very limit."""
+SETTLED = {"duration": 30_000, "warmup": 20_000}
+_RUSH = SETTLED | {"load": 0.5, "load_changes": [[10_000, 2.5], [20_000, 0.5]]}
+_FAILURE = SETTLED | {"load": 1, "failures": [{"link": [20, 21], "start": 10_000, "end": 20_000}]}
+Scores = Mapping[str, Floats]
+
+
+@dataclass(frozen=True)
+class Settings:
+    seeds: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_counts(self.seeds)
+
+
+EFFORTS = {"quick": Settings(seeds=5), "usual": Settings(seeds=20), "full": Settings(seeds=100)}
+
+
+def run(settings: Settings, data: Path | None) -> Findings:
+    def scores(given: Mapping[str, Any], **param: Any) -> Scores:
+        result = evaluate(
+            _ENV, _POLICIES, set=given, param=param, episodes=settings.seeds, seed=settings.seed
+        )
+        return by_policy(result, "delivery_time")
+
+    by_load, rush = [scores(SETTLED | {"load": load}) for load in LOADS], scores(_RUSH)
+    informed, repaired = scores(_RUSH, informed=True), scores(_FAILURE)
+    lata = (
+        scores(SETTLED | {"load": 2.5, "topology": located(data, "systems/topology/lata_116.json")})
+        if data
+        else {}
+    )
+    claims = [
+        *_reference_claims(by_load),
+        _below(
+            "At a load of 2.5, Q-routing is faster than a fixed path",
+            "avoids the bottleneck",
+            by_load[4],
+            _PLAIN,
+            _FIXED,
+        ),
+        _below("The same on a telephone network of 116 nodes", "likewise", lata, _PLAIN, _FIXED),
+        _below(
+            "After a rush, the predictive variant is faster than Q-routing",
+            "adapts faster",
+            rush,
+            _PREDICTIVE,
+            _PLAIN,
+        ),
+        _below(
+            "The same, if both start from the hop counts",
+            "not compared",
+            informed,
+            _PREDICTIVE,
+            _PLAIN,
+        ),
+        _below(
+            "After a rush, it is faster than full echo", "not compared", rush, _PREDICTIVE, _ECHO
+        ),
+        _below(
+            "After a link is mended, it is faster than Q-routing",
+            "not compared",
+            repaired,
+            _PREDICTIVE,
+            _PLAIN,
+        ),
+        _below(
+            "At a load of 3, it is no slower than Q-routing",
+            "not compared",
+            by_load[5],
+            _PREDICTIVE,
+            _PLAIN,
+        ),
+    ]
+    learners = {"After a rush": rush, "After a link is mended": repaired}
+    panels = {title: {name: own[name] for name in _POLICIES[1:]} for title, own in learners.items()}
+    figures = {
+        "load": _load_figure(by_load),
+        "adapting": _course_figure(settings),
+        "afterwards": bars_figure(panels, "mean delivery time", [_PREDICTIVE]),
+    }
+    return Findings(claims, figures)
+
+
+def _below(name: str, published: str, scores: Scores, ours: str, theirs: str) -> Claim:
+    if not scores:
+        return Claim(name, published, None, None)
+    pair = scores[ours], scores[theirs]
+    return Claim(name, published, saving_text(*pair), saving(*pair).low > 0)
+
+
+def _reference_claims(by_load: list[Scores]) -> Iterator[Claim]:
+    for name, row in REFERENCE.items():
+        theirs, ours = np.array(row), np.array([np.median(one[name]) for one in by_load])
+        is_given = ~np.isnan(theirs)
+        yield Claim(
+            f"Delivery time of `{name}` by load, within 20%",
+            "their program: " + ", ".join(f"{one:g}" for one in theirs[is_given]),
+            ", ".join(f"{one:.1f}" for one in ours[is_given]),
+            np.allclose(ours[is_given], theirs[is_given], rtol=0.2),
+        )
+
+
+def _load_figure(by_load: list[Scores]) -> Figure:
+    axes = (figure := Figure(figsize=(7, 4.4))).subplots()
+    for name, color in line_colors(_POLICIES, _PLAIN).items():
+        means = [Interval.of(one[name][0]) for one in by_load]
+        axes.errorbar(
+            LOADS,
+            [one.mean for one in means],
+            [one.high - one.mean for one in means],
+            color=color,
+            label=name,
+        )
+        axes.plot(LOADS, REFERENCE.get(name, [np.nan] * len(LOADS)), "o", color=color, mfc="none")
+    axes.set(
+        title="Settled delivery times; circles are the authors' program",
+        xlabel="load",
+        ylim=(0, 18),
+    )
+    axes.legend()
+    return figure
+
+
+def _course_figure(settings: Settings) -> Figure:
+    cases = {"Load 0.5, then 2.5, then 0.5": _RUSH, "Link 20-21 fails, and is mended": _FAILURE}
+    figure = Figure(figsize=(11, 4.2))
+    for axes, (title, given) in zip(figure.subplots(1, 2, sharey=True), cases.items(), strict=True):
+        for name, color in line_colors(_POLICIES, _PLAIN).items():
+            episodes = played(_ENV, given, name, settings.seeds, settings.seed)
+            delays, counts = (
+                np.sum([one[key] for one in episodes], axis=0) for key in ("delays", "deliveries")
+            )
+            times = (np.arange(len(counts)) + 0.5) * SETTLED["duration"] / len(counts)
+            axes.semilogy(times, delays / counts, color=color, lw=1.4, label=name)
+        axes.set(title=title, xlabel="time", ylabel="mean delivery time")
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.legend()
+    return figure
