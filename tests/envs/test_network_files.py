@@ -11,7 +11,7 @@ from cloudrudder.envs.networks.topologies import grid, hop_counts, read_topology
 from cloudrudder.envs.networks.videos import read_video
 from cloudrudder.envs.task import Task
 
-GRAPHML = '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n<graph edgedefault="{}">\n{}</graph></graphml>'
+GRAPHML = '<graphml xmlns="urn:graphml">\n<graph edgedefault="{}">\n{}</graph></graphml>'
 
 
 @pytest.fixture

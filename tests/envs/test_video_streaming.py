@@ -102,7 +102,8 @@ def test_mpc_plays_the_first_step_of_the_best_of_all_plans():
                 - abs(ladder[levels] - ladder[before])
             )
             buffer, before = np.maximum(buffer - delays, 0) + 4, levels
-        assert (level := act()) == plans[values > values.max() - 1e-9, 0].max()
+        level = act()
+        assert level == plans[values > values.max() - 1e-9, 0].max()
         env.step(level)
 
 

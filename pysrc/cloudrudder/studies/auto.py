@@ -123,7 +123,7 @@ def _scores(
 def _alone(
     settings: Settings, short: Mapping[str, Any], learned: Sequence[Named], number: int
 ) -> Scores:
-    """On one workload, which an endless first turn gives. The other is still there to search for."""
+    """On one workload, by an endless first turn. The other is still there to search for."""
     given = {**short, "sizes": short["sizes"][:: 1 - 2 * number], "spell": 1e6}
     found = _scores(settings, given, learned, "slowdown")
     for name, workload in ((_OWN, 1), (_OTHER, 2)):
