@@ -29,6 +29,10 @@ _CASES = {
     "PacketRouting": ("PacketRouting", {}, "q-routing"),
     "VideoStreaming": ("VideoStreaming", {}, "bola"),
     "SessionRouting, 100 views a step": ("SessionRouting", {"horizon": 100}, "pytheas"),
+    "VmTuning": ("VmTuning", {}, "thresholds"),
+    "DevicePower": ("DevicePower", {"duration": 150}, "adaptive-dpm"),
+    "ClusterPower": ("ClusterPower", {}, "best-fit"),
+    "ClusterPower, with the local tier": ("ClusterPower", {"local": "learned"}, "best-fit"),
 }
 _PLAYED_IN_JULIA = {
     "PacketRouting, Q-routing in Julia": ("PacketRouting", {}, "q-routing", 16, "hops/s"),

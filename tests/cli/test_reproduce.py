@@ -23,6 +23,9 @@ def test_with_no_argument_it_lists_the_studies(cli):
         "pensieve",
         "pytheas",
         "auto",
+        "vm-tuning",
+        "device-power",
+        "cluster-power",
     ]
 
 
@@ -70,6 +73,9 @@ def test_the_quick_autoscaling_study_makes_the_claims_of_the_docs(cli, require_l
         ("pensieve", "steps=1000", 3),
         ("pytheas", "seeds=2 tuning_seeds=1 rounds=40", 2),
         ("auto", "steps=50 long_steps=50 episodes=2 flows=100", 3),
+        ("vm-tuning", "seeds=3 training=200 hosts=1", 2),
+        ("device-power", "duration=2000", 2),
+        ("cluster-power", "steps=64 episodes=2 jobs=1000", 1),
     ],
 )
 def test_a_tiny_study_makes_the_claims_of_the_docs(cli, require_learning, study, settings, figures):

@@ -30,10 +30,16 @@ VARIANTS = {
     "DagPacking": [{"tasks": 2}],
     "SparkScheduling": [{"batch": 1, "streamed": 2, "memory_classes": [1, 2], "queries": 1}],
     "PacketRouting": [{"load": 9, "failures": [{"link": [0, 1], "start": 0.1}]}],
+    "DevicePower": [{"decide": "events", "arrivals": "poisson"}],
+    "ClusterPower": [{"local": "learned", "servers": 2, "jobs": 5, "utilization": 0.01}],
     "VideoStreaming": [{"chunks": 4, "missing_chance": 0.3, "bitrates": [200, 900, 2000]}],
     "FlowScheduling": [{"control": "thresholds", "observe": "flows", "objective": "throughput"}],
 }
-SMALLER = {"FlowScheduling": {"hosts": 4, "period": 0.02}}
+SMALLER = {
+    "VmTuning": {"cores": 2, "memory": 4096},
+    "DevicePower": {"slot": 5},
+    "FlowScheduling": {"hosts": 4, "period": 0.02},
+}
 CASES = [
     (system.name, SMALLER.get(system.name, {}) | settings | {"horizon": 6})
     for system in BUILT_IN

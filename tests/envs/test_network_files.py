@@ -57,7 +57,7 @@ def test_what_networkx_writes_is_read(require, tmp_path, form):
 def test_a_mahimahi_trace_carries_a_packet_for_each_line(written):
     (trace,) = read_bandwidth(written(gzip.compress(b"0\r\n2\r\n2\r\n3\r\n10\r\n"))).arguments()
     assert trace["times"] * 1000 == pytest.approx([0, 1, 2, 3, 9, 10])
-    assert trace["carried"] / 1500 == pytest.approx([0, 0, 2, 3, 3, 5])
+    assert trace["totals"] / 1500 == pytest.approx([0, 0, 2, 3, 3, 5])
 
 
 def test_a_video_may_list_its_bitrates_in_any_order(written):

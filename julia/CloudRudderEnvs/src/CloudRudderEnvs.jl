@@ -30,6 +30,7 @@ export Picture, box!, line!, text!
 export Autoscaling, Workload, LoadBalancing, Mdp, DataCenter, DataCenterCFD, ServerJobs, Weather
 export ResourcePacking, DagPacking, SparkScheduling, JobGraph, PlanSearch
 export PacketRouting, VideoStreaming, SessionRouting, FlowScheduling
+export VmTuning, DevicePower, ClusterPower
 public observation_space, action_space, start, step!, observe, observe!
 public allowed,
     allow!,
@@ -44,22 +45,25 @@ public allowed,
     reset!
 
 include("platform/chance.jl")
+include("platform/rate_curves.jl")
 include("platform/spaces.jl")
 include("platform/pictures.jl")
 include("platform/interface.jl")
 include("platform/batch.jl")
 include("platform/playing.jl")
 
-include("environments/autoscaling.jl")
-include("environments/autoscalers.jl")
-include("environments/latency_counts.jl")
-include("environments/load_balancing.jl")
+include("environments/services/autoscaling.jl")
+include("environments/services/autoscalers.jl")
+include("environments/services/latency_counts.jl")
+include("environments/services/load_balancing.jl")
+
 include("environments/mdp.jl")
-include("environments/server_jobs.jl")
-include("environments/data_center.jl")
-include("environments/weather.jl")
-include("environments/data_center_cfd.jl")
-include("environments/cooling_policies.jl")
+
+include("environments/cooling/server_jobs.jl")
+include("environments/cooling/data_center.jl")
+include("environments/cooling/weather.jl")
+include("environments/cooling/data_center_cfd.jl")
+include("environments/cooling/cooling_policies.jl")
 
 include("environments/scheduling/job_graph.jl")
 include("environments/scheduling/timeline.jl")
@@ -82,6 +86,22 @@ include("environments/networks/fabric.jl")
 include("environments/networks/flow_scheduling.jl")
 include("environments/networks/flow_control.jl")
 include("environments/networks/flow_policies.jl")
+
+include("environments/machines/two_tiers.jl")
+include("environments/machines/vm_tuning.jl")
+include("environments/machines/best_configuration.jl")
+include("environments/machines/vm_policies.jl")
+include("environments/machines/balloons.jl")
+include("environments/machines/stepper.jl")
+include("environments/machines/tuner.jl")
+
+include("environments/power/timeout_learning.jl")
+include("environments/power/device_power.jl")
+include("environments/power/power_rules.jl")
+include("environments/power/power_learners.jl")
+include("environments/power/lstm.jl")
+include("environments/power/local_managers.jl")
+include("environments/power/cluster_power.jl")
 
 include("policies/tree_search.jl")
 include("policies/tabular.jl")

@@ -36,6 +36,25 @@ end
         @test bytes_per_step(packing, :tetris) < 20
     end
 
+    @testset "the LSTM has the gradient of differences, and learns a series" begin
+        (; Lstm, learn!, predict!, pull_back!, Stream) = CloudRudderEnvs
+        net, series = Lstm(4, 6, Stream(1)), Float32[1, -2, 0.5, 1.5]
+        predict!(net, series)
+        ours = copy(pull_back!(net, 1.0f0))
+        theirs = map(eachindex(ours)) do k
+            ends = [(net.weights[k] += by; predict!(net, series)) for by in (0.01, -0.02, 0.01)]
+            return (ends[1] - ends[2]) / 0.02
+        end
+        @test ours ≈ theirs rtol = 0.01
+        net, misses = Lstm(30, 35, Stream(2)), Float32[]
+        for step in 1:600
+            next = step % 3 == 0 ? 2.0f0 : -1.0f0
+            learn!(net, last(push!(misses, predict!(net, series) - next)))
+            push!(series, next)
+        end
+        @test maximum(abs, last(misses, 30)) < 0.2
+    end
+
     @testset "the oracle fails nothing, without Python" begin
         batch = Batch(chain, 8; autoreset = MANUAL)
         @test play!(batch, Player(baselines(chain).oracle, batch), 10^6) == chain.horizon

@@ -193,7 +193,7 @@ def compare(
             for first in range(0, episodes, _AT_ONCE):
                 batch = Batch(own, len(seeds[first : first + _AT_ONCE]))
                 batch.reset(seeds[first : first + _AT_ONCE])
-                _play_out(batch, one, report, first, episodes)
+                play_out(batch, one, report, first, episodes)
                 parts.append({"return": batch.outcomes[:, 0].copy()} | batch.metrics())
         columns.append({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
         returns = columns[-1]["return"]
@@ -205,7 +205,7 @@ def compare(
     return Evaluation(task.system.name, episodes, seed, tuple(scores), tuple(columns))
 
 
-def _play_out(
+def play_out(
     batch: Batch, contender: Contender, report: Report, before: int, episodes: int
 ) -> None:
     player, horizon, taken, stretch = contender.player(batch), batch.outline.horizon, 0, 1

@@ -231,6 +231,30 @@ class Dqn(OffPolicy):
 
 
 @dataclass(frozen=True)
+class GlobalTier(Neural):
+    steps: Count = setting(200_000, "To train for, summed over the copies")
+    copies: Copies = setting(32, "Of the environment, stepped together")
+    discount: Fraction = setting(0.4, "Of a reward that comes 1,000 s later")
+    hidden: Widths = setting((128,), "The layers that score a group's servers")
+    activation: Literal["relu", "elu"] = setting("elu", "Between layers")
+    normalize: bool = setting(False, "Must be false: groups share their weights")
+    groups: Annotated[int, Meta(ge=1, le=100)] | None = setting(
+        None, "Of servers. Else 3, 4 or 2 if that divides them"
+    )
+    encoder: Widths = setting((30, 15), "The layers that compress a group")
+    batch_size: Several = setting(256, "Steps in a gradient step")
+    buffer: Annotated[int, Meta(ge=1, le=10**7)] = setting(200_000, "Steps that are remembered")
+    target_period: Count = setting(100, "Gradient steps between copies to the target network")
+    exploration: Fraction = setting(
+        0.1, "The chance of a random server, which falls to a tenth of that"
+    )
+
+    def __post_init__(self) -> None:
+        if self.normalize or not self.encoder:
+            raise InputError("global-tier: leave normalize false, and give encoder a layer.")
+
+
+@dataclass(frozen=True)
 class Continuous(OffPolicy):
     critic_hidden: Widths = setting((64, 64), "The critic's layers")
     tau: Fraction = setting(0.01, "How far an update moves the target networks")

@@ -171,6 +171,14 @@ AGENTS = {
             system="FlowScheduling",
         ),
         Agent(
+            "global-tier",
+            "global_tier.GlobalTier",
+            p.GlobalTier(),
+            _ONE_CHOICE,
+            "Deep Q-learning with an autoencoder and shared weights",
+            system="ClusterPower",
+        ),
+        Agent(
             "auto",
             "auto.Auto",
             p.Auto(),

@@ -7,7 +7,6 @@ Reward: the value of the requests that finish in time, less the cost of the repl
 Episode end: truncated at `horizon`.
 """
 
-import os
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -17,10 +16,10 @@ from msgspec import Meta
 
 from cloudrudder.arrays import Floats
 from cloudrudder.envs import system
+from cloudrudder.envs.rates import rate_curve, rate_table
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, Whole, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.errors import InputError
-from cloudrudder.traces.rate_file import read_rates
 
 Few = Annotated[int, Meta(ge=0, le=10_000)]
 Some = Annotated[int, Meta(ge=1, le=10_000)]
@@ -76,25 +75,6 @@ def _scenario(name: str, day: int) -> tuple[Workload, ...]:
     )
 
 
-def _rate_table(value: Any, place: str) -> Floats:
-    """Rows of seconds and the rate from then on."""
-    if isinstance(value, str | os.PathLike):
-        value = read_rates(value)
-    try:
-        table = np.array(value, float)
-    except (TypeError, ValueError):
-        table = np.empty(0)
-    if table.ndim == 1:
-        table = np.column_stack([np.arange(len(table)), table])
-    is_table = table.shape[1:] == (2,) and len(table) > 1 and (np.diff(table[:, 0]) > 0).all()
-    if not (is_table and (np.isfinite(table) & (table >= 0)).all() and table[:, 1].any()):
-        raise InputError(
-            f"{place}: give a file, a rate for each second, or rows of rising seconds and a rate. "
-            "It needs two rates or more, none negative and not all 0."
-        )
-    return table
-
-
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     scenario: Literal["single", "double", "changing"] = setting("double", "The thesis's workloads")
@@ -105,7 +85,7 @@ class Settings(system.Settings):
     rates: Floats | None = setting(
         None,
         "A request-rate file to follow instead, its peak at the top of each range",
-        read=_rate_table,
+        read=rate_table,
     )
     rate_scale: Annotated[float, Meta(ge=0, le=1000)] = setting(1.0, "Multiplies every rate")
     arrivals: Literal["even", "poisson"] = setting("even", "How many arrive at a rate")
@@ -164,9 +144,7 @@ class Settings(system.Settings):
         }
         if self.rates is None:
             return arguments
-        times, rates = self.rates.T
-        # The last rate holds for as long as the one before it.
-        ends = np.append(times[1:], 2 * times[-1] - times[-2]) - times[0]
+        ends, rates = rate_curve(self.rates)["times"][1:], self.rates[:, 1]
         return arguments | {"load": "recorded", "ends": ends, "levels": rates / rates.max()}
 
     def _workload(self, one: Workload) -> dict[str, Any]:

@@ -8,9 +8,11 @@ import gymnasium
 
 from cloudrudder.envs import (
     autoscaling,
+    cluster_power,
     dag_packing,
     data_center,
     data_center_cfd,
+    device_power,
     flow_scheduling,
     load_balancing,
     mdp,
@@ -19,6 +21,7 @@ from cloudrudder.envs import (
     session_routing,
     spark_scheduling,
     video_streaming,
+    vm_tuning,
 )
 from cloudrudder.envs.system import System
 from cloudrudder.envs.user_systems import systems_in
@@ -36,6 +39,9 @@ BUILT_IN = (
     video_streaming.SYSTEM,
     session_routing.SYSTEM,
     flow_scheduling.SYSTEM,
+    vm_tuning.SYSTEM,
+    device_power.SYSTEM,
+    cluster_power.SYSTEM,
     mdp.SYSTEM,
 )
 SYSTEMS: dict[str, System] = {}

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cloudrudder.agents.contenders import Named, contender
-from cloudrudder.agents.evaluating import Evaluation, Interval, episode_seeds
+from cloudrudder.agents.evaluating import Evaluation, Interval, episode_seeds, play_out
 from cloudrudder.agents.training import Training
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch
@@ -17,7 +17,6 @@ from cloudrudder.envs.task import Task
 from cloudrudder.plots.style import COLORS, SERIES
 from cloudrudder.studies.claims import spread
 
-_STEPS_AT_ONCE = 20
 _OTHERS = (*SERIES, COLORS["recommended"], COLORS["limit"], COLORS["today"])
 
 
@@ -34,9 +33,7 @@ def played(
     own = contender(task, policy, param)
     batch = Batch(task.changed(own.settings), episodes)
     batch.reset(episode_seeds(task, episodes, seed))
-    player = own.player(batch)
-    while not batch.totals[:, 3].all():
-        player.play(_STEPS_AT_ONCE)
+    play_out(batch, own, lambda *_: None, 0, episodes)
     figures = batch.metrics() | {"return": batch.outcomes[:, 0]}
     return [
         batch.details(copy) | {key: column[copy] for key, column in figures.items()}
@@ -70,9 +67,10 @@ def least(scores: Mapping[str, Floats], names: Sequence[str]) -> str:
 
 
 def bars_figure(
-    panels: Mapping[str, Mapping[str, Floats]], unit: str, ours: Sequence[str]
+    panels: Mapping[str, Mapping[str, Floats]], unit: str | Sequence[str], ours: Sequence[str]
 ) -> Figure:
-    """For each title, the policies' means with their 95% intervals."""
+    """For each title, the policies' means with their 95% intervals. Each may have its own unit."""
+    units = dict(zip(panels, cycle([unit] if isinstance(unit, str) else unit), strict=False))
     rows = max(map(len, panels.values()))
     figure = Figure(figsize=(max(7, 3.6 * len(panels)), 1.4 + 0.36 * rows))
     for axes, (title, scores) in zip(
@@ -83,7 +81,7 @@ def bars_figure(
         reaches = np.nan_to_num([one.high - one.mean for one in means])
         bars = axes.barh(list(scores), [one.mean for one in means], xerr=reaches, color=colors)
         axes.bar_label(bars, [f"{one.mean:.4g}" for one in means], padding=3, fontsize=9)
-        axes.set(title=title, xlabel=unit)
+        axes.set(title=title, xlabel=units[title])
         axes.margins(x=0.25)
         axes.invert_yaxis()
     return figure

@@ -31,6 +31,9 @@ STUDIES = {
     "pensieve": "Mao et al. (2017): a network chooses a video's bitrates",
     "pytheas": "Jiang et al. (2017): a bandit for each group of viewers chooses their CDN",
     "auto": "Chen et al. (2018): two agents schedule a data centre's flows",
+    "vm-tuning": "Rao, Xu and Bu (2011 to 2013): iBalloon, URL and CoTuner configure machines",
+    "device-power": "Tan et al. (2009), Wang et al. (2011): a device learns when to sleep",
+    "cluster-power": "Liu et al. (2017): two tiers place jobs and put servers to sleep",
 }
 """Each is the module of the same name."""
 

@@ -11,9 +11,9 @@ end
 
 sample_player(batch, name) = create_player(batch, encode(Any[name, Dict{String, Any}(), nothing]))
 
-function play_sample(env::Environment)
+function play_sample(env::Environment, names = keys(all_baselines(env)))
     batch = sample_batch(env)
-    foreach(name -> play_batch(batch, [sample_player(batch, name), 3]), keys(all_baselines(env)))
+    foreach(name -> play_batch(batch, [sample_player(batch, name), 3]), names)
     step_batch(batch)
     packed = OBJECTS[pack_object(take_snapshot(batch))]
     restore_snapshot(batch, [take_snapshot(batch)])
@@ -64,12 +64,16 @@ if Base.generating_output()
                 DagPacking(tasks = 3),
                 spark,
                 PacketRouting(edges = [1 2; 2 3], places = zeros(2, 3)),
-                VideoStreaming(traces = [Bandwidth([0, 1], [0, 1.0e5])]),
+                VideoStreaming(traces = [RateCurve([0, 1], [0, 1.0e5])]),
                 SessionRouting(),
+                ClusterPower(),
                 FlowScheduling(workloads = [FlowSizes(bytes = [1.0e8], cdf = [1])]),
             )
             play_sample(built(typeof(env), rebuilt(env)))
         end
+        # Their other baselines need other settings, or seconds of training.
+        play_sample(built(DevicePower, rebuilt(DevicePower(by_events = true))), (:timeout,))
+        play_sample(built(VmTuning, rebuilt(VmTuning())), (:static, :cotuner))
         play_batch(sample_batch(spark), [sample_player(sample_batch(spark), "GraphPolicy"), 3])
         schedule_sample(graph)
     end

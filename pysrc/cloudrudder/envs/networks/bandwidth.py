@@ -33,7 +33,7 @@ class Traces:
         }
 
     def arguments(self) -> list[dict[str, Floats]]:
-        return [{"times": one[:, 0] - one[0, 0], "carried": _carried(one)} for one in self.samples]
+        return [{"times": one[:, 0] - one[0, 0], "totals": _carried(one)} for one in self.samples]
 
 
 def _carried(samples: Floats) -> Floats:

@@ -6,28 +6,6 @@
 #
 # The round trip does not advance the trace. The first chunk is fetched before the first step.
 
-"By `times[k]`, `carried[k]` bytes can have passed. Both begin with 0, and then it wraps around."
-Base.@kwdef struct Bandwidth
-    times::Vector{Float64}
-    carried::Vector{Float64}
-end
-
-function carried_by((; times, carried)::Bandwidth, time::Float64)
-    k = clamp(searchsortedlast(times, time), 1, length(times) - 1)
-    return carried[k] +
-        (carried[k + 1] - carried[k]) * (time - times[k]) / (times[k + 1] - times[k])
-end
-
-"From `position`, within the trace. Whole laps are skipped, so a thin trace takes no longer."
-function transfer_time(trace::Bandwidth, position::Float64, bytes::Float64)
-    (; times, carried), goal = trace, carried_by(trace, position) + bytes
-    laps = ceil(goal / last(carried)) - 1
-    goal = clamp(goal - laps * last(carried), floatmin(), last(carried))
-    k = searchsortedfirst(carried, goal)
-    early = (times[k] - times[k - 1]) * (carried[k] - goal) / (carried[k] - carried[k - 1])
-    return max(laps * last(times) + times[k] - early - position, 0.0)
-end
-
 const BYTES_PER_MEGABIT, GENERATED_SECONDS = 125_000, 320
 
 "A mobile or a fixed line. The logarithm of the rate is a slow drift plus noise, with rare fades."
@@ -44,7 +22,7 @@ function generated_bandwidth(random::Stream)
         rate = exp(level + drift + noise * randn(random) - 2is_fading)
         carried[k] = carried[k - 1] + step * BYTES_PER_MEGABIT * rate
     end
-    return Bandwidth(collect(0.0:step:GENERATED_SECONDS), carried)
+    return RateCurve(collect(0.0:step:GENERATED_SECONDS), carried)
 end
 
 """
@@ -59,7 +37,7 @@ Base.@kwdef struct VideoStreaming <: Environment
     sizes::Matrix{Float64} = repeat(bitrates * chunk_seconds * BYTES_PER_MEGABIT, 1, 48)
     variation::Float64 = 0.15
     missing_chance::Float64 = 0
-    traces::Vector{Bandwidth} = Bandwidth[]
+    traces::Vector{RateCurve} = RateCurve[]
     is_test::Bool = false
     round_trip::Float64 = 0.08
     most_buffer::Float64 = 60
@@ -67,7 +45,7 @@ Base.@kwdef struct VideoStreaming <: Environment
 end
 
 mutable struct Viewing
-    trace::Bandwidth
+    trace::RateCurve
     const offered::Vector{Int} # the bitrates, rising
     const scales::Vector{Float64}
     const fetches::Matrix{Float64} # by chunk: the throughput, the delay, the bitrate and the stall
@@ -99,7 +77,7 @@ end
 function drawn_trace(env::VideoStreaming, random::Stream)
     isempty(env.traces) && return generated_bandwidth(random), 0.0
     trace = env.traces[between!(random, 1, length(env.traces))]
-    return trace, uniform!(random) * last(trace.times)
+    return trace, uniform!(random) * lap(trace)
 end
 
 start(env::VideoStreaming, random::Stream) = start(env, random, 0)
@@ -125,13 +103,13 @@ end
 function fetch!(state::Viewing, env::VideoStreaming, level::Int, random::Stream)
     (; trace, fetches), chunk = state, (state.fetched += 1)
     bytes = chunk_size(state, env, level, chunk)
-    transfer = transfer_time(trace, state.position, bytes / PAYLOAD)
+    transfer = time_for(trace, state.position, bytes / PAYLOAD)
     delay = (transfer + env.round_trip) * (env.is_test ? 1.0 : 0.9 + 0.2uniform!(random))
     stall, buffer = max(delay - state.buffer, 0.0),
         max(state.buffer - delay, 0.0) + env.chunk_seconds
     pause = PAUSE * ceil(max(buffer - env.most_buffer, 0.0) / PAUSE)
     position = state.position + transfer + pause
-    state.position = position < last(trace.times) ? position : mod(position, last(trace.times))
+    state.position = position
     state.buffer, state.level = buffer - pause, level
     fetches[THROUGHPUT, chunk], fetches[DELAY, chunk] = bytes / max(delay, 1.0e-9), delay
     fetches[BITRATE, chunk], fetches[STALL, chunk] = env.bitrates[level], stall
@@ -176,7 +154,7 @@ end
 
 function details((; fetches, fetched, buffer, trace)::Viewing, ::VideoStreaming)
     throughputs, delays, bitrates, stalls = (fetches[row, 1:fetched] for row in 1:4)
-    return (; throughputs, delays, bitrates, stalls, buffer, trace.times, trace.carried)
+    return (; throughputs, delays, bitrates, stalls, buffer, trace.times, trace.totals)
 end
 
 function draw!(picture::Picture, state::Viewing, env::VideoStreaming)

@@ -1,0 +1,171 @@
+"""Adaptive DPM (Tan, Liu and Qiu, 2009) and near-optimal DPM (Wang and others, 2011).
+
+Both were published for real devices and traces, so the simulator is our own. The learners start
+from nothing in each episode, and their learning is in their scores.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from cloudrudder.agents.evaluating import Evaluation, evaluate
+from cloudrudder.studies.claims import Claim, Findings
+from cloudrudder.studies.comparing import bars_figure, by_policy, line_colors, saving, saving_text
+from cloudrudder.studies.inputs import located, require_counts
+from cloudrudder.traces.rate_file import read_rates
+
+_ENV, _EXPERT = "DevicePower", "expert-based"
+_LEARNERS = ("adaptive-dpm", "near-optimal-dpm")
+_CURVES = (*_LEARNERS, _EXPERT, "tracking-experts", "oracle")
+_RULES = ("timeout", "adaptive-timeout", "predictor", "sleep-at-once", "always-on")
+_TIMEOUTS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2, math.inf)
+_WEIGHTS, _TARGET = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32), 0.3
+_BEST, _TUNING_SEED = "best fixed timeout", 2**31
+
+
+@dataclass(frozen=True)
+class Settings:
+    seeds: int
+    duration: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_counts(self.seeds, self.duration)
+
+
+EFFORTS = {
+    "quick": Settings(seeds=2, duration=300_000),
+    "usual": Settings(seeds=6, duration=2_000_000),
+    "full": Settings(seeds=20, duration=10_000_000),
+}
+
+
+def run(settings: Settings, data: Path | None) -> Findings:
+    steady = {name: _with_best_timeout(settings, name) for name in ("bursts", "poisson")}
+    changing: dict[str, dict[str, Any] | None] = {
+        "Switching": {"arrivals": "switching"},
+        "NASA": None,
+    }
+    if data:
+        changing["NASA"] = {
+            "rates": read_rates(located(data, "systems/requests/nasa95_one_week_per_second.txt")),
+            "rate": 0.1,
+        }
+    sweeps = {
+        title: [_played(settings, given | {"weight": weight}, _CURVES) for weight in _WEIGHTS]
+        if given
+        else []
+        for title, given in changing.items()
+    }
+    claims = [*_steady_claims(steady), _constraint_claim(settings)]
+    claims += [
+        _saving_claim(title, sweep, name) for title, sweep in sweeps.items() for name in _LEARNERS
+    ]
+    costs = {
+        title.capitalize(): by_policy(result, "cost") | {_BEST: by_policy(best, "cost")["timeout"]}
+        for title, (result, best) in steady.items()
+    }
+    figures = {
+        "power-latency": _curve_figure({title: sweep for title, sweep in sweeps.items() if sweep}),
+        "cost": bars_figure(costs, "cost, W", _LEARNERS),
+    }
+    return Findings(claims, figures)
+
+
+def _played(
+    settings: Settings,
+    given: Mapping[str, Any],
+    policies: Sequence[str],
+    seed: int = 0,
+    **param: float,
+) -> Evaluation:
+    own = {"duration": settings.duration, **given}
+    return evaluate(
+        _ENV, policies, set=own, param=param, episodes=settings.seeds, seed=settings.seed + seed
+    )
+
+
+def _with_best_timeout(settings: Settings, arrivals: str) -> tuple[Evaluation, Evaluation]:
+    """All the usual policies; and the timeout that is best on other episodes, from a finer choice."""
+
+    def fixed(multiple: float, seed: int = _TUNING_SEED) -> Evaluation:
+        return _played(settings, {"arrivals": arrivals, "timeouts": [multiple]}, ["timeout"], seed)
+
+    best = min(_TIMEOUTS, key=lambda multiple: fixed(multiple).metrics["cost"])
+    return _played(settings, {"arrivals": arrivals}, [*_CURVES, *_RULES]), fixed(best, 0)
+
+
+def _steady_claims(steady: Mapping[str, tuple[Evaluation, Evaluation]]) -> Iterator[Claim]:
+    idle = [by_policy(result, "idle_energy") for result, _ in steady.values()]
+    ratios = [(one["timeout"] / one["oracle"]).max() for one in idle]
+    measured = ", ".join(f"{name} {ratio:.2f}" for name, ratio in zip(steady, ratios, strict=True))
+    yield Claim(
+        "The break-even timeout's idle energy over the oracle's",
+        "at most 2, in theory",
+        measured,
+        max(ratios) <= 2,
+    )
+    for title, (result, best) in steady.items():
+        for name in _LEARNERS:
+            pair = by_policy(result, "cost")[name], by_policy(best, "cost")["timeout"]
+            claim = f"{title.capitalize()}: `{name}` costs within 5% of the {_BEST}"
+            yield Claim(
+                claim, "not published", saving_text(*pair, ".3f"), saving(*pair).mean >= -0.05
+            )
+
+
+def _constraint_claim(settings: Settings) -> Claim:
+    found = _played(settings, {"arrivals": "switching"}, _LEARNERS[:1], latency=_TARGET).metrics
+    measured = f"{found['latency']:.3f} s, at {found['power']:.3f} W"
+    return Claim(
+        f"`adaptive-dpm` keeps a latency of {_TARGET} s, within 5%",
+        "it meets a constraint",
+        measured,
+        abs(found["latency"] / _TARGET - 1) < 0.05,
+    )
+
+
+def _saving_claim(title: str, sweep: Sequence[Evaluation], name: str) -> Claim:
+    claim = f"{title}: at some weight `{name}` uses 5% less power than `{_EXPERT}`, with no more latency"
+    published = "24% less" if name == _LEARNERS[0] else "up to 16.7% less"
+    if not sweep:
+        return Claim(claim, published, None, None)
+    pairs = {}
+    for weight, result in zip(_WEIGHTS, sweep, strict=True):
+        latency, power = by_policy(result, "latency"), by_policy(result, "power")
+        if latency[name].mean() <= latency[_EXPERT].mean():
+            pairs[weight] = power[name], power[_EXPERT]
+    if not pairs:
+        return Claim(claim, published, "more latency at every weight", False)
+    weight = max(pairs, key=lambda one: saving(*pairs[one]).mean)
+    return Claim(
+        claim,
+        published,
+        f"at {weight:g}: {saving_text(*pairs[weight], '.3f')} W",
+        saving(*pairs[weight]).low >= 0.05,
+    )
+
+
+def _curve_figure(sweeps: Mapping[str, Sequence[Evaluation]]) -> Figure:
+    figure = Figure(figsize=(1.5 + 5 * len(sweeps), 4.4))
+    for axes, (title, sweep) in zip(
+        figure.subplots(1, len(sweeps), squeeze=False)[0], sweeps.items(), strict=True
+    ):
+        for number, (name, color) in enumerate(line_colors(_CURVES, _LEARNERS[0]).items()):
+            latency, power = (
+                [one.policies[number].metrics[key] for one in sweep] for key in ("latency", "power")
+            )
+            axes.semilogx(latency, power, "o-", color=color, lw=1.2, ms=4, label=name)
+        axes.set(
+            title=f"{title}: a point for each weight",
+            xlabel="mean latency, s",
+            ylabel="mean power, W",
+            ylim=(0, None),
+        )
+        axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend()
+    return figure

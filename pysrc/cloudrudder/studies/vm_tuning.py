@@ -1,0 +1,185 @@
+"""iBalloon, URL and CoTuner: learners configure virtual machines and their applications.
+
+All three were published on Xen testbeds. The simulator is our own, so this shows that the methods
+work, and not that their numbers are met.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cloudrudder.arrays import Floats
+from cloudrudder.studies.claims import Claim, Findings
+from cloudrudder.studies.comparing import bars_figure, line_colors, played, saving, saving_text
+from cloudrudder.studies.inputs import require_counts
+
+_SPELL, _TRIALS, _SETTLED, _LONGEST, _NEAR = 100, 100, 5, 300, 0.9
+_SUITED = {"threads": 300, "keep_alive": 3, "cache": 1792}
+"""Applications as an expert would set them for 2 GB a machine."""
+_UNCHANGING = {"spell": 10**6}
+_INDEPENDENT, _INGREDIENTS = ("vm-only", "app-only", "alternating"), ("nelder-mead", "q-learning")
+_EXPERT = "thresholds, suited"
+Shares = Mapping[str, Floats]
+"""By policy, the share of the optimum's performance, by episode and step."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    seeds: int
+    changes: int = 3
+    """Of the clients, in each of iBalloon's episodes."""
+    training: int = 100_000
+    hosts: int = 32
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_counts(self.seeds, self.changes, self.hosts)
+
+
+EFFORTS = {
+    "quick": Settings(seeds=8, changes=1, hosts=8),
+    "usual": Settings(seeds=60),
+    "full": Settings(seeds=400, changes=10, training=1_000_000),
+}
+
+
+def run(settings: Settings, data: Path | None) -> Findings:
+    changing = _SUITED | {"horizon": _SPELL * (1 + settings.changes)}
+    machines = _shares(settings, changing, ("iballoon", "thresholds", "static"), settings.seeds)
+    large = _shares(settings, changing | {"hosts": settings.hosts}, ("iballoon", "thresholds"), 1)
+    searches = ("cotuner", "url", *_INGREDIENTS, *_INDEPENDENT, "random-search", "static", _EXPERT)
+    joint = _shares(settings, _UNCHANGING | {"horizon": _LONGEST}, searches, settings.seeds)
+    finals = {
+        name: one[:, _TRIALS + 1 : _TRIALS + 1 + _SETTLED].mean(axis=1)[None]
+        for name, one in joint.items()
+    }
+    claims = [
+        *_balloon_claims(settings, machines, large),
+        _url_claim(joint),
+        *_cotuner_claims(finals),
+    ]
+    shown = {
+        name: joint[name][:, : _TRIALS + 2 * _SETTLED]
+        for name in (*searches[:4], "alternating", _EXPERT)
+    }
+    figures = {
+        "steps": _course_figure(
+            {
+                "Machines alone, as the clients change": machines,
+                "All settings, from the defaults": shown,
+            }
+        ),
+        "trials": bars_figure(
+            {f"After {_TRIALS} trials": finals}, "share of the optimum", ["cotuner", "url"]
+        ),
+    }
+    return Findings(claims, figures)
+
+
+def _shares(
+    settings: Settings, given: Mapping[str, Any], names: tuple[str, ...], episodes: int
+) -> Shares:
+    def history(name: str) -> Floats:
+        own, policy = ({**given, **_SUITED}, "thresholds") if name == _EXPERT else (given, name)
+        param = (
+            {"training": settings.training}
+            if name == "iballoon"
+            else {}
+            if name in ("url", "q-learning")
+            else {"budget": _TRIALS}
+        )
+        return np.array(
+            [
+                one["history"]
+                for one in played("VmTuning", own, policy, episodes, settings.seed, **param)
+            ]
+        )
+
+    # Memory follows a step late, even for the optimum, so each spell's last step stands for it.
+    best = np.repeat(history("optimum")[:, _SPELL - 1 :: _SPELL], _SPELL, axis=1)
+    return {name: history(name) / best for name in names}
+
+
+def _steps_to_near(shares: Floats) -> Floats:
+    """Infinite where it never gets there."""
+    is_near = shares >= _NEAR
+    return np.where(is_near.any(axis=-1), 1 + is_near.argmax(axis=-1), np.inf).ravel()
+
+
+def _steps_text(steps: Floats) -> str:
+    low, middle, high = np.quantile(steps, [0.25, 0.5, 0.75], method="higher")
+    return f"{middle:g} ({low:g} to {high:g})".replace("inf", "never")
+
+
+def _balloon_claims(settings: Settings, machines: Shares, large: Shares) -> Iterator[Claim]:
+    steps = {
+        name: _steps_to_near(one[:, _SPELL:].reshape(-1, _SPELL)) for name, one in machines.items()
+    }
+    yield Claim(
+        "iBalloon regains 90% of the optimum within a median of 10 steps",
+        "near-optimal in 7",
+        "; ".join(f"{name} {_steps_text(one)}" for name, one in steps.items()),
+        np.median(steps["iballoon"]) <= 10,
+    )
+    pair = machines["iballoon"].mean(axis=1)[None], machines["thresholds"].mean(axis=1)[None]
+    yield Claim(
+        "Its performance is above that of `thresholds`",
+        "not compared",
+        saving_text(*pair, ".3f"),
+        saving(*pair).high < 0,
+    )
+    many, few = large["iballoon"].mean(), pair[0].mean()
+    measured = f"{many:.3f} of the optimum on {4 * settings.hosts}, {few:.3f} on 4; thresholds {large['thresholds'].mean():.3f}"
+    yield Claim(
+        "On many machines it does within 5% as well", "scales to 128", measured, many >= 0.95 * few
+    )
+
+
+def _url_claim(joint: Shares) -> Claim:
+    warm, cold = (_steps_to_near(joint[name]) for name in ("url", "q-learning"))
+    measured = f"{_steps_text(warm)} against {_steps_text(cold)}"
+    return Claim(
+        "URL's warm start halves the median steps to 90%",
+        "a few trials",
+        measured,
+        np.median(warm) <= min(np.median(cold), _LONGEST) / 2,
+    )
+
+
+def _cotuner_claims(finals: Shares) -> Iterator[Claim]:
+    ours = finals["cotuner"]
+    measured = f"median {np.median(ours):.1%}, mean {ours.mean():.1%}; {(ours >= 0.95).mean():.0%} of runs reach 95%"
+    yield Claim(
+        "CoTuner's median reaches 95% of the optimum in 100 trials",
+        "near-optimal",
+        measured,
+        np.median(ours) >= 0.95,
+    )
+    for name, published, rivals in (
+        ("It beats the best independent tuning", "30% more throughput", _INDEPENDENT),
+        ("It beats the better of its ingredients", "25% to 40% more", _INGREDIENTS),
+        (
+            "It beats `thresholds` with applications that an expert has set",
+            "not compared",
+            (_EXPERT,),
+        ),
+    ):
+        best = max(rivals, key=lambda one: finals[one].mean())
+        measured = saving_text(ours, finals[best], ".3f") + f" of `{best}`" * (len(rivals) > 1)
+        yield Claim(name, published, measured, saving(ours, finals[best]).high < 0)
+
+
+def _course_figure(panels: Mapping[str, Shares]) -> Figure:
+    figure = Figure(figsize=(12, 4.4))
+    for axes, (title, shares) in zip(
+        figure.subplots(1, 2, sharey=True), panels.items(), strict=True
+    ):
+        for name, color in line_colors(list(shares), next(iter(shares))).items():
+            axes.plot(shares[name].mean(axis=0), color=color, lw=1.4, label=name)
+        axes.set(title=title, xlabel="steps", ylabel="mean share of the optimum")
+        axes.legend(loc="lower right", ncols=2)
+    return figure
