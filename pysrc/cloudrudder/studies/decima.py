@@ -61,7 +61,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=100_000, episodes=10),
-    "usual": Settings(seeds=2, steps=1_000_000, long_steps=2_500_000),
+    "usual": Settings(seeds=2, steps=1_000_000, long_steps=4_000_000),
     "full": Settings(seeds=3, steps=2_000_000, long_steps=12_000_000),
 }
 
