@@ -79,8 +79,8 @@ class MixedPpo(Ppo):
 
 @dataclass(frozen=True)
 class Branched(ActorCritic):
-    discount: Fraction = setting(0.97, "Of each later step's reward")
-    filters: Annotated[int, Meta(ge=1, le=1000)] = setting(32, "For each input. Published: 128")
+    discount: Fraction = setting(0.95, "Of each later step's reward")
+    filters: Annotated[int, Meta(ge=1, le=1000)] = setting(16, "For each input. Published: 128")
     hidden: Widths = setting((128,), "The policy's layers after those")
     critic_hidden: Widths = setting((128, 128), "The critic's layers")
     activation: Literal["tanh", "relu", "elu"] = setting("relu", "Between layers")
@@ -92,21 +92,23 @@ class Pensieve(Branched, Ppo):
     copies: Copies = setting(256, "Of the environment, stepped together")
     rollout: Several = setting(47, "Steps of each copy between updates")
     trace: Fraction = setting(0.9, "λ of the generalised advantage")
-    batch_size: Several = setting(512, "Steps in a gradient step")
+    learning_rate: Positive = setting(2e-3, "Of Adam")
+    batch_size: Several = setting(1024, "Steps in a gradient step")
     epochs: Count = setting(2, "Passes over each rollout")
-    entropy: Amount = setting(0.1, "The weight of the entropy bonus")
-    final_entropy: Amount | None = setting(0.005, "That it falls to by four fifths of the run")
+    entropy: Amount = setting(0.03, "The weight of the entropy bonus")
+    final_entropy: Amount | None = setting(0.0, "That it falls to by four fifths of the run")
 
 
 @dataclass(frozen=True)
 class PensieveA3c(Branched, A3c):
-    steps: Count = setting(8_000_000, "To train for, summed over the copies")
+    steps: Count = setting(5_000_000, "To train for, summed over the copies")
+    learning_rate: Positive = setting(2e-3, "Of Adam")
     copies: Copies = setting(128, "Of the environment, stepped together")
     workers: Annotated[int, Meta(ge=1, le=256)] = setting(
         2, "Threads, each with `copies` of its own"
     )
-    entropy: Amount = setting(0.02, "The weight of the entropy bonus")
-    final_entropy: Amount | None = setting(0.001, "That it falls to by four fifths of the run")
+    entropy: Amount = setting(0.01, "The weight of the entropy bonus")
+    final_entropy: Amount | None = setting(0.0, "That it falls to by four fifths of the run")
 
 
 @dataclass(frozen=True)

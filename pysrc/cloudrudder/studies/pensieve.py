@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from cloudrudder.agents.contenders import PRETRAINED, Named
 from cloudrudder.agents.evaluating import Interval, evaluate
+from cloudrudder.agents.parameters import Pensieve
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.training import train
 from cloudrudder.arrays import Floats
@@ -44,7 +45,7 @@ class Settings:
     seeds: int
     """Of PPO. A3C has the first."""
     steps: int
-    filters: int = 32
+    filters: int = Pensieve().filters
     seed: int = 0
 
     def __post_init__(self) -> None:
