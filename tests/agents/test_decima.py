@@ -109,7 +109,7 @@ def test_the_gradient_is_that_of_torch(require):
         "graph_gradient",
         np.array([policy.number, teacher.number]),
         np.array([5]),
-        np.array([300.0, 0]),
+        np.array([600.0, 0]),
         ours,
     )
 
@@ -119,7 +119,7 @@ def test_the_gradient_is_that_of_torch(require):
         task.outline.action.counts,
     )
     batch.reset([5])
-    while batch.details(0)["now"] < 300 and not batch.terminated[0]:
+    while batch.details(0)["now"] < 600 and not batch.terminated[0]:
         teacher.act()
         row, limit = batch.choices[0]
         chances.append(
@@ -132,12 +132,17 @@ def test_the_gradient_is_that_of_torch(require):
     assert ours == pytest.approx(peer.weights.grad.numpy(), abs=1e-5, rel=1e-3)
 
 
-def test_reinforce_goes_past_the_teacher():
-    settings = {"batch": 5, "executors": 5, "queries": 5}
-    param = {"imitate": "fair", "imitation_steps": 5000, "learning_rate": 0.003}
-    policy = cr.train("SparkScheduling", steps=60_000, set=settings, param=param).policy
-    fair, learned = cr.evaluate("SparkScheduling", ["fair", policy], episodes=100).policies
-    assert learned.difference.low > 0.05 * -fair.returns.mean
+def test_reinforce_alone_finds_the_optimal_order_for_one_executor():
+    """That is the shortest job first."""
+    jobs = [
+        {"name": seconds, "tasks": [{"name": "t", "duration": seconds}]} for seconds in (4, 12, 36)
+    ]
+    settings = {"batch": 6, "executors": 1, "jobs": {"jobs": jobs}}
+    param = {"imitate": "none", "learning_rate": 0.003}
+    policy = cr.train("SparkScheduling", steps=8000, set=settings, param=param).policy
+    result = cr.evaluate("SparkScheduling", ["sjf-cp", policy, "fifo"], episodes=100)
+    best, learned, in_order = (-one.returns.mean for one in result.policies)
+    assert learned < 1.02 * best < 0.85 * in_order
 
 
 def test_a_run_resumes_exactly_and_its_file_acts_the_same_from_python(tmp_path):

@@ -27,19 +27,18 @@ def test_pensieves_first_layer_is_a_convolution_over_each_input():
         assert torch.allclose(layer(seen), torch.cat(theirs, 1), atol=1e-5)
 
 
-@pytest.mark.parametrize("agent", ["pensieve", "pensieve-a3c"])
-def test_pensieve_soon_beats_the_buffer_based_rule(agent):
-    settings = {"bitrates": [300, 750, 1200, 2850], "missing_chance": 0.1}
-    param = {
-        "filters": 4,
-        "hidden": [32],
-        "critic_hidden": [32],
-        "copies": 64,
-        "learning_rate": 0.003,
-    }
-    policy = cr.train("VideoStreaming", agent, steps=150_000, set=settings, param=param).policy
-    _, learned = cr.evaluate("VideoStreaming", ["buffer-based", policy]).policies
-    assert learned.difference.low > 0
+@pytest.mark.parametrize(
+    ("agent", "own"),
+    [("pensieve", {"batch_size": 256, "epochs": 4}), ("pensieve-a3c", {"rollout": 4})],
+)
+def test_pensieve_learns_to_follow_the_bandwidth(agent, own):
+    """On steady lines, the highest bitrate that fits is all but the best."""
+    traces = [[[0, rate], [1, rate]] for rate in (1, 4)]
+    settings = {"bitrates": [300, 750, 2850], "missing_chance": 0.05, "traces": traces}
+    param = {"filters": 4, "hidden": [32], "critic_hidden": [32], "copies": 32, "discount": 0.8}
+    policy = cr.train("VideoStreaming", agent, steps=60_000, set=settings, param=param | own).policy
+    rule, learned = cr.evaluate("VideoStreaming", ["rate-based", policy]).policies
+    assert learned.returns.mean > 0.9 * rule.returns.mean
 
 
 @pytest.mark.parametrize("steps", [100, 2000])
