@@ -107,7 +107,7 @@ class PensieveA3c(Branched, A3c):
     workers: Annotated[int, Meta(ge=1, le=256)] = setting(
         2, "Threads, each with `copies` of its own"
     )
-    entropy: Amount = setting(0.01, "The weight of the entropy bonus")
+    entropy: Amount = setting(0.03, "The weight of the entropy bonus")
     final_entropy: Amount | None = setting(0.0, "That it falls to by four fifths of the run")
 
 
