@@ -29,7 +29,10 @@ def test_pensieves_first_layer_is_a_convolution_over_each_input():
 
 @pytest.mark.parametrize(
     ("agent", "own"),
-    [("pensieve", {"batch_size": 256, "epochs": 4}), ("pensieve-a3c", {"rollout": 4, "entropy": 0.15})],
+    [
+        ("pensieve", {"batch_size": 256, "epochs": 4}),
+        ("pensieve-a3c", {"rollout": 4, "entropy": 0.15}),
+    ],
 )
 def test_pensieve_learns_to_follow_the_bandwidth(agent, own):
     """On steady lines, the highest bitrate that fits is all but the best."""

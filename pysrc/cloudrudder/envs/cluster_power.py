@@ -1,7 +1,7 @@
 """After the hierarchical manager of N. Liu and others, ICDCS 2017. The simulator is our own.
 
 Observation: for each server the processor, memory and disk that its jobs claim, and whether it is
-awake. Then the job's three demands, its duration over the longest, and the gap before it in 1,000 s.
+awake. Then the job's three demands, its duration over the longest, and the last gap in 1,000 s.
 Action: a server. With `must_fit`, those without room are masked while any has some.
 Reward: minus the cost until the next job, in megajoules.
 Episode end: terminated with the last job, whose reward takes in all that is left to run.

@@ -1,8 +1,8 @@
 """After iBalloon (J. Rao and others, MASCOTS 2011), URL (C.-Z. Xu, J. Rao and X. Bu, JPDC 2012) and
 CoTuner (X. Bu, J. Rao and C.-Z. Xu, TPDS 2013). The simulator is our own.
 
-Observation: for each host its 18 settings within 0..1; each machine's use of cores, memory, disk and
-swap; each application's throughput over its clients' most, and its response time over the SLA.
+Observation: for each host its 18 settings within 0..1; each machine's use of cores, memory, disk
+and swap; each application's throughput over its clients' most, and its response time over the SLA.
 Action: for each host, numbers in -1..1 for each machine's cores, memory and share of the disk, and
 for each application's threads, keep-alive and cache. They are rounded to steps.
 Reward: the geometric mean of those throughputs, less a penalty for missing the SLA; as measured.

@@ -59,7 +59,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=4000, long_steps=4000, episodes=6, flows=2000),
-    "usual": Settings(seeds=3, steps=30_000, long_steps=300_000),
+    "usual": Settings(seeds=3, steps=30_000, long_steps=200_000),
     "full": Settings(seeds=6, steps=200_000, long_steps=3_000_000, episodes=100, flows=200_000),
 }
 

@@ -1,7 +1,7 @@
 """Hierarchical power management (Liu and others, ICDCS 2017), on a simulator of our own.
 
-The global tier learns while servers sleep at once. That same network then plays with and without the
-local tier, so the comparison is of the local tier alone.
+The global tier learns while servers sleep at once. That same network then plays with and without
+the local tier, so the comparison is of the local tier alone.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -61,7 +61,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=100_000, episodes=10),
-    "usual": Settings(seeds=2, steps=1_000_000, long_steps=4_000_000),
+    "usual": Settings(seeds=2, steps=1_000_000, long_steps=2_000_000),
     "full": Settings(seeds=3, steps=2_000_000, long_steps=12_000_000),
 }
 
@@ -78,6 +78,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
 
     axes = (learning := Figure(figsize=(8, 4.2))).subplots()
     plot_learning(axes, small, -1, {})
+    axes.set_title("Learning, while episodes grow longer until half way")
     axes.set(ylabel="job time until the cut-off, 100 s", ylim=(0, None))
     claims, figures = list[Claim](), {"learning": learning}
     for source, drawn in {"Generated": _UNSEEN, "TPC-H": measured}.items():

@@ -90,7 +90,7 @@ def _played(
 
 
 def _with_best_timeout(settings: Settings, arrivals: str) -> tuple[Evaluation, Evaluation]:
-    """All the usual policies; and the timeout that is best on other episodes, from a finer choice."""
+    """All the usual policies; and the timeout that is best on other episodes, of a finer set."""
 
     def fixed(multiple: float, seed: int = _TUNING_SEED) -> Evaluation:
         return _played(settings, {"arrivals": arrivals, "timeouts": [multiple]}, ["timeout"], seed)
@@ -130,7 +130,7 @@ def _constraint_claim(settings: Settings) -> Claim:
 
 
 def _saving_claim(title: str, sweep: Sequence[Evaluation], name: str) -> Claim:
-    claim = f"{title}: at some weight `{name}` uses 5% less power than `{_EXPERT}`, with no more latency"
+    claim = f"{title}: at a weight, `{name}` uses 5% less power than `{_EXPERT}`, and is no slower"
     published = "24% less" if name == _LEARNERS[0] else "up to 16.7% less"
     if not sweep:
         return Claim(claim, published, None, None)

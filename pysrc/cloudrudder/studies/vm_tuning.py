@@ -133,7 +133,8 @@ def _balloon_claims(settings: Settings, machines: Shares, large: Shares) -> Iter
         saving(*pair).high < 0,
     )
     many, few = large["iballoon"].mean(), pair[0].mean()
-    measured = f"{many:.3f} of the optimum on {4 * settings.hosts}, {few:.3f} on 4; thresholds {large['thresholds'].mean():.3f}"
+    measured = f"{many:.3f} of the optimum on {4 * settings.hosts}, {few:.3f} on 4; "
+    measured += f"thresholds {large['thresholds'].mean():.3f}"
     yield Claim(
         "On many machines it does within 5% as well", "scales to 128", measured, many >= 0.95 * few
     )
@@ -152,7 +153,8 @@ def _url_claim(joint: Shares) -> Claim:
 
 def _cotuner_claims(finals: Shares) -> Iterator[Claim]:
     ours = finals["cotuner"]
-    measured = f"median {np.median(ours):.1%}, mean {ours.mean():.1%}; {(ours >= 0.95).mean():.0%} of runs reach 95%"
+    measured = f"median {np.median(ours):.1%}, mean {ours.mean():.1%}; "
+    measured += f"{(ours >= 0.95).mean():.0%} of runs reach 95%"
     yield Claim(
         "CoTuner's median reaches 95% of the optimum in 100 trials",
         "near-optimal",
