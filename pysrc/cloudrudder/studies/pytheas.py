@@ -10,8 +10,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cloudrudder.agents.evaluating import evaluate
 from cloudrudder.arrays import Floats
 from cloudrudder.studies.claims import Claim, Findings
@@ -141,5 +139,5 @@ def _claims(
             f"Less regret than {name} in all three",
             published,
             "; ".join(texts),
-            np.all([saving(*pair).low > 0 for pair in pairs]),
+            all(saving(*pair).low > 0 for pair in pairs),
         )

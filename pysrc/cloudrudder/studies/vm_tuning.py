@@ -123,7 +123,7 @@ def _balloon_claims(settings: Settings, machines: Shares, large: Shares) -> Iter
         "iBalloon regains 90% of the optimum within a median of 10 steps",
         "near-optimal in 7",
         "; ".join(f"{name} {_steps_text(one)}" for name, one in steps.items()),
-        np.median(steps["iballoon"]) <= 10,
+        bool(np.median(steps["iballoon"]) <= 10),
     )
     pair = machines["iballoon"].mean(axis=1)[None], machines["thresholds"].mean(axis=1)[None]
     yield Claim(
@@ -147,7 +147,7 @@ def _url_claim(joint: Shares) -> Claim:
         "URL's warm start halves the median steps to 90%",
         "a few trials",
         measured,
-        np.median(warm) <= min(np.median(cold), _LONGEST) / 2,
+        bool(np.median(warm) <= min(np.median(cold), _LONGEST) / 2),
     )
 
 
@@ -159,7 +159,7 @@ def _cotuner_claims(finals: Shares) -> Iterator[Claim]:
         "CoTuner's median reaches 95% of the optimum in 100 trials",
         "near-optimal",
         measured,
-        np.median(ours) >= 0.95,
+        bool(np.median(ours) >= 0.95),
     )
     for name, published, rivals in (
         ("It beats the best independent tuning", "30% more throughput", _INDEPENDENT),

@@ -38,7 +38,7 @@ class Traces:
 
 def _carried(samples: Floats) -> Floats:
     times, rates = samples.T
-    return BYTES_PER_MEGABIT * np.cumsum(np.diff(times, prepend=times[0]) * rates)
+    return np.cumsum(BYTES_PER_MEGABIT * np.diff(times, prepend=times[0]) * rates, dtype=np.float64)
 
 
 def read_bandwidth(source: Any, place: str = "traces") -> Traces:
