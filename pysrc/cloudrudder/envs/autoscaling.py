@@ -135,7 +135,7 @@ class Settings(system.Settings):
 
     def arguments(self) -> dict[str, Any]:
         same = ("min_replicas", "max_replicas", "boot", "shutdown", "waiting_places", "load")
-        arguments = {key: getattr(self, key) for key in (*same, "change_chance", "rate_scale")} | {
+        arguments = self.pick(*same, "change_chance", "rate_scale") | {
             "workloads": [self._workload(one) for one in self._workloads],
             "costs": np.broadcast_to(self.cost, self._services).astype(float),
             "period": float(self.day),

@@ -74,8 +74,8 @@ class Settings(system.Settings):
         duration = (long - short) / math.log(long / short) if long > short else long
         rate = self.utilization * self.servers / (duration * np.mean(self.demands))
         same = ("servers", "jobs", "must_fit", "weight", "hot_weight")
-        return {key: getattr(self, key) for key in same} | {
-            "machine": {key: getattr(self, key) for key in _MACHINE},
+        return self.pick(*same) | {
+            "machine": self.pick(*_MACHINE),
             "rates": rate_curve(table, float(rate / mean_rate(table))),
             "durations": np.array(self.durations, float),
             "demands": np.array(self.demands, float),

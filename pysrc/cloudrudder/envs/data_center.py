@@ -80,7 +80,7 @@ class Settings(SharedSettings):
 
     def arguments(self) -> dict[str, Any]:
         same = ("servers", "outdoors", "min_flow", "max_flow", "cooler_fan", "horizon")
-        own = {key: getattr(self, key) for key in (*same, "drop_penalty", "heat_penalty")}
+        own = self.pick(*same, "drop_penalty", "heat_penalty")
         return self.shared_arguments() | own | {"chills_intake": self.compressor == "intake"}
 
     def baselines(self) -> dict[str, Baseline]:

@@ -139,7 +139,7 @@ class Settings(SharedSettings):
         same = ("cooler_fan", "compressor", "fault_cooler", "fault_flow", "heat_penalty", "horizon")
         mesh = cut(room, self.cell or cell, at_full_flow=True) if self.air == "solver" else None
         return self.shared_arguments() | {
-            **{key: getattr(self, key) for key in (*same, "drop_penalty")},
+            **self.pick(*same, "drop_penalty"),
             "racks": room.rack_of_server + 1,
             "max_flows": np.array([cooler.max_flow for cooler in room.coolers]),
             "model": vars(room.model),

@@ -124,8 +124,8 @@ class Settings(system.Settings):
             "duration",
             "horizon",
         )
-        return {key: getattr(self, key) for key in same} | {
-            "device": {key: getattr(self, key) for key in _DEVICE},
+        return self.pick(*same) | {
+            "device": self.pick(*_DEVICE),
             "arrivals": self._arrivals,
             "rates": rate_curve(table, self._rate / mean_rate(table)),
             "by_events": self.decide == "events",

@@ -100,11 +100,9 @@ class Settings(system.Settings):
             )
 
     def arguments(self) -> dict[str, Any]:
-        fabric = {
-            key: getattr(self, key) for key in ("hosts", "racks", "spines", "oversubscription")
-        }
+        fabric = self.pick("hosts", "racks", "spines", "oversubscription")
         same = ("spell", "load", "period", "delay", "discipline", "objective", "horizon")
-        return {key: getattr(self, key) for key in same} | {
+        return self.pick(*same) | {
             "fabric": fabric | {"rate": self.gigabits * 1e9 / 8},
             "workloads": [{"bytes": one[:, 0], "cdf": one[:, 1]} for one in tables_of(self.sizes)],
             "thresholds": np.array(self.thresholds, float),

@@ -104,9 +104,7 @@ class Settings(system.Settings):
         return eras
 
     def arguments(self) -> dict[str, Any]:
-        same = {
-            key: getattr(self, key) for key in ("duration", "warmup", "most_packets", "horizon")
-        }
+        same = self.pick("duration", "warmup", "most_packets", "horizon")
         return same | {
             "edges": self.network.edges.T + 1,
             "places": self.network.places.T,

@@ -96,7 +96,7 @@ class Settings(system.Settings):
             ("arrival_chance", "arrival_steps", "lookahead", "slots", "backlog"),
             self._capacity,
         )
-        arguments = {key: getattr(self, key) for key in same} | {
+        arguments = self.pick(*same) | {
             "capacity": np.array(list(capacity.values()), float),
             "by_slowdown": self.objective == "slowdown",
             "is_image": self.observe == "image",

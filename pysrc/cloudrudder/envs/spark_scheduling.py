@@ -91,7 +91,7 @@ class Settings(system.Settings):
             return {"graph": job.arguments(demands)} | _durations(job)
 
         same = ("batch", "streamed", "interval", "moving_delay", "warmup", "horizon")
-        return {key: getattr(self, key) for key in same} | {
+        return self.pick(*same) | {
             "jobs": [arguments_of(job) for job in self._jobs],
             "memories": np.sort(np.resize(np.sort(classes)[::-1], self.executors)),
             "rows": rows,

@@ -30,6 +30,9 @@ class Settings:
         """The keywords of the Julia struct."""
         return dict(vars(self))
 
+    def pick(self, *keys: str) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in keys}
+
     def observation_shape(self) -> tuple[int, ...] | None:
         """In which Gymnasium gets the numbers, if that is no list."""
         return None

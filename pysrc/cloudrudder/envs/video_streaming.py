@@ -103,7 +103,7 @@ class Settings(system.Settings):
     def arguments(self) -> dict[str, Any]:
         ladder, weight = np.array(self._ladder, float), self.stall_weight
         same = ("missing_chance", "chunk_seconds", "round_trip", "most_buffer")
-        return {key: getattr(self, key) for key in same} | {
+        return self.pick(*same) | {
             "bitrates": ladder / 1000,
             "utilities": self._utilities(ladder),
             "stall_weight": _STALL_WEIGHTS[self.quality] if weight is None else weight,

@@ -22,7 +22,14 @@ from cloudrudder.envs.flow_scheduling import thresholds_of
 from cloudrudder.envs.networks.flow_sizes import MIXTURES, read_workloads, tables_of
 from cloudrudder.plots.style import SERIES
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import bars_figure, by_policy, least, saving, saving_text
+from cloudrudder.studies.comparing import (
+    bars_figure,
+    by_policy,
+    least,
+    lower_claim,
+    saving,
+    saving_text,
+)
 from cloudrudder.studies.inputs import located, require_counts
 from cloudrudder.studies.side_by_side import side_by_side
 
@@ -158,8 +165,7 @@ def _threshold_claims(in_turn: Scores, alone: Sequence[Scores]) -> Iterator[Clai
             (f"{title}: {beat} those searched for the other", "they adapt", own, _OTHER, 0)
         )
     for name, published, scores, rival, wanted in goals:
-        pair = scores[_DDPG], scores[rival]
-        yield Claim(name, published, saving_text(*pair, ".3f"), saving(*pair).low > wanted)
+        yield lower_claim(name, published, scores, _DDPG, [rival], wanted, ".3f")
 
 
 def _claims(times: Scores, delayed: Scores) -> Iterator[Claim]:

@@ -16,7 +16,7 @@ from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.training import train
 from cloudrudder.arrays import Floats
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import bars_figure, by_policy, saving, saving_text
+from cloudrudder.studies.comparing import bars_figure, by_policy, lower_claim, saving, saving_text
 from cloudrudder.studies.inputs import located, require_counts
 from cloudrudder.studies.side_by_side import side_by_side
 from cloudrudder.traces.rate_file import read_rates
@@ -120,10 +120,8 @@ def _scores(settings: Settings, policies: Sequence[Named], given: Mapping[str, A
 
 
 def _cheaper(name: str, published: str, scores: Scores, rival: str) -> Claim:
-    if not scores:
-        return Claim(name, published, None, None)
-    pair = scores["cost"][_BOTH], scores["cost"][rival]
-    return Claim(name, published, f"{saving_text(*pair, '.1f')} kWh", saving(*pair).low > 0)
+    costs = scores.get("cost", {})
+    return lower_claim(name, published, costs, _BOTH, [rival], form=".1f", unit="kWh")
 
 
 def _claims(title: str, scores: Scores) -> Iterator[Claim]:

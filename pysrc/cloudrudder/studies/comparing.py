@@ -15,7 +15,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.task import Task
 from cloudrudder.plots.style import COLORS, SERIES
-from cloudrudder.studies.claims import spread
+from cloudrudder.studies.claims import Claim, spread
 
 _OTHERS = (*SERIES, COLORS["recommended"], COLORS["limit"], COLORS["today"])
 
@@ -60,6 +60,26 @@ def saving_text(ours: Floats, theirs: Floats, form: str = ".3g") -> str:
     bounds = f" ({low:.1%} to {high:.1%})" if np.isfinite(low) else ""
     means = f"{spread(ours.mean(axis=1).tolist(), form)} against {theirs.mean():{form}}"
     return f"{abs(gap.mean):.1%} {words[gap.mean >= 0]}{bounds}: {means}"
+
+
+def lower_claim(
+    name: str,
+    published: str,
+    scores: Mapping[str, Floats],
+    ours: str,
+    rivals: Sequence[str],
+    by: float = 0,
+    form: str = ".3g",
+    unit: str = "",
+    names_rival: bool = False,
+) -> Claim:
+    """That our score is below the best rival's by over that share, with the whole interval. It is
+    open if we have no score."""
+    if ours not in scores:
+        return Claim(name, published, None, None)
+    own, theirs = scores[ours], scores[best := least(scores, rivals)]
+    measured = saving_text(own, theirs, form) + f" {unit}".rstrip() + f" of `{best}`" * names_rival
+    return Claim(name, published, measured, saving(own, theirs).low > by)
 
 
 def least(scores: Mapping[str, Floats], names: Sequence[str]) -> str:

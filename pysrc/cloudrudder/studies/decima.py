@@ -22,10 +22,8 @@ from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import (
     bars_figure,
     by_policy,
-    least,
+    lower_claim,
     plot_learning,
-    saving,
-    saving_text,
 )
 from cloudrudder.studies.inputs import located, require_counts
 from cloudrudder.studies.side_by_side import side_by_side
@@ -111,14 +109,7 @@ def _scores(settings: Settings, given: Mapping[str, Any], policies: Sequence[Nam
     return by_policy(result, "completion_time")
 
 
-def _lead(
-    name: str, published: str, scores: Scores, ours: str, rivals: Sequence[str], wanted: float
-) -> Claim:
-    if ours not in scores:
-        return Claim(name, published, None, None)
-    own, theirs = scores[ours], scores[best := least(scores, rivals)]
-    measured = f"{saving_text(own, theirs, '.1f')} s of `{best}`"
-    return Claim(name, published, measured, saving(own, theirs).low >= wanted)
+_lead = partial(lower_claim, form=".1f", unit="s", names_rival=True)
 
 
 def _claims(source: str, panels: Mapping[str, Scores]) -> Iterator[Claim]:

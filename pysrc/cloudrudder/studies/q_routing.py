@@ -15,9 +15,8 @@ from cloudrudder.studies.comparing import (
     bars_figure,
     by_policy,
     line_colors,
+    lower_claim,
     played,
-    saving,
-    saving_text,
 )
 from cloudrudder.studies.inputs import located, require_counts
 
@@ -120,10 +119,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
 
 
 def _below(name: str, published: str, scores: Scores, ours: str, theirs: str) -> Claim:
-    if not scores:
-        return Claim(name, published, None, None)
-    pair = scores[ours], scores[theirs]
-    return Claim(name, published, saving_text(*pair), saving(*pair).low > 0)
+    return lower_claim(name, published, scores, ours, [theirs])
 
 
 def _reference_claims(by_load: list[Scores]) -> Iterator[Claim]:
