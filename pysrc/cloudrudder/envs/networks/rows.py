@@ -14,6 +14,8 @@ from cloudrudder.errors import InputError
 from cloudrudder.traces.files import InputFile, find_files
 from cloudrudder.traces.streams import read_text
 
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A).*")
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -46,9 +48,9 @@ def one_file(source: Any) -> InputFile:
 
 
 def fields_by_line(text: str) -> Iterator[tuple[int, list[str]]]:
-    """Without blank lines and what follows a #."""
+    """Without blank lines and what follows a #, unless that is a spreadsheet's error."""
     for number, line in enumerate(text.split("\n"), 1):
-        if content := line.partition("#")[0].strip():
+        if content := _COMMENT.sub("", line).strip().rstrip(",; \t"):
             yield number, [one.strip('"') for one in re.split(r"\s*[,;]\s*|\s+", content)]
 
 
@@ -60,9 +62,12 @@ def _number(text: str) -> float:
 
 
 def read_rows(file: InputFile, form: str) -> Rows:
-    """A first line that begins with a word is the heading. `form` tells what a row should be."""
+    """A first line of words is the heading. `form` tells what a row should be."""
     found, heading = list(fields_by_line(read_text(file))), list[str]()
-    if found and re.match(r"(?!nan$|inf$)[a-z]", found[0][1][0], re.I):
+    first = found[0][1] if found else ["0"]
+    if first[0].lower() == "chunk" or all(
+        re.match(r"(?!nan$|inf$)[a-z(]", one, re.I) for one in first
+    ):
         heading = found.pop(0)[1]
     if not found:
         raise InputError(f"{file.name}: it holds no numbers. Write {form} on each line.")
@@ -73,6 +78,8 @@ def read_rows(file: InputFile, form: str) -> Rows:
                 f"{file.at(line)}: it has {len(fields)} fields, and line {found[0][0]} has "
                 f"{width}. Write {form} on each line."
             )
+        for text in (one for one in fields if math.isnan(_number(one))):
+            raise InputError(f"{file.at(line)}: {text!r:.40} is no number. Write {form}.")
     values = np.array([[_number(one) for one in fields] for _, fields in found])
     return _checked(Rows(file.name, heading, values, [line for line, _ in found]), form)
 

@@ -92,7 +92,7 @@ def _from_list(text: str, file: InputFile) -> tuple[_Nodes, _Edges]:
         ends = fields[:-1] if fields[-1] == "{}" else fields  # as NetworkX writes it
         if len(ends) != 2 or not all(one and one.isprintable() for one in ends):
             raise InputError(f"{file.at(line)}: write the two nodes of a link, and no weight.")
-        if edges or " ".join(ends).lower() not in ("source target", "from to", "src dst"):
+        if edges or " ".join(sorted(ends)).lower() not in ("source target", "from to", "dst src"):
             edges.append((file.at(line), *ends))  # type: ignore[arg-type]
     return [], edges
 
