@@ -144,9 +144,6 @@ class Settings(system.Settings):
     def usual_episodes(self) -> int:
         return 8
 
-    def variant(self) -> str:
-        return self.control
-
 
 SYSTEM = system.System(
     "FlowScheduling", "Queues and paths for data-centre flows (AuTO)", Settings()

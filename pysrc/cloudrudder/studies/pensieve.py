@@ -54,7 +54,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=300_000, filters=8),
-    "usual": Settings(seeds=3, steps=5_000_000),
+    "usual": Settings(seeds=3, steps=3_000_000),
     "full": Settings(seeds=5, steps=50_000_000, filters=128),
 }
 
