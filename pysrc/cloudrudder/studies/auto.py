@@ -27,6 +27,7 @@ from cloudrudder.studies.comparing import (
     by_policy,
     least,
     lower_claim,
+    plain_logarithms,
     saving,
     saving_text,
 )
@@ -210,5 +211,6 @@ def _thresholds_figure(policy: Policy) -> Figure:
         xlabel="seconds",
         ylabel="bytes",
     )
+    plain_logarithms(axes.yaxis)
     figure.legend(loc="outside lower center", ncols=3)
     return figure

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from cloudrudder.agents.contenders import Named, contender
@@ -57,6 +58,7 @@ def saving(ours: Floats, theirs: Floats) -> Interval:
 def saving_text(ours: Floats, theirs: Floats, form: str = ".3g") -> str:
     gap, words = saving(ours, theirs), ("above", "below")
     low, high = sorted(np.sign(gap.mean or 1) * np.array([gap.low, gap.high]))
+    high = min(high, 1) if gap.mean > 0 and ours.min() >= 0 else high
     bounds = f" ({low:.1%} to {high:.1%})" if np.isfinite(low) else ""
     means = f"{spread(ours.mean(axis=1).tolist(), form)} against {theirs.mean():{form}}"
     return f"{abs(gap.mean):.1%} {words[gap.mean >= 0]}{bounds}: {means}"
@@ -105,6 +107,12 @@ def bars_figure(
         axes.margins(x=0.25)
         axes.invert_yaxis()
     return figure
+
+
+def plain_logarithms(axis: Axis) -> None:
+    """The style has no mathematical text, which a logarithmic axis would use."""
+    axis.set_major_formatter(lambda value, _: f"{value:,.12g}")
+    axis.set_minor_formatter("")
 
 
 def line_colors(names: Sequence[str], ours: str) -> dict[str, str]:

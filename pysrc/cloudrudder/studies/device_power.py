@@ -14,7 +14,14 @@ from matplotlib.figure import Figure
 
 from cloudrudder.agents.evaluating import Evaluation, evaluate
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import bars_figure, by_policy, line_colors, saving, saving_text
+from cloudrudder.studies.comparing import (
+    bars_figure,
+    by_policy,
+    line_colors,
+    plain_logarithms,
+    saving,
+    saving_text,
+)
 from cloudrudder.studies.inputs import located, require_counts
 from cloudrudder.traces.rate_file import read_rates
 
@@ -166,6 +173,6 @@ def _curve_figure(sweeps: Mapping[str, Sequence[Evaluation]]) -> Figure:
             ylabel="mean power, W",
             ylim=(0, None),
         )
-        axes.xaxis.set_major_formatter("{x:g}")
+        plain_logarithms(axes.xaxis)
     axes.legend()
     return figure

@@ -16,6 +16,7 @@ from cloudrudder.studies.comparing import (
     by_policy,
     line_colors,
     lower_claim,
+    plain_logarithms,
     played,
 )
 from cloudrudder.studies.inputs import located, require_counts
@@ -167,6 +168,6 @@ def _course_figure(settings: Settings) -> Figure:
             times = (np.arange(len(counts)) + 0.5) * SETTLED["duration"] / len(counts)
             axes.semilogy(times, delays / counts, color=color, lw=1.4, label=name)
         axes.set(title=title, xlabel="time", ylabel="mean delivery time")
-        axes.yaxis.set_major_formatter("{x:g}")
+        plain_logarithms(axes.yaxis)
     axes.legend()
     return figure
