@@ -38,6 +38,7 @@ _BEST, _TUNING_SEED = "best fixed timeout", 2**31
 class Settings:
     seeds: int
     duration: int
+    """Seconds of an episode. The curves' are a quarter as long."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -45,8 +46,8 @@ class Settings:
 
 
 EFFORTS = {
-    "quick": Settings(seeds=2, duration=300_000),
-    "usual": Settings(seeds=6, duration=2_000_000),
+    "quick": Settings(seeds=2, duration=200_000),
+    "usual": Settings(seeds=4, duration=2_000_000),
     "full": Settings(seeds=20, duration=10_000_000),
 }
 
@@ -62,8 +63,11 @@ def run(settings: Settings, data: Path | None) -> Findings:
             "rates": read_rates(located(data, "systems/requests/nasa95_one_week_per_second.txt")),
             "rate": 0.1,
         }
+    shorter = {"duration": settings.duration / 4}
     sweeps = {
-        title: [_played(settings, given | {"weight": weight}, _CURVES) for weight in _WEIGHTS]
+        title: [
+            _played(settings, given | shorter | {"weight": weight}, _CURVES) for weight in _WEIGHTS
+        ]
         if given
         else []
         for title, given in changing.items()

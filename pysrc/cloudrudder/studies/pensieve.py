@@ -83,8 +83,9 @@ def run(settings: Settings, data: Path | None) -> Findings:
         _ENV, _RULES[:2], set=training, episodes=_VALIDATIONS, seed=settings.seed
     ).policies
     levels = {one.name: one.returns.mean for one in rules}
+    lowest = min(levels.values())
     plot_learning(axes, runs[:-1], 1, levels)
-    axes.set(ylabel="QoE of a video, on the training traces", ylim=(min(0, *levels.values()), None))
+    axes.set(ylabel="QoE of a video, on the training traces", ylim=(lowest - 20, lowest + 30))
     parts = {"Bitrate, Mbit/s": "bitrate", "Stall, s": "stall", "Change, Mbit/s": "change"}
     panels = {"QoE": scores} | {title: by_policy(result, metric) for title, metric in parts.items()}
     figures = {

@@ -43,6 +43,7 @@ Base.@kwdef mutable struct Prediction
     window::Int = 60
     epsilon::Float64 = 0
     history::Vector{Array{Float64, 5}} = Array{Float64, 5}[] # of `tally`
+    total::Array{Float64, 5} = zeros(0, 0, 0, 0, 0)
     best::Array{Int, 3} = zeros(Int, 0, 0, 0)
     rounds::Int = 0
 end
@@ -91,15 +92,13 @@ end
 
 function (rule::Prediction)(state::SessionState, env::SessionRouting, random)
     if rule.rounds < state.rounds
-        length(push!(rule.history, tally(state, env))) > rule.window && popfirst!(rule.history)
+        latest = last(push!(rule.history, tally(state, env)))
+        isempty(rule.total) ? (rule.total = copy(latest)) : (rule.total .+= latest)
+        length(rule.history) > rule.window && (rule.total .-= popfirst!(rule.history))
         rule.rounds = state.rounds
         # A first estimate after one round, so that it does not lose a whole period to chance.
         if isempty(rule.best) || state.rounds % rule.period == 0
-            rule.best = predicted_best(foldl(
-                (total, one) -> total .+= one,
-                rule.history;
-                init = zero(last(rule.history)),
-            ))
+            rule.best = predicted_best(rule.total)
         end
     end
     return map(state.waiting.groups, state.waiting.devices) do group, device

@@ -130,6 +130,7 @@ function (rule::NearOptimalDpm)(state::DeviceState, env::DevicePower, random)
             rule.trace,
             rule.least_rate,
             rule.exploration,
+            early_exploration = 5,
         )
     end
     table, count = rule.table::TdTable, state.mode == UNUSED ? length(env.timeouts) : WAIT

@@ -10,6 +10,7 @@ Base.@kwdef struct TdTable
     trace::Float64 = 0.7
     least_rate::Float64 = 0.01
     exploration::Float64 = 0.02
+    early_exploration::Float64 = 0 # more of it, over the root of the state's visits
 end
 
 "One decision maker's way through a table, which several may share."
@@ -21,9 +22,9 @@ const FIRST_TRIES, FAINTEST_TRACE = 3, 0.01
 
 "One of the first `count` actions. It tries each a few times, and then the best."
 function choose!(path::TdPath, table::TdTable, state::Int, count::Int, random::Stream)
-    (; values, visits), explores, any = table,
-        uniform!(random) < table.exploration,
-        between!(random, 1, count)
+    (; values, visits), early = table,
+        table.early_exploration / sqrt(sum(view(table.visits, :, state)) + 1)
+    explores, any = uniform!(random) < table.exploration + early, between!(random, 1, count)
     best, rarest = argmin(view(values, 1:count, state)), argmin(view(visits, 1:count, state))
     action = visits[rarest, state] < FIRST_TRIES ? rarest : explores ? any : best
     action == best || empty!(path.traces)
