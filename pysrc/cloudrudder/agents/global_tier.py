@@ -47,7 +47,7 @@ class _Groups(nn.Module):
         self.others = (torch.arange(groups)[:, None] + torch.arange(1, groups)) % groups
 
     def states(self, seen: Tensor) -> Tensor:
-        return seen[:, : self.groups * self.width].unflatten(1, (self.groups, self.width))
+        return seen[:, : self.groups * self.width].reshape(len(seen), self.groups, self.width)
 
     def forward(self, seen: Tensor) -> Tensor:
         states, job = self.states(seen), seen[:, None, -1 - _JOB_FEATURES : -1]

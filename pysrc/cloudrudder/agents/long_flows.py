@@ -22,7 +22,7 @@ class _ByFlow(nn.Module):
         self.layers, self.features = layers, features
 
     def forward(self, seen: Tensor) -> Tensor:
-        flows = seen[..., : LONG_SLOTS * self.features].unflatten(-1, (LONG_SLOTS, self.features))
+        flows = seen[..., : LONG_SLOTS * self.features].reshape(*seen.shape[:-1], LONG_SLOTS, -1)
         scores: Tensor = self.layers(_SPREAD * (flows - 0.5))
         return scores.flatten(-2)
 
