@@ -29,7 +29,9 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in own]
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page)], ids=lambda path: path.name
+)
 def test_the_commands_on_a_page_run(page, cli, require_learning):
     Path("examples").symlink_to(ROOT / "examples")
     for block in blocks(page, "julia"):

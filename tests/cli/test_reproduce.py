@@ -70,8 +70,7 @@ def test_the_quick_autoscaling_study_makes_the_claims_of_the_docs(cli, require_l
         ("spear", "steps=1000 graphs=3 tasks=12 budget=1", 2),
         ("decima", "steps=500 episodes=2", 2),
         ("q-routing", "seeds=2", 3),
-        ("pensieve", "steps=1000", 3),
-        ("pytheas", "seeds=2 tuning_seeds=1 rounds=40", 2),
+        ("pytheas", "seeds=6 tuning_seeds=1 rounds=60", 2),
         ("auto", "steps=50 long_steps=50 episodes=2 flows=100", 3),
         ("vm-tuning", "seeds=3 training=200 hosts=1", 2),
         ("device-power", "duration=2000", 2),
@@ -85,6 +84,16 @@ def test_a_tiny_study_makes_the_claims_of_the_docs(cli, require_learning, study,
     assert [Path(file).read_bytes()[:4] for file in result["files"][1:]] == [b"\x89PNG"] * figures
     holds = {claim["holds"] for claim in result["claims"]}
     assert holds >= {True, False}, "so short or coarse a run cannot hold them all"
+
+
+def test_on_the_norway_traces_the_rules_match_and_an_untrained_network_fails(
+    cli, require_learning, real_traces
+):
+    flags = ["--quick", "--data", real_traces.parent, "--set", "steps=1000", "--json"]
+    result = cli("reproduce", "pensieve", *flags).json
+    assert all(f"| {claim['name']} |" in PAGE.read_text() for claim in result["claims"])
+    assert [claim["holds"] for claim in result["claims"][:3]] == [True, True, False]
+    assert [Path(file).read_bytes()[:4] for file in result["files"][1:]] == [b"\x89PNG"] * 3
 
 
 def test_the_recorded_sweep_has_the_values_measured_separately(cli, real_traces):
