@@ -61,7 +61,9 @@ const WORTH_THREADS = 400_000
 function share_out!(work::F, crew::Crew, count::Int) where {F}
     count == 1 && return work(1)
     wanted = crew.nanoseconds > WORTH_THREADS ? Threads.nthreads(:default) : 1
-    tasks, began = min(crew.tasks > 0 ? crew.tasks : wanted, count), time_ns()
+    tasks = min(crew.tasks > 0 ? crew.tasks : wanted, count)
+    is_timed = crew.tasks == 0 && Threads.nthreads(:default) > 1
+    began = is_timed ? time_ns() : UInt64(0)
     # Back and forth, so that each round begins with the copies that are still in the cache.
     is_backwards = crew.is_backwards = !crew.is_backwards
     work_on(own) = foreach(work, is_backwards ? reverse(own) : StepRange(own))
@@ -74,6 +76,7 @@ function share_out!(work::F, crew::Crew, count::Int) where {F}
             work_on((part * count ÷ tasks + 1):((part + 1) * count ÷ tasks))
         end
     end
+    is_timed || return
     crew.nanoseconds = min(crew.nanoseconds * 2 + 1000, tasks * Int(time_ns() - began))
     return
 end

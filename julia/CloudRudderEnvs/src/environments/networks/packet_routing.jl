@@ -23,7 +23,7 @@ function Arcs(edges::Matrix{Int})
     return Arcs(firsts, [arc[2] for arc in arcs], last.(arcs))
 end
 
-@inline arcs_from(arcs::Arcs, node::Int) = arcs.firsts[node]:(arcs.firsts[node + 1] - 1)
+@inline arcs_from(arcs::Arcs, node::Int) = @inbounds arcs.firsts[node]:(arcs.firsts[node + 1] - 1)
 
 "From `start` on, packets arrive at this rate and these links are down."
 Base.@kwdef struct Era
@@ -82,12 +82,21 @@ observation_space(env::PacketRouting) = Box(
 action_space(env::PacketRouting) = Discrete(maximum(diff(env.arcs.firsts)))
 
 @inline function is_up(state::RoutingState, env::PacketRouting, arc::Int)
-    return !env.eras[state.era].is_down[env.arcs.links[arc]]
+    return @inbounds !env.eras[state.era].is_down[env.arcs.links[arc]]
 end
 
 @inline function allowed(state::RoutingState, env::PacketRouting, option)
     own = arcs_from(env.arcs, state.packet.node)
     return option <= length(own) && is_up(state, env, own[option])
+end
+
+# Without a branch on the node's degree, which the processor could not foresee.
+@inline function allow!(out, state::RoutingState, env::PacketRouting)
+    own = arcs_from(env.arcs, state.packet.node)
+    for option in eachindex(out)
+        arc = min(first(own) + option - 1, last(own))
+        out[option] = (option <= length(own)) & is_up(state, env, arc)
+    end
 end
 
 @inline function observe!(out, (; packet, now)::RoutingState, ::PacketRouting)
@@ -97,6 +106,10 @@ end
 end
 
 function start(env::PacketRouting, random::Stream)
+    # Steps rely on this, and check no bounds.
+    length(env.arcs.firsts) == node_count(env) + 1 &&
+        all(era -> length(era.is_down) == size(env.edges, 2), env.eras) ||
+        throw(DimensionMismatch("Each node needs a place, and each era a flag for each link."))
     counts = (zeros(node_count(env)), zeros(Int, size(env.edges, 2)), zeros(2, TIME_BINS))
     first_arrival, blank = arrival_after(env, 1, 0.0, random), Packet(1, 1, 0, 0, 0, 0)
     state = RoutingState(

@@ -78,7 +78,7 @@ end
 @inline function learn!(rule::QRouting, state::RoutingState, env::PacketRouting, arc::Int)
     (; values, past), (; now), (; destination, sent) = rule, state, state.packet
     next, onwards = env.arcs.heads[arc], Inf
-    for later in arcs_from(env.arcs, next)
+    @inbounds for later in arcs_from(env.arcs, next)
         value = values[later, destination]
         onwards = ifelse(is_up(state, env, later) & (value < onwards), value, onwards)
     end
@@ -91,7 +91,7 @@ end
     return
 end
 
-function (rule::QRouting)(state::RoutingState, env::PacketRouting, random)
+@inline function (rule::QRouting)(state::RoutingState, env::PacketRouting, random)
     (; destination), own = state.packet, arcs_from(env.arcs, state.packet.node)
     rule.echoes && foreach(arc -> is_up(state, env, arc) && learn!(rule, state, env, arc), own)
     option = cheapest(state, env, random) do arc

@@ -78,12 +78,14 @@ const UNASKED, RESTING = 0, -1
 
 "An executor's unbroken work on one stage."
 struct Stint
-    executor::Int
-    stage::Int
+    executor::Int32
+    stage::Int32
     start::Float64
     finish::Float64
     tasks::Int
 end
+
+const USUAL_STINTS = 7 # of a stage
 
 mutable struct SparkState
     const jobs::Vector{JobRun}
@@ -127,6 +129,7 @@ function start(env::SparkScheduling, random::Stream)
         0,
     )
     draw_jobs!(state, env, random)
+    sizehint!(state.stints, USUAL_STINTS * length(state.stages))
     run_to_offer!(state, env)
     return state
 end

@@ -14,7 +14,8 @@ function observe!(out, state::SparkState, env::SparkScheduling)
     (; stages), source, largest = state, offering_job(state), maximum(env.memories)
     offered, memory = state.offered / EXECUTOR_UNIT, offered_memory(state, env) / largest
     place, previous, linked = 0, 0, env.rows * ROW_WIDTH
-    for (row, number) in enumerate(state.shown)
+    checkbounds(out, linked + 2env.links)
+    @inbounds for (row, number) in enumerate(state.shown)
         stage = stages[number]
         job, before = state.jobs[stage.job], (row - 1) * ROW_WIDTH
         place, previous = place + (stage.job != previous), stage.job
@@ -29,7 +30,9 @@ function observe!(out, state::SparkState, env::SparkScheduling)
             stage.memory / largest,
             memory,
         ))
-        foreach(k -> out[before + k] = features[k], 1:ROW_WIDTH)
+        for k in 1:ROW_WIDTH
+            out[before + k] = features[k]
+        end
         for child in graph_of(env, job).children[number - job.before]
             out[linked + 1], out[linked + 2] = row, stages[job.before + child].row
             linked += 2
