@@ -52,7 +52,7 @@ class Constrained:
 @dataclass(frozen=True)
 class Traced:
     discount_rate: Positive = setting(0.01, "A second")
-    trace: Fraction = setting(0.7, "λ")
+    trace: Fraction = setting(0.3, "λ")
     least_rate: Fraction | None = setting(None, "Of learning, which falls from 1")
     exploration: Fraction | None = setting(None, "The chance of a random action")
 

@@ -92,20 +92,18 @@ break-even, from whether each of the last three was.
 """
 Base.@kwdef mutable struct NearOptimalDpm
     discount_rate::Float64 = 0.01
-    trace::Float64 = 0.7
-    least_rate::Float64 = 0.002
-    exploration::Float64 = 0.005
+    trace::Float64 = 0.3
+    least_rate::Float64 = 0.0005
+    exploration::Float64 = 0.002
     table::Union{TdTable, Nothing} = nothing
     path::TdPath = TdPath()
-    counts::Array{Float64, 3} = ones(
-        2,
-        3,
-        2,
-    ) # by whether a past gap was long, which one, and the next
+    # By whether a past gap was long, which one it was, and whether the next was long.
+    counts::Array{Float64, 3} = ones(2, 3, 2)
     longs::NTuple{3, Int} = (1, 1, 1)
-    now::Float64 = -1 # at the last decision, as are the next three
+    now::Float64 = -1 # at the last decision, as are the next four
     cost::Float64 = 0
     arrived::Int = 0
+    last_arrival::Float64 = 0
     action::Int = 1
 end
 
@@ -120,6 +118,20 @@ function expects_long!(rule::NearOptimalDpm, state::DeviceState, env::DevicePowe
     return belief(2) > belief(1)
 end
 
+"""
+About what an oracle would have paid since the last decision, for the gaps that have ended. No action
+changes that, and taking it off the cost takes most of the noise with it.
+"""
+function unavoidable(rule::NearOptimalDpm, state::DeviceState, env::DevicePower)
+    (; idle_power, sleep_power), sleeping = env.device, gap_cost(env, 0.0, Inf)
+    extra = idle_power - sleep_power
+    cost = sleep_power * (state.now - rule.now) + extra * (state.last_arrival - rule.last_arrival)
+    for k in 1:min(state.arrived - rule.arrived, length(state.gaps))
+        cost -= max(extra * state.gaps[k] - sleeping, 0.0)
+    end
+    return cost
+end
+
 function (rule::NearOptimalDpm)(state::DeviceState, env::DevicePower, random)
     rule.now == state.now && return rule.action
     if isnothing(rule.table)
@@ -130,17 +142,16 @@ function (rule::NearOptimalDpm)(state::DeviceState, env::DevicePower, random)
             rule.trace,
             rule.least_rate,
             rule.exploration,
-            early_exploration = 5,
+            optimism = 3,
+            shared_rate = 0.002,
         )
     end
     table, count = rule.table::TdTable, state.mode == UNUSED ? length(env.timeouts) : WAIT
     own = 2min(state.present, MOST_QUEUE) + 1 + expects_long!(rule, state, env)
-    # What no action changes is taken off the cost, and much of its noise with it.
-    (; now, arrived), unavoidable = state, env.device.sleep_power
-    usual = (cost_of(state, env) - unavoidable * now) / max(arrived, 1)
-    cost = cost_of(state, env) - rule.cost - unavoidable * (now - rule.now)
-    cost -= usual * (arrived - rule.arrived)
-    learn!(rule.path, table, now - rule.now, cost, minimum(view(table.values, 1:count, own)))
+    cost = cost_of(state, env) - rule.cost - unavoidable(rule, state, env)
+    onwards = minimum(view(table.values, 1:count, own))
+    learn!(rule.path, table, state.now - rule.now, cost, onwards)
     rule.now, rule.cost, rule.arrived = state.now, cost_of(state, env), state.arrived
+    rule.last_arrival = state.last_arrival
     return rule.action = choose!(rule.path, table, own, count, random)
 end

@@ -2,7 +2,11 @@
 #
 #     target = (1 - e^(-βt)) / β × c + e^(-βt) × min Q(next),   and traces shrink by λ e^(-βt)
 
-"`values` and `visits` are by action and state. An entry's n-th step size is 1/n, down to `least_rate`."
+"""
+`values` and `visits` are by action and state. An entry's n-th step size is 1/n, down to
+`least_rate`. All of a state's entries also move at `shared_rate`, or those that are seldom tried
+would fall behind its level.
+"""
 Base.@kwdef struct TdTable
     values::Matrix{Float64}
     visits::Matrix{Int} = zeros(Int, size(values))
@@ -10,7 +14,9 @@ Base.@kwdef struct TdTable
     trace::Float64 = 0.7
     least_rate::Float64 = 0.01
     exploration::Float64 = 0.02
-    early_exploration::Float64 = 0 # more of it, over the root of the state's visits
+    optimism::Float64 = 0 # in standard errors
+    shared_rate::Float64 = 0
+    squares::Vector{Float64} = zeros(size(values, 2)) # of each state's surprises
 end
 
 "One decision maker's way through a table, which several may share."
@@ -20,14 +26,17 @@ end
 
 const FIRST_TRIES, FAINTEST_TRACE = 3, 0.01
 
-"One of the first `count` actions. It tries each a few times, and then the best."
+"One of the first `count` actions. It tries each a few times, and then the most hopeful."
 function choose!(path::TdPath, table::TdTable, state::Int, count::Int, random::Stream)
-    (; values, visits), early = table,
-        table.early_exploration / sqrt(sum(view(table.visits, :, state)) + 1)
-    explores, any = uniform!(random) < table.exploration + early, between!(random, 1, count)
-    best, rarest = argmin(view(values, 1:count, state)), argmin(view(visits, 1:count, state))
-    action = visits[rarest, state] < FIRST_TRIES ? rarest : explores ? any : best
-    action == best || empty!(path.traces)
+    (; values, visits) = table
+    doubt = table.optimism * sqrt(table.squares[state] / (sum(view(visits, :, state)) + 1))
+    function hope(action::Int)
+        tries = visits[action, state]
+        return tries < FIRST_TRIES ? -Inf : values[action, state] - doubt / sqrt(tries)
+    end
+    explores, any = uniform!(random) < table.exploration, between!(random, 1, count)
+    action = explores ? any : argmin(hope, 1:count)
+    action == argmin(view(values, 1:count, state)) || empty!(path.traces)
     visits[action, state] += 1
     push!(path.traces, (LinearIndices(values)[action, state], 1.0))
     return action
@@ -39,7 +48,10 @@ function learn!(path::TdPath, table::TdTable, seconds::Float64, cost::Float64, o
     isempty(traces) && return
     kept = exp(-discount_rate * seconds)
     own = seconds > 0 ? (1 - kept) / discount_rate * cost / seconds : 0.0
-    surprise = own + kept * onwards - values[first(last(traces))]
+    latest = first(last(traces))
+    surprise, state = own + kept * onwards - values[latest], cld(latest, size(values, 1))
+    table.squares[state] += surprise^2
+    view(values, :, state) .+= table.shared_rate * surprise
     for (k, (entry, weight)) in enumerate(traces)
         values[entry] += max(inv(visits[entry]), table.least_rate) * weight * surprise
         traces[k] = (entry, weight * table.trace * kept)
