@@ -1,5 +1,6 @@
 """`train`: a run with its progress, its checkpoints and its files."""
 
+import math
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -170,7 +171,7 @@ def complete(
         while not run.is_done:
             point = run.advance()
             words = f"{point.steps:,} steps, reward per step {point.reward_per_step:.4g}"
-            if run.task.system.terminates:
+            if run.task.system.terminates and not math.isnan(point.episode_return):
                 words = f"{point.steps:,} steps, return {point.episode_return:.4g}"
             report(point.steps / run.goal, words)
             if folder and not run.is_done and time.monotonic() - saved >= period:

@@ -67,7 +67,8 @@ def compile_package(julia: Julia, name: str = NAME) -> None:
         if is_compiled(julia, name):
             return
         title, script = _TITLES[name], Path(__file__).with_name("compile.jl")
-        announce(f"Compiling {title} into {depot_folder()}, once. It takes about a minute.")
+        wait = "two or three minutes" if name == ENVIRONMENTS else "about a minute"
+        announce(f"Compiling {title} into {depot_folder()}, once. It takes {wait}.")
         # Julia would use only half of the cores to write the package image.
         variables = {"JULIA_IMAGE_THREADS": str(min(os.cpu_count() or 1, 8))}
         variables |= dict(os.environ) | julia_environment()
