@@ -45,6 +45,7 @@ public allowed,
     reset!
 
 include("platform/chance.jl")
+include("platform/lists.jl")
 include("platform/rate_curves.jl")
 include("platform/spaces.jl")
 include("platform/pictures.jl")

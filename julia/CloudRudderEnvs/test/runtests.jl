@@ -29,11 +29,8 @@ end
         @test bytes_per_step(DataCenterCFD(; racks = [1], max_flows = [0.1], mixing), :b22) < 1
         by_call = LoadBalancing(simulator = two_servers(), service = 1, by_call = true)
         @test bytes_per_step(by_call, :power_of_2) < 1
-    end
-
-    @testset "a scheduler allocates little more than its record of the episode" begin
         packing = ResourcePacking(arrival_chance = 0.3, arrival_steps = 10^5)
-        @test bytes_per_step(packing, :tetris) < 20
+        @test bytes_per_step(packing, :tetris) < 1
     end
 
     @testset "the LSTM has the gradient of differences, and learns a series" begin

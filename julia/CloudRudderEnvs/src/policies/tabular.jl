@@ -45,7 +45,7 @@ end
 Traces(strength::Array{Float64}) = Traces(strength, findall(>(0), vec(strength)))
 
 function forget!(traces::Traces, kept::Float64)
-    filter!(traces.live) do entry
+    keep_only!(traces.live) do entry
         faded = kept * traces.strength[entry]
         (traces.strength[entry] = faded < FAINTEST_TRACE ? 0 : faded) > 0
     end

@@ -56,6 +56,6 @@ function learn!(path::TdPath, table::TdTable, seconds::Float64, cost::Float64, o
         values[entry] += max(inv(visits[entry]), table.least_rate) * weight * surprise
         traces[k] = (entry, weight * table.trace * kept)
     end
-    filter!(one -> last(one) > FAINTEST_TRACE, traces)
+    keep_only!(one -> last(one) > FAINTEST_TRACE, traces)
     return
 end

@@ -107,7 +107,7 @@ function launch!(state::DagState, stage::Int)
     run = Run(stage, state.now, 1)
     push!(state.running, run)
     push!(state.runs, run)
-    (state.unstarted[stage] -= 1) == 0 && filter!(!=(stage), state.ready)
+    (state.unstarted[stage] -= 1) == 0 && keep_only!(!=(stage), state.ready)
     return
 end
 
@@ -122,7 +122,7 @@ function await_next!(state::DagState)
             (state.blockers[child] -= 1) == 0 && make_ready!(state, child)
         end
     end
-    filter!(run -> finish_of(run, graph) > now, running)
+    keep_only!(run -> finish_of(run, graph) > now, running)
     return
 end
 

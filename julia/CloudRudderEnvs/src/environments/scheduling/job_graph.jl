@@ -74,16 +74,6 @@ function run_details(graph::JobGraph, runs::Vector{Run})
     )
 end
 
-"Move an item towards the start of a list that is sorted before it. It keeps the order of equals."
-@inline function sink!(rank::F, items::Vector, place::Int = length(items)) where {F}
-    item = items[place]
-    own = rank(item)
-    while place > 1 && own < rank(items[place - 1])
-        items[place], place = items[place - 1], place - 1
-    end
-    items[place] = item
-end
-
 "The stages by rising `keys`, as far as each must follow all that are `before` it."
 function in_order(keys::Vector{Float64}, before::Vector{Vector{Int}}, after::Vector{Vector{Int}})
     waiting, ready, order = map(length, before), Heap(), Int[]

@@ -76,7 +76,7 @@ function start(env::ResourcePacking, random::Stream)
     count = env.arrival_steps
     blank = JobGraph(durations = zeros(count), demands = zeros(length(env.capacity), count))
     jobs, timeline = draw_jobs!(blank, env, 1, random), Timeline(env.capacity)
-    lists = (zeros(Int, env.slots), Int[], Int[], fill(Inf, count), Run[])
+    lists = (zeros(Int, env.slots), Int[], Int[], fill(Inf, count), sizehint!(Run[], count))
     state = PackingState(jobs, timeline, lists..., 0, 0, 0, 0, 0, 0)
     admit!(state, env)
     return state
@@ -136,7 +136,7 @@ function advance!(state::PackingState, env::ResourcePacking)
     slowdown, waiting = sum(job -> inv(jobs.durations[job]), present; init = 0.0), length(present)
     state.slowdown += slowdown
     state.completion += waiting
-    filter!(job -> finishes[job] > now, present)
+    keep_only!(job -> finishes[job] > now, present)
     forget_before!(state.timeline, Float64(now))
     admit!(state, env)
     return env.by_slowdown ? -slowdown : -Float64(waiting)

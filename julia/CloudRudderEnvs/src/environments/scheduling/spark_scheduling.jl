@@ -352,7 +352,7 @@ function end_stage!(state::SparkState, env::SparkScheduling, number::Int)
     end
     (job.unfinished -= 1) > 0 && return
     job.finish = state.now
-    filter!(!=(owner), state.present)
+    keep_only!(!=(owner), state.present)
     return
 end
 
