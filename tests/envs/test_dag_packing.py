@@ -3,7 +3,10 @@ import numpy as np
 import pytest
 
 import cloudrudder as cr
+from cloudrudder.agents.contenders import pretrained_file
+from cloudrudder.agents.evaluating import episode_seeds
 from cloudrudder.envs.dag_packing import GREEDY
+from cloudrudder.envs.task import Task
 from cloudrudder.studies.comparing import played
 from cloudrudder.studies.spear import checks
 from tests.envs.inputs import random_job
@@ -116,10 +119,9 @@ def test_the_search_recovers_when_its_advice_is_not_followed():
 
 
 def test_the_guide_in_julia_is_the_policy_that_numpy_runs():
-    policy = cr.load_policy(
-        cr.agents.contenders.pretrained_file(cr.envs.task.Task.named("DagPacking"))
-    )
-    for seed, alone in enumerate(played("DagPacking", {}, policy, budget=0, least_budget=0)):
+    policy = cr.load_policy(pretrained_file(task := Task.named("DagPacking")))
+    episodes = played("DagPacking", {}, policy, 4, budget=0, least_budget=0)
+    for seed, alone in zip(episode_seeds(task, 4, 0).tolist(), episodes, strict=True):
         env, over = gymnasium.make(ID), False
         seen, info = env.reset(seed=seed)
         while not over:

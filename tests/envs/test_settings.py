@@ -87,7 +87,7 @@ def test_any_value_of_any_setting_works_or_is_refused(system, data):
         except cr.InputError:
             continue
         env.reset(seed=0)
-        assert env.step(env.action_space.sample())[0] in env.observation_space
+        assert env.step(env.unwrapped.baseline("random")())[0] in env.observation_space
 
 
 def test_a_state_fits_only_its_own_settings():

@@ -5,7 +5,7 @@
 #
 # adds a node, and plays on to the end. The d-th decision gets max(budget / d, least_budget) of them.
 # The tree outlives a move, and the move is that of the best schedule so far. A step with one allowed
-# action is no decision.
+# action is no decision. A node is given up once a bound shows that it cannot beat that schedule.
 
 mutable struct Branch
     const option::Int
@@ -139,9 +139,26 @@ function follow!(progress::SearchProgress, env::DagPacking, option::Int)
     decide!(progress, progress.imagined, env, option)
 end
 
+"No schedule from here on ends sooner: by the longest path left, and by the work left."
+function earliest_end((; graph, ready, running, unstarted, now)::DagState, env::DagPacking)
+    bound = maximum(run -> run.start + graph.levels[run.stage], running; init = now)
+    bound = maximum(stage -> now + graph.levels[stage], ready; init = bound)
+    for (resource, capacity) in enumerate(env.capacity)
+        under_way(run) = (finish_of(run, graph) - now) * graph.demands[resource, run.stage]
+        ahead(stage) = unstarted[stage] * graph.durations[stage] * graph.demands[resource, stage]
+        work = sum(under_way, running; init = 0.0) + sum(ahead, eachindex(unstarted))
+        bound = max(bound, now + work / capacity)
+    end
+    return bound
+end
+
 "Gives the makespan."
 function simulate!(node::Branch, progress::SearchProgress, env::DagPacking, random::Stream)::Float64
     (; imagined, options), (; untried, children) = progress, node
+    if earliest_end(imagined, env) >= progress.least
+        node.is_exhausted = true
+        return node.least
+    end
     if isempty(untried) && isempty(children)
         chances = weigh!(progress, imagined, env)
         foreach(k -> chances[k] += 1.0e-9uniform!(random), eachindex(chances)) # ties fall by chance
@@ -160,8 +177,8 @@ function simulate!(node::Branch, progress::SearchProgress, env::DagPacking, rand
     else
         option = pop!(untried)
         follow!(progress, env, option)
-        is_exhausted, result = is_done(imagined), roll_out!(progress, env, random)
-        push!(children, Branch(option, Int[], Branch[], 1, result, is_exhausted))
+        bound, result = earliest_end(imagined, env), roll_out!(progress, env, random)
+        push!(children, Branch(option, Int[], Branch[], 1, result, bound >= progress.least))
     end
     node.visits, node.least = node.visits + 1, min(node.least, result)
     node.is_exhausted = isempty(untried) && all(child -> child.is_exhausted, children)
