@@ -74,7 +74,7 @@ def test_the_quick_autoscaling_study_makes_the_claims_of_the_docs(cli, require_l
         ("auto", "steps=50 long_steps=50 episodes=2 flows=100", 3),
         ("vm-tuning", "seeds=3 training=200 hosts=1", 2),
         ("device-power", "duration=2000", 2),
-        ("cluster-power", "steps=64 episodes=2 jobs=1000", 1),
+        ("cluster-power", "steps=4000 episodes=16 jobs=1000", 1),
     ],
 )
 def test_a_tiny_study_makes_the_claims_of_the_docs(cli, require_learning, study, settings, figures):
