@@ -59,7 +59,7 @@ def saving_text(ours: Floats, theirs: Floats, form: str = ".3g") -> str:
     gap, words = saving(ours, theirs), ("above", "below")
     low, high = sorted(np.sign(gap.mean or 1) * np.array([gap.low, gap.high]))
     high = min(high, 1) if gap.mean > 0 and ours.min() >= 0 else high
-    bounds = f" ({low:.1%} to {high:.1%})" if np.isfinite(low) else ""
+    bounds = f" ({low:z.1%} to {high:z.1%})" if np.isfinite(low) else ""
     means = f"{spread(ours.mean(axis=1).tolist(), form)} against {theirs.mean():{form}}"
     return f"{abs(gap.mean):.1%} {words[gap.mean >= 0]}{bounds}: {means}"
 
