@@ -115,6 +115,8 @@ def test_stored_settings_hold_the_file_and_not_its_folder(written, env, key, tex
         (read_bandwidth, "0,1,\n#REF!,1,\n,,", "line 2: '#REF!' is no number"),
         (read_bandwidth, "0 1\n1", "line 2: it has 1 fields"),
         (read_bandwidth, "0.5\n1.5", "line 1: this is no whole millisecond"),
+        (read_bandwidth, "seconds,mbit\n0,\n1,", "line 2: it has one field.*'seconds'"),
+        (read_bandwidth, "time_s\n0\n1", "line 2: it has one field"),
         (read_bandwidth, "", "no numbers"),
         (read_video, "0,5\n1,6", "line 1: begin the file with a heading"),
         (read_video, "chunk,200\n0,5\n2,6", "line 3: a chunk is missing"),
@@ -134,3 +136,9 @@ def test_a_bad_file_is_refused_with_its_line(written, read, text, message):
     with pytest.raises(cr.InputError, match=message) as caught:
         read(path := written(text))
     assert str(caught.value).startswith(str(path))
+
+
+@pytest.mark.parametrize("heading", ["time (ms)", "milliseconds", "time_ms"])
+def test_a_heading_in_milliseconds_changes_no_mahimahi_trace(tmp_path, heading):
+    (file := tmp_path / "trace.txt").write_text(f"{heading}\n1\n2\n")
+    assert read_bandwidth(file).samples[0].tolist() == [[0, 0], [0.001, 12], [0.002, 12]]

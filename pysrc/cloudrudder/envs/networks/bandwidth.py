@@ -1,5 +1,6 @@
 """Bandwidth traces: rows of seconds and Mbit/s, or Mahimahi's millisecond for each packet."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from cloudrudder.traces.files import find_files
 BYTES_PER_MEGABIT = 125_000
 _PACKET_BYTES = 1500
 _FORM = "seconds and Mbit/s, or for Mahimahi a millisecond"
+_UNITS_OF_RATES = re.compile(r"(?<![a-z])(s|secs?|seconds?|mb[a-z]*)(?![a-z])", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,10 @@ def _samples(rows: Rows) -> Floats:
 
 def _from_mahimahi(rows: Rows) -> Floats:
     """Packets are spread over the millisecond before theirs. Those at 0 belong to the last lap."""
+    if unit := _UNITS_OF_RATES.search(" ".join(rows.heading)):
+        raise InputError(
+            f"{rows.at(0)}: it has one field, but the heading says {unit[0]!r:.40}. Write {_FORM}."
+        )
     stamps = rows.values[:, 0]
     rows.require(stamps % 1 == 0, f"this is no whole millisecond. Write {_FORM}.")
     if stamps[-1] == 0:
