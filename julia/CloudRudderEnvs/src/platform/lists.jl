@@ -1,5 +1,7 @@
 # Short lists that change at every step.
 
+overwrite!(to::Vector, from::Vector) = copyto!(resize!(to, length(from)), from)
+
 "Move an item towards the start of a list that is sorted before it. It keeps the order of equals."
 @inline function sink!(rank::F, items::Vector, place::Int = length(items)) where {F}
     item = items[place]

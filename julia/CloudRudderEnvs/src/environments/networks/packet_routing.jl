@@ -85,18 +85,10 @@ action_space(env::PacketRouting) = Discrete(maximum(diff(env.arcs.firsts)))
     return @inbounds !env.eras[state.era].is_down[env.arcs.links[arc]]
 end
 
+# Without a branch on the node's degree, which the processor could not foresee.
 @inline function allowed(state::RoutingState, env::PacketRouting, option)
     own = arcs_from(env.arcs, state.packet.node)
-    return option <= length(own) && is_up(state, env, own[option])
-end
-
-# Without a branch on the node's degree, which the processor could not foresee.
-@inline function allow!(out, state::RoutingState, env::PacketRouting)
-    own = arcs_from(env.arcs, state.packet.node)
-    for option in eachindex(out)
-        arc = min(first(own) + option - 1, last(own))
-        out[option] = (option <= length(own)) & is_up(state, env, arc)
-    end
+    return (option <= length(own)) & is_up(state, env, min(first(own) + option - 1, last(own)))
 end
 
 @inline function observe!(out, (; packet, now)::RoutingState, ::PacketRouting)

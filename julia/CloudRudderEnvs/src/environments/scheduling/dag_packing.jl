@@ -86,8 +86,6 @@ function show_ready!(state::DagState, env::DagPacking)
     return shown
 end
 
-overwrite!(to::Vector, from::Vector) = copyto!(resize!(to, length(from)), from)
-
 is_done(state::DagState) = isempty(state.ready) && isempty(state.running)
 
 function allowed(state::DagState, env::DagPacking, option::Int)
