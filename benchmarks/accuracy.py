@@ -16,10 +16,10 @@ import cloudrudder as cr
 from benchmarks.reference.applications import (
     FRESH_SEEDS,
     SEEDS,
-    Application,
     random_application,
     unseen_settings,
 )
+from benchmarks.reference.system import Application
 from benchmarks.reference.truth import Reference
 from benchmarks.timing import Row
 from cloudrudder.runtime.bridges import ready_julia

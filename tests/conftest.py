@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 import cloudrudder as cr
-from benchmarks.reference.applications import Application, Host, Service
+from benchmarks.reference.system import Application, Host, Service
 from benchmarks.reference.truth import Reference
 from cloudrudder.runtime.bridges import ready_julia
 from cloudrudder.testbed.children import require_extra

@@ -4,17 +4,15 @@ Changing this file changes the benchmark: earlier figures no longer compare.
 """
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
+
+from benchmarks.reference.system import Application, Host, Service, Weights
 
 SEEDS = range(18)
 FRESH_SEEDS = range(2000, 2020)
 """Of further processor-sharing applications, for plans alone. Nothing is tuned on these."""
 PEAK_UTILIZATIONS = (0.55, 0.65, 0.7, 0.75, 0.8, 0.85)
-
-Weights = dict[str, float]
 
 # For each service: its name, its replicas, and its groups of calls made at once, each call a
 # service's position and a probability. Requests arrive at the first.
@@ -31,79 +29,6 @@ _SHAPES = [
         ("db", 1, []),
     ],
 ]
-
-
-@dataclass(frozen=True)
-class Host:
-    name: str
-    cores: int
-    speed: float
-    weight: float
-    delay: float
-    price: float
-
-
-@dataclass(frozen=True)
-class Service:
-    name: str
-    hosts: list[Host]
-    visits: float
-    round_robin: bool
-    worker_pool: bool
-    """First come, first served, with one worker per core. Otherwise processor sharing."""
-    memory: float
-    """Half of the variance of log work has this correlation from one stage to the next."""
-    means: list[float]
-    sigma: float
-    """Work is lognormal."""
-    calls: list[list[dict[str, float]]]
-
-
-@dataclass(frozen=True)
-class Application:
-    seed: int
-    kind: str
-    rate: float
-    services: list[Service]
-
-    @property
-    def hosts(self) -> list[Host]:
-        return [host for service in self.services for host in service.hosts]
-
-    @property
-    def weights(self) -> Weights:
-        """Of the hosts that have siblings."""
-        return {h.name: h.weight for s in self.services for h in s.hosts if len(s.hosts) > 1}
-
-    @property
-    def peak_utilization(self) -> float:
-        return max(
-            self.rate * s.visits * h.weight * sum(s.means) / (h.speed * h.cores)
-            for s in self.services
-            for h in s.hosts
-        )
-
-    def at(self, rate: float, weights: Weights) -> Self:
-        services = [
-            replace(s, hosts=[replace(h, weight=weights.get(h.name, h.weight)) for h in s.hosts])
-            for s in self.services
-        ]
-        return replace(self, rate=rate, services=services)
-
-    def with_hosts(self, rate: float, weights: dict[str, Weights]) -> Self:
-        """Just these, by service. `api-0+1` is a copy of `api-0`."""
-        hosts = {host.name: host for host in self.hosts}
-        services = [
-            replace(
-                service,
-                hosts=[
-                    replace(hosts[name.partition("+")[0]], name=name, weight=weight)
-                    for name, weight in weights[service.name].items()
-                ],
-            )
-            for service in self.services
-        ]
-        return replace(self, rate=rate, services=services)
 
 
 def random_application(seed: int) -> Application:
@@ -132,7 +57,7 @@ def random_application(seed: int) -> Application:
                 calls=[[{"service": s, "chance": p} for s, p in group] for group in groups],
             )
         )
-    return Application(seed, kind, rate, services)
+    return Application(seed, kind, rate, services, bare_spans=True)
 
 
 def _random_hosts(

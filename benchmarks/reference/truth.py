@@ -1,8 +1,11 @@
-"""What an application really does, by `simulator.jl`. Long runs are remembered on disk."""
+"""What an application really does, by `simulator`. Long runs are remembered on disk."""
 
 import hashlib
 import itertools
 import json
+import math
+import os
+import statistics
 import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,18 +13,26 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
-from benchmarks.reference.applications import Application, Weights
+from benchmarks.reference.recording import read_attempts, write_edge_log, write_traces
+from benchmarks.reference.system import Application, Weights
 
 LONG_RUN, SHORT_RUN = 1_000_000, 100_000
-_SCRIPT = Path(__file__).with_name("simulator.jl")
+_SOURCE = Path(__file__).with_name("simulator")
 _GRID_STEPS = {1: 100, 2: 25}
 """By the number of free weights."""
-_EPOCH = 1_767_225_600 * 10**9
 
 
 @dataclass(frozen=True)
 class Truth:
     p95: float
+    """Failed requests rank as the slowest, so this is infinite once 5% fail."""
+    mean: float
+    """Of the served requests."""
+    failed: float
+    throughput: float
+    """Served requests a second."""
+    has_tipped: bool
+    """A queue ran away, or most of the last requests failed."""
     costs: dict[str, float]
     """By what a price is for."""
 
@@ -36,7 +47,8 @@ class Reference:
     def __init__(self, julia: str, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        command = [julia, "--startup-file=no", str(_SCRIPT)]
+        self._source = b"".join(file.read_bytes() for file in sorted(_SOURCE.glob("*.jl")))
+        command = [julia, "--startup-file=no", str(_SOURCE / "main.jl")]
         self._child = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -46,27 +58,33 @@ class Reference:
 
     def _ask(self, application: Application, **job: object) -> list[float]:
         text = tomli_w.dumps(asdict(application) | job)
-        path = self._folder / hashlib.sha256(text.encode() + _SCRIPT.read_bytes()).hexdigest()[:24]
-        answer = path.with_suffix(".json")
+        name = hashlib.sha256(text.encode() + self._source).hexdigest()[:24]
+        answer = self._folder / f"{name}.json"
         if "spans" in job or not answer.exists():
+            path = self._folder / f"{name}.{os.getpid()}"  # processes may share the folder
             path.write_text(text)
             assert self._child.stdout
             print(path, file=self._child.stdin, flush=True)
-            p95, *present = map(float, self._child.stdout.readline().split())
-            answer.write_text(json.dumps([p95, *present]))
-            path.unlink()
+            if not (line := self._child.stdout.readline()):
+                raise RuntimeError(f"The reference simulator stopped on {path}.")
+            path.write_text(json.dumps([float(word) for word in line.split()]))
+            path.replace(answer)
         return json.loads(answer.read_text())
 
-    def run(self, application: Application, requests: int = LONG_RUN) -> Truth:
-        p95, *present = self._ask(application, requests=requests, seed=requests)
+    def run(self, application: Application, requests: int = LONG_RUN, repeat: int = 0) -> Truth:
+        """At a steady rate. Each `repeat` has other random numbers."""
+        p95, mean, failed, throughput, has_tipped, *present = self._ask(
+            application, requests=requests, seed=requests + repeat, load=[1.0], stretch=math.inf
+        )
         prices = [host.price for host in application.hosts]
         rates = [
             application.rate * s.visits * h.weight for s in application.services for h in s.hosts
         ]
-        return Truth(
-            p95,
-            {"in-flight": float(np.dot(prices, present)), "request": float(np.dot(prices, rates))},
-        )
+        costs = {
+            "in-flight": float(np.dot(prices, present)),
+            "request": float(np.dot(prices, rates)),
+        }
+        return Truth(p95, mean, failed, throughput, bool(has_tipped), costs)
 
     def goal(self, application: Application, cost_per: str) -> Goal:
         """A limit halfway between the lowest p95 and that of the cheapest weights, but at least
@@ -86,30 +104,25 @@ class Reference:
         within = itertools.islice((truth for truth in confirmed if truth.p95 <= limit), 3)
         return Goal(limit, min(truth.costs[cost_per] for truth in within))
 
-    def record(self, application: Application, seconds: float, path: Path) -> None:
-        """Write OTLP traces: a server span for each visit, and a client span for each call."""
-        table = path.with_suffix(".bin")
-        self._ask(application, requests=round(seconds * application.rate), spans=str(table))
-        rows = np.fromfile(table).reshape(-1, 8)
-        numbers = rows[:, :4].astype(int).tolist()
-        times = (_EPOCH + (rows[:, 4:] * 1e9).astype(int)).tolist()
-        host_of = {visit: host for _, visit, _, host in numbers}
-        owners = [(service.name, h.name) for service in application.services for h in service.hosts]
-        spans: list[list[dict[str, object]]] = [[] for _ in owners]
-        for (trace, visit, parent, host), (sent, began, ended, answered) in zip(
-            numbers, times, strict=True
-        ):
-            server, client = 2 * visit, 2 * visit + 1
-            spans[host - 1].append(_span(trace, server, parent and client, 2, began, ended))
-            if parent:
-                spans[host_of[parent] - 1].append(
-                    _span(trace, client, 2 * parent, 3, sent, answered)
-                )
-        batches = [
-            {"resource": _resource(*owner), "scopeSpans": [{"spans": own}]}
-            for owner, own in zip(owners, spans, strict=True)
-        ]
-        path.write_text(json.dumps({"resourceSpans": batches}))
+    def record(self, application: Application, seconds: float, path: Path) -> list[Path]:
+        """Write OTLP traces there, and any edge log beside them. Returns the files.
+
+        With closed-loop clients, `seconds` times `rate` only sets the number of requests.
+        """
+        table, load = path.with_suffix(".bin"), application.load
+        self._ask(
+            application,
+            requests=round(seconds * application.rate * statistics.fmean(load)),
+            stretch=seconds / len(load),
+            spans=str(table),
+        )
+        attempts = read_attempts(table)
+        table.unlink()
+        write_traces(application, attempts, path)
+        if not application.edge_log:
+            return [path]
+        write_edge_log(application, attempts, log := path.with_name("haproxy.log"))
+        return [path, log]
 
 
 def _grid(application: Application) -> list[Weights]:
@@ -127,20 +140,3 @@ def _grid(application: Application) -> list[Weights]:
         {name: weight for weights in choice for name, weight in weights.items()}
         for choice in itertools.product(*by_service)
     ]
-
-
-def _resource(service: str, host: str) -> dict[str, object]:
-    names = {"service.name": service, "host.name": host}
-    return {"attributes": [{"key": k, "value": {"stringValue": v}} for k, v in names.items()]}
-
-
-def _span(trace: int, own: int, parent: int, kind: int, start: int, end: int) -> dict[str, object]:
-    return {
-        "traceId": f"{trace:032x}",
-        "spanId": f"{own:016x}",
-        "parentSpanId": f"{parent:016x}" if parent else "",
-        "name": "GET /",
-        "kind": kind,
-        "startTimeUnixNano": str(start),
-        "endTimeUnixNano": str(end),
-    }
