@@ -4,8 +4,9 @@ import sys
 import pytest
 
 import cloudrudder as cr
-from cloudrudder.testbed import children, proxies
+from cloudrudder.testbed import children, postgres, proxies
 from cloudrudder.testbed.settings import checked_endpoint, whole_weights
+from cloudrudder.testbed.shop import Shop
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,15 @@ from cloudrudder.testbed.settings import checked_endpoint, whole_weights
         ({"weights": {"b1": 1, "b2": 1}}, "none for b3"),
         ({"weights": {"b1": 1, "b2": 1, "b4": 1}}, "no backend named 'b4'"),
         ({"weights": {"b1": 0, "b2": 0, "b3": 0}}, "all are 0"),
+        ({"app": "gunicron"}, "Did you mean 'gunicorn'?"),
+        ({"workers": {"web": 2}}, "or use app='gunicorn'"),
+        ({"app": "gunicorn", "time_scale": 0.5}, "or use app='emulated'"),
+        ({"app": "gunicorn", "proxy": "nginx"}, "behind haproxy only"),
+        ({"app": "gunicorn", "weights": {"b1": 1}}, "no backend named 'b1'"),
+        ({"app": "gunicorn", "workers": {"api-d": 2}}, "no service or replica named 'api-d'"),
+        ({"app": "gunicorn", "workers": {"web": 33}}, "workers['web']: 33 will not do"),
+        ({"app": "gunicorn", "connections": {"web:db": 2}}, "no pool named 'web:db'"),
+        ({"app": "gunicorn", "connections": {"db": 0}}, "from 1 to 32"),
     ],
 )
 def test_a_bad_setting_is_refused_before_anything_starts(given, message):
@@ -45,7 +55,8 @@ def test_an_endpoint_gets_the_usual_path_unless_it_has_one():
 
 
 def test_weights_become_percents_and_a_small_one_keeps_some_traffic():
-    assert whole_weights({"b3": 0, "b2": 1e-4, "b1": 0.5}) == {"b1": 99, "b2": 1, "b3": 0}
+    weights = whole_weights({"b3": 0, "b2": 1e-4, "b1": 0.5}, ["b1", "b2", "b3"])
+    assert weights == {"b1": 99, "b2": 1, "b3": 0}
 
 
 def test_it_says_so_when_it_is_not_running():
@@ -57,6 +68,30 @@ def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     with pytest.raises(cr.SetupError, match="needs aiohttp.*`testbed` extra"):
         children.require_extra()
+
+
+def test_a_missing_library_of_the_gunicorn_application_names_its_extra(require, monkeypatch):
+    require("aiohttp")
+    monkeypatch.setitem(sys.modules, "flask", None)
+    with pytest.raises(cr.SetupError, match=r"flask.*\[gunicorn\]"), cr.Testbed(app="gunicorn"):
+        pass
+
+
+def test_a_replicas_threads_win_over_those_of_its_service():
+    workers = Shop({"api-b": 3, "api": 2}).workers
+    assert workers == {"web": 16, "api-a": 2, "api-b": 3, "api-c": 2}
+
+
+def test_postgres_is_found_off_the_path_where_debian_keeps_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(postgres, "_DEBIAN_VERSIONS", tmp_path)
+    with pytest.raises(cr.SetupError, match="apt install postgresql"):
+        postgres.postgres_programs()
+    for version in ("15", "17"):
+        (tmp_path / version / "bin").mkdir(parents=True)
+        for name in ("postgres", "initdb"):
+            (tmp_path / version / "bin" / name).touch()
+    assert postgres.postgres_programs() == tmp_path / "17/bin"
 
 
 def test_a_missing_proxy_names_its_package_and_leaves_no_folder(

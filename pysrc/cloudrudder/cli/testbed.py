@@ -4,7 +4,7 @@ from contextlib import redirect_stdout
 from typing import Annotated
 
 from cloudrudder.cli import options
-from cloudrudder.cli.options import flag
+from cloudrudder.cli.options import Texts, flag
 from cloudrudder.cli.output import print_json, say, warn
 from cloudrudder.testbed import Measurement, Testbed
 from cloudrudder.testbed.settings import MOST_IN_FLIGHT, TIME_SCALE
@@ -23,13 +23,23 @@ _PLACES = (
 
 
 def testbed(
+    app: Annotated[
+        str, flag("emulated|gunicorn", "Emulated cores, or real workers and PostgreSQL.")
+    ] = "emulated",
     proxy: Annotated[str, flag("haproxy|nginx", "The proxy.")] = "haproxy",
-    rate: Annotated[str, flag("R", "Requests a second; 1x is 15 over the time scale.")] = "1x",
+    rate: Annotated[
+        str, flag("R", "Requests a second; 1x is 15 over the time scale, or 20 for gunicorn.")
+    ] = "1x",
     weight: options.Weight = None,
     duration: Annotated[str, flag("TIME", "How long it runs.")] = "10min",
     time_scale: Annotated[
-        float, flag("F", "Multiplies all work, delays and the limit.")
-    ] = TIME_SCALE,
+        float | None,
+        flag("F", f"Multiplies emulated work and delays, and the limit. [default: {TIME_SCALE}]"),
+    ] = None,
+    workers: Annotated[
+        Texts, flag("NAME=N", "gunicorn's processes for web, or threads for api or a replica.")
+    ] = None,
+    connections: Annotated[Texts, flag("api:db=N", "Each gunicorn replica's pool.")] = None,
     folder: Annotated[str | None, flag("DIR", "Keep the spans and logs here.")] = None,
     otlp: Annotated[
         str | None, flag("URL", "Also send spans to this OTLP/HTTP endpoint on loopback.")
@@ -40,8 +50,11 @@ def testbed(
     with (
         Testbed(
             folder,
+            app=app,
             proxy=proxy,
             time_scale=time_scale,
+            workers=options.pairs(workers, "--workers", "web=8") or None,
+            connections=options.pairs(connections, "--connections", "api:db=3") or None,
             rate=rate,
             weights=options.pairs(weight, "--weight", "b1=50") or None,
             seed=seed,

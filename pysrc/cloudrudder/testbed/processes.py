@@ -1,89 +1,103 @@
-"""The application's processes and its load, each with its port and settings."""
+"""What the testbed needs of an application, and what the processes of each have in common."""
 
 import socket
 import sys
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, ClassVar
 
-from cloudrudder.testbed import application
-from cloudrudder.testbed.application import BACKENDS, FRONTEND, SERVICE
+from cloudrudder.model.model import Model
 from cloudrudder.testbed.children import Child
 from cloudrudder.testbed.layout import Layout
+from cloudrudder.testbed.proxies import Routes
 from cloudrudder.testbed.settings import LOOPBACK, MOST_IN_FLIGHT, PATIENCE
 
+Totals = tuple[int, float]
+"""A backend's requests so far, and the integral over time of the number present."""
 
-class Processes:
+
+class App(ABC):
+    """An application with the user's settings: an entry that calls one of several backends."""
+
+    name: ClassVar[str]
+    extra: ClassVar[str]
+    proxies: ClassVar[tuple[str, ...]]
+    keywords: ClassVar[tuple[str, ...]]
+    """Those of `Testbed` that only some applications take. It is made from them."""
+    entry: ClassVar[str]
+    service: ClassVar[str]
+    """That of the backends."""
+    weights: ClassVar[Mapping[str, float]]
+    prices: ClassVar[Mapping[str, float]]
+    time_scale: float
+    rate: float
+    slo: str
+    window: float
+    """Seconds, for the controller."""
+
+    @abstractmethod
+    def require_programs(self) -> None:
+        """Raise a `SetupError` if one is missing, the proxy aside."""
+
+    @abstractmethod
+    def model(self, rate: float, weights: Mapping[str, float]) -> Model: ...
+
+    @abstractmethod
+    def processes(
+        self, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack
+    ) -> "Processes": ...
+
+
+class Processes(ABC):
+    """One run of an application and of its load. `cleanup` stops the backends."""
+
     load: Child
+    routes: Routes
 
-    def __init__(
-        self, layout: Layout, time_scale: float, seed: int, otlp: str | None, cleanup: ExitStack
-    ) -> None:
-        self._layout, self._time_scale, self._seed, self._otlp = layout, time_scale, seed, otlp
-        self._ports = _reserve_ports(["proxy", FRONTEND, *BACKENDS], cleanup)
-        self.proxy_port = self._ports["proxy"]
-        self.addresses = {name: f"{LOOPBACK}:{self._ports[name]}" for name in BACKENDS}
+    def __init__(self, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack) -> None:
+        self._layout, self._seed, self._otlp = layout, seed, otlp
         self.backends: dict[str, Child] = {}
         self._callers: list[Child] = []
         cleanup.callback(self._stop_backends)
 
+    @abstractmethod
     def start(self, duration: float) -> None:
         """Return once all are ready. The load waits for its first rate."""
-        for name in BACKENDS:
-            self.start_backend(name)
-        self._callers.append(
-            self._service(
-                FRONTEND,
-                FRONTEND,
-                cores=application.FRONTEND_CORES,
-                work=[self._time_scale * work for work in application.FRONTEND_WORK],
-                callee=SERVICE,
-                proxy_port=self.proxy_port,
-                patience=PATIENCE,
-            )
-        )
-        self.load = self._child(
-            "load",
-            "load",
-            frontend_port=self._ports[FRONTEND],
-            duration=duration,
-            most_in_flight=MOST_IN_FLIGHT,
-            patience=PATIENCE,
-        )
+
+    @abstractmethod
+    def restore_backend(self, name: str) -> None:
+        """Return once it serves again."""
+
+    @abstractmethod
+    def fail_backend(self, name: str, status: int) -> None: ...
+
+    @abstractmethod
+    def totals(self) -> dict[str, Totals]: ...
+
+    def _start_load(self, port: int, duration: float) -> None:
+        settings = {
+            "seed": f"{self._seed}/load",
+            "port": port,
+            "duration": duration,
+            "most_in_flight": MOST_IN_FLIGHT,
+            "patience": PATIENCE,
+        }
+        self.load = Child("load", "load", settings, self._layout.log("load"))
         self._callers.append(self.load)
-        for child in (*self.backends.values(), *self._callers):
-            child.ask("ready")
 
-    def start_backend(self, name: str) -> Child:
-        if name in self.backends:
-            self.backends[name].kill()
-        self.backends[name] = self._service(
-            name,
-            SERVICE,
-            cores=BACKENDS[name].cores,
-            work=self._time_scale * BACKENDS[name].work,
-            delay=self._time_scale * BACKENDS[name].delay,
-        )
-        return self.backends[name]
-
-    def _service(self, name: str, service: str, **own: Any) -> Child:
-        return self._child(
-            name,
-            service,
-            service=service,
-            port=self._ports[name],
-            phases=application.PHASES,
-            span_file=str(self._layout.span_file(name)),
-            otlp=self._otlp,
-            **own,
-        )
-
-    def _child(self, name: str, program: str, **own: Any) -> Child:
-        settings = {"name": name, "seed": f"{self._seed}/{name}", **own}
-        return Child(name, program, settings, self._layout.log(name))
+    def _replica_settings(self, name: str, service: str, port: int) -> dict[str, Any]:
+        return {
+            "name": name,
+            "seed": f"{self._seed}/{name}",
+            "service": service,
+            "port": port,
+            "span_file": str(self._layout.span_file(name)),
+            "otlp": self._otlp,
+        }
 
     def stop_callers(self) -> None:
-        """The load and then the frontend, while the rest still answers."""
+        """The load and then the entry, while the rest still answers."""
         with ExitStack() as in_reverse:
             for child in self._callers:
                 in_reverse.callback(child.stop)
@@ -95,7 +109,7 @@ class Processes:
                 afterwards.callback(backend.stop)
 
 
-def _reserve_ports(names: Iterable[str], cleanup: ExitStack) -> dict[str, int]:
+def reserve_ports(names: Iterable[str], cleanup: ExitStack) -> dict[str, int]:
     """Linux lets a server listen on a port that we keep bound. The port then goes to nobody else
     while its server is down, and refuses connections."""
     ports = {}

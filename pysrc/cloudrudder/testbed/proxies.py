@@ -6,32 +6,51 @@ import secrets
 import shutil
 import signal
 import socket
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from cloudrudder.documents import replacing
 from cloudrudder.errors import SetupError, option
-from cloudrudder.testbed.application import SERVICE
-from cloudrudder.testbed.children import ANSWER_SECONDS, Child, ChildError
+from cloudrudder.testbed.children import ANSWER_SECONDS, Child, ChildError, tethered
 from cloudrudder.testbed.layout import Layout
 from cloudrudder.testbed.settings import LOOPBACK, MOST_IN_FLIGHT, PATIENCE
 
 _READY_PATH = "/ready"
 _SYSTEM_PROGRAMS = os.pathsep.join(["/usr/sbin", "/usr/local/sbin"])
-_POLL_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A second listener, in front of the service that the load calls."""
+
+    port: int
+    service: str
+    address: str
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Routes:
+    """What a proxy balances. Only HAProxy is set up for round robin and for an edge."""
+
+    port: int
+    service: str
+    addresses: Mapping[str, str]
+    is_round_robin: bool = False
+    edge: Edge | None = None
 
 
 class Proxy(ABC):
-    """It draws a backend by weight, and neither checks nor retries: failures must show."""
+    """It picks a backend by weight, and neither checks nor retries: failures must show."""
 
     name: ClassVar[str]
 
-    def __init__(self, layout: Layout, port: int, addresses: Mapping[str, str]) -> None:
-        self.layout, self.port, self.addresses = layout, port, addresses
+    def __init__(self, layout: Layout, routes: Routes) -> None:
+        self.layout, self.routes = layout, routes
         self._child: Child | None = None
 
     @classmethod
@@ -62,8 +81,7 @@ class Proxy(ABC):
 
     def start(self) -> None:
         command, output = self._command()
-        settings = {"command": command, "output": str(output)}
-        self._child = Child(self.name, "tether", settings, self.layout.log(self.name))
+        self._child = tethered(self.name, command, output, self.layout.log(self.name))
         self._wait_until_ready()
 
     def stop(self) -> None:
@@ -75,16 +93,11 @@ class Proxy(ABC):
 
     def _wait_until_ready(self) -> None:
         assert self._child
-        deadline = time.monotonic() + ANSWER_SECONDS
-        while not self._is_ready():
-            if not self._child.is_running:
-                raise self._child.failure("has ended")
-            if time.monotonic() > deadline:
-                raise self._child.failure(f"was not ready in {ANSWER_SECONDS} s")
-            time.sleep(_POLL_SECONDS)
+        self._child.wait_until(self._is_ready)
 
     def _ready_answer(self) -> str | None:
-        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=1)) as connection:
+        connection = http.client.HTTPConnection(LOOPBACK, self.routes.port, timeout=1)
+        with closing(connection):
             try:
                 connection.request("GET", _READY_PATH)
                 return connection.getresponse().read().decode()
@@ -115,9 +128,21 @@ frontend testbed
     default_backend {service}
 
 backend {service}
-    balance random(1)
+    balance {balance}
     http-reuse always
 {servers}
+"""
+_HAPROXY_EDGE = """
+frontend edge
+    bind {host}:{edge.port}
+    log global
+    option httplog
+    option dontlognull
+    default_backend {edge.service}
+
+backend {edge.service}
+    timeout server {edge.timeout:g}s
+    server {edge.service} {edge.address}
 """
 
 
@@ -129,23 +154,30 @@ class Haproxy(Proxy):
     def configure(self, weights: Mapping[str, int]) -> None:
         servers = [
             f"    server {name} {address} weight {weights[name]}"
-            for name, address in self.addresses.items()
+            for name, address in self.routes.addresses.items()
         ]
         text = _HAPROXY_CONFIG.format(
             connections=MOST_IN_FLIGHT + 50,
             socket=self.layout.admin_socket,
             patience=PATIENCE,
-            address=f"{LOOPBACK}:{self.port}",
+            address=f"{LOOPBACK}:{self.routes.port}",
             ready=_READY_PATH,
-            service=SERVICE,
+            service=self.routes.service,
+            balance="roundrobin" if self.routes.is_round_robin else "random(1)",
             servers="\n".join(servers),
         )
+        if self.routes.edge:
+            text += _HAPROXY_EDGE.format(host=LOOPBACK, edge=self.routes.edge)
         with replacing(self.layout.proxy_config) as file:
             file.write(text.encode())
 
     def as_target(self) -> dict[str, object]:
+        target: dict[str, object] = {
+            "backend": self.routes.service,
+            "socket": str(self.layout.admin_socket),
+        }
         # HAProxy does not tell `random(1)` from the `random` that follows the load.
-        return {"backend": SERVICE, "socket": str(self.layout.admin_socket), "algorithm": "random"}
+        return target if self.routes.is_round_robin else target | {"algorithm": "random"}
 
     def _command(self) -> tuple[list[str], Path]:
         return [self.program(), "-db", "-f", str(self.layout.proxy_config)], self.layout.access_log
@@ -153,7 +185,9 @@ class Haproxy(Proxy):
     def set_weights(self, weights: Mapping[str, int]) -> None:
         # The highest first, so that there is no moment at which all are zero.
         names = sorted(weights, key=weights.__getitem__, reverse=True)
-        line = ";".join(f"set weight {SERVICE}/{name} {weights[name]}" for name in names)
+        line = ";".join(
+            f"set weight {self.routes.service}/{name} {weights[name]}" for name in names
+        )
         try:
             with socket.socket(socket.AF_UNIX) as admin:
                 admin.settimeout(ANSWER_SECONDS)
@@ -218,32 +252,34 @@ class Nginx(Proxy):
         self._version = secrets.token_hex(4)
         servers = [
             f"    server {address} {_weight(weights[name])} max_fails=0;  # {name}"
-            for name, address in self.addresses.items()
+            for name, address in self.routes.addresses.items()
         ]
         config = _NGINX_CONFIG.format(
             layout=self.layout,
             connections=2 * MOST_IN_FLIGHT + 200,
             buffers="\n".join(f'    {b}_temp_path "{self.layout.buffers}";' for b in _BUFFERS),
-            address=f"{LOOPBACK}:{self.port}",
+            address=f"{LOOPBACK}:{self.routes.port}",
             ready=_READY_PATH,
             version=self._version,
-            service=SERVICE,
+            service=self.routes.service,
             patience=PATIENCE,
         )
         with replacing(self.layout.upstream_file) as file:
-            file.write(_UPSTREAM.format(service=SERVICE, servers="\n".join(servers)).encode())
+            file.write(
+                _UPSTREAM.format(service=self.routes.service, servers="\n".join(servers)).encode()
+            )
         with replacing(self.layout.proxy_config) as file:
             file.write(config.encode())
 
     def as_target(self) -> dict[str, object]:
         program, main = [self.program(), "-e", "stderr"], str(self.layout.proxy_config)
         return {
-            "upstream": SERVICE,
+            "upstream": self.routes.service,
             "file": str(self.layout.upstream_file),
             "main": main,
             "check": [*program, "-t"],
             "reload": [*program, "-c", main, "-s", "reload"],
-            "members": dict(self.addresses),
+            "members": dict(self.routes.addresses),
         }
 
     def _command(self) -> tuple[list[str], Path]:

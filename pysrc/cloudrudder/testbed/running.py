@@ -6,26 +6,28 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import tomli_w
 
 from cloudrudder.control.settings import FORMAT_VERSION
 from cloudrudder.documents import replacing
-from cloudrudder.errors import InputError, option, unknown_name
+from cloudrudder.errors import InputError, listing, option, unknown_name
 from cloudrudder.model.model import Model
 from cloudrudder.termination import exit_on_sigterm
-from cloudrudder.testbed import application, settings
-from cloudrudder.testbed.application import BACKENDS, PRICES, SERVICE
+from cloudrudder.testbed import settings
 from cloudrudder.testbed.children import require_extra
+from cloudrudder.testbed.emulated import Emulated
 from cloudrudder.testbed.layout import Layout, lay_out
 from cloudrudder.testbed.measuring import Measurement, Meter
-from cloudrudder.testbed.processes import Processes
+from cloudrudder.testbed.processes import App, Processes
 from cloudrudder.testbed.proxies import PROXIES, Haproxy, Nginx, Proxy
+from cloudrudder.testbed.shop import Shop
 from cloudrudder.units import parse_count
 
-_WINDOW, _SETTLE = 75, 5
-"""Seconds, at a time scale of 1. The thesis's 300 would try a newcomer's patience."""
+APPS: dict[str, type[App]] = {app.name: app for app in (Emulated, Shop)}
+_SETTLE = 5
+"""Seconds, at a time scale of 1."""
 
 
 @dataclass(frozen=True)
@@ -37,52 +39,65 @@ class _Run:
 
 
 class Testbed:
-    """A frontend, a proxy and three backends under load, which run inside a `with` block.
+    """An entry, a proxy and three backends under load, which run inside a `with` block.
 
     Args:
         folder: Keeps the spans, logs and configuration. By default they are removed at the end.
-        proxy: `haproxy` or `nginx`.
-        time_scale: Multiplies all work, delays and the limit, and divides the default rate.
-        rate: Real requests a second, or `"1.5x"` for a multiple of 15 / `time_scale`.
-        weights: One for each of b1, b2 and b3. By default 78, 11 and 11.
+        app: `emulated`, whose cores are timers, or `gunicorn`, with real workers and PostgreSQL.
+        proxy: `haproxy`, or for `emulated` also `nginx`.
+        time_scale: For `emulated`. Multiplies all work, delays and the limit, and divides the
+            default rate. By default 0.4.
+        workers: For `gunicorn`. The processes of `web`, and the threads of `api` or of one of its
+            replicas, as in `{"web": 8, "api-a": 2}`.
+        connections: For `gunicorn`. The size of each replica's pool, as in `{"api:db": 3}`.
+        rate: Real requests a second, or `"1.5x"` for a multiple of 15 / `time_scale`, or of 20
+            for `gunicorn`.
+        weights: One for each backend. By default 78, 11 and 11 for b1, b2 and b3, or 60, 25 and 15
+            for api-a, api-b and api-c.
         seed: Fixes the arrivals, work and delays, but not the proxy's draws.
         duration: The load stops after this time, in seconds or as `"10min"`.
         otlp: An OTLP/HTTP endpoint on loopback that also gets the spans.
 
     Attributes:
+        backend: The name of HAProxy's backend, of nginx's upstream, and of that service in traces.
         slo: The latency limit at this time scale, as `optimize` takes it.
         prices: By backend, for `optimize`'s `cost`.
 
     Raises:
         InputError: If a setting is out of bounds. Nothing has started then.
-        SetupError: On entering the block, if the proxy or the `testbed` extra is missing.
+        SetupError: On entering the block, if a program or the application's extra is missing.
     """
 
     __test__ = False  # pytest would take it for a class of tests
-    backend = SERVICE
-    """The name of HAProxy's backend, of nginx's upstream, and of the service in the traces."""
 
     def __init__(
         self,
         folder: str | os.PathLike[str] | None = None,
         *,
+        app: str = Emulated.name,
         proxy: str = "haproxy",
-        time_scale: float = settings.TIME_SCALE,
+        time_scale: float | None = None,
+        workers: Mapping[str, int] | None = None,
+        connections: Mapping[str, int] | None = None,
         rate: float | str = "1x",
         weights: Mapping[str, float] | None = None,
         seed: int = 0,
         duration: float | str = settings.DURATION,
         otlp: str | None = None,
     ) -> None:
-        if proxy not in PROXIES:
-            raise unknown_name(option("proxy"), "proxy", proxy, PROXIES)
-        self.proxy = proxy
-        self.time_scale = settings.checked_time_scale(time_scale)
-        self.rate = settings.checked_rate(rate, self.time_scale)
+        self._app = _checked_app(
+            app, proxy, time_scale=time_scale, workers=workers, connections=connections
+        )
+        self.app, self.proxy, self.backend = app, proxy, self._app.service
+        self.time_scale = self._app.time_scale
+        self.rate = settings.checked_rate(rate, self._app.rate)
         self.duration = settings.checked_seconds(duration, option("duration"))
-        self.slo = application.slo_at(self.time_scale)
-        self.prices = dict(PRICES)
-        self._weights = settings.whole_weights(application.WEIGHTS if weights is None else weights)
+        self.slo = self._app.slo
+        self.prices = dict(self._app.prices)
+        self._backends = tuple(self._app.weights)
+        self._weights = settings.whole_weights(
+            self._app.weights if weights is None else weights, self._backends
+        )
         self._seed = parse_count(seed, option("seed"), 0, 2**32)
         self._otlp = None if otlp is None else settings.checked_endpoint(otlp)
         self._given_folder = folder
@@ -90,27 +105,27 @@ class Testbed:
         self._latest_proxy: Proxy | None = None
 
     def model(self) -> Model:
-        """The hand-written model of its settings, at the starting weights. It starts nothing."""
-        rate = self.rate or application.RATE / self.time_scale
-        return application.application_model(self.time_scale, rate, self._weights)
+        """The written model of `emulated`, at the starting weights. It starts nothing."""
+        return self._app.model(self.rate or self._app.rate, self._weights)
 
     def __enter__(self) -> Self:
         if self._run:
             raise InputError("This testbed is running already. Make another `Testbed`.")
-        require_extra()
+        require_extra(self._app.extra)
         PROXIES[self.proxy].program()
+        self._app.require_programs()
         with ExitStack() as cleanup:
             exit_on_sigterm(cleanup)
             layout = lay_out(self._given_folder, self.proxy, cleanup)
-            processes = Processes(layout, self.time_scale, self._seed, self._otlp, cleanup)
-            proxy = PROXIES[self.proxy](layout, processes.proxy_port, processes.addresses)
+            processes = self._app.processes(layout, self._seed, self._otlp, cleanup)
+            proxy = PROXIES[self.proxy](layout, processes.routes)
             cleanup.callback(proxy.stop)
             cleanup.callback(processes.stop_callers)
             proxy.configure(self._weights)
             proxy.start()
             processes.start(self.duration)
-            meter = Meter(processes.load, processes.backends)
-            _write_control_file(proxy, self.slo, self.time_scale)
+            meter = Meter(processes)
+            _write_control_file(proxy, self._app)
             processes.load.ask("set_rate", self.rate)
             self._latest_proxy = proxy
             self._run = _Run(processes, proxy, meter, cleanup.pop_all())
@@ -138,12 +153,12 @@ class Testbed:
 
     @property
     def span_files(self) -> list[Path]:
-        """OTLP JSON, a batch per line and a file per process."""
-        return [self._layout.span_file(name) for name in (application.FRONTEND, *BACKENDS)]
+        """OTLP JSON, a batch per line and a file per replica."""
+        return [self._layout.span_file(name) for name in (self._app.entry, *self._backends)]
 
     @property
     def access_log(self) -> Path:
-        """The proxy's log of requests."""
+        """The proxy's log of requests. For `gunicorn` it has those at the edge too."""
         return self._layout.access_log
 
     @property
@@ -174,39 +189,34 @@ class Testbed:
     @property
     def addresses(self) -> dict[str, str]:
         """Each backend's `HOST:PORT`, which is all that nginx knows it by."""
-        return dict((self._latest_proxy or self._running.proxy).addresses)
+        return dict((self._latest_proxy or self._running.proxy).routes.addresses)
 
     def set_rate(self, rate: float | str) -> None:
         """Change the load, given as for `rate`. 0 pauses it."""
-        number = settings.checked_rate(rate, self.time_scale)
+        number = settings.checked_rate(rate, self._app.rate)
         self._running.processes.load.ask("set_rate", number)
         self.rate = number
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
         """Give each backend its weight in the proxy. They are rounded to whole percents."""
-        self._running.proxy.set_weights(settings.whole_weights(weights))
+        self._running.proxy.set_weights(settings.whole_weights(weights, self._backends))
 
     def kill_backend(self, name: str) -> None:
         """Kill it: its requests and last spans are lost, and its port refuses connections."""
-        backend = self._running.processes.backends[settings.checked_backend(name, "kill_backend")]
+        settings.checked_backend(name, "kill_backend", self._backends)
         self._running.meter.read()
-        backend.kill()
+        self._running.processes.backends[name].kill()
 
     def fail_backend(self, name: str, status: int = 500) -> None:
-        """Have it answer at once with this HTTP status, until `start_backend`."""
-        backend = self._running.processes.backends[settings.checked_backend(name, "fail_backend")]
-        backend.ask("set_failing", parse_count(status, "fail_backend's status", 400, 599))
+        """Have one of `emulated` answer at once with this HTTP status, until `start_backend`."""
+        settings.checked_backend(name, "fail_backend", self._backends)
+        status = parse_count(status, "fail_backend's status", 400, 599)
+        self._running.processes.fail_backend(name, status)
 
     def start_backend(self, name: str) -> None:
         """Restore one that was killed or is failing."""
-        processes = self._running.processes
-        backend = processes.backends[settings.checked_backend(name, "start_backend")]
-        if backend.is_running:
-            backend.ask("set_failing", None)
-        else:
-            backend = processes.start_backend(name)
-            backend.ask("ready")
-            self._running.meter.watch(name, backend)
+        settings.checked_backend(name, "start_backend", self._backends)
+        self._running.processes.restore_backend(name)
 
     def restart_proxy(self) -> None:
         """HAProxy comes back with its starting weights, and nginx with those in its file."""
@@ -223,16 +233,37 @@ class Testbed:
         return meter.since(start)
 
 
-def _write_control_file(proxy: Proxy, slo: str, time_scale: float) -> None:
+def _checked_app(name: str, proxy: str, **keywords: Any) -> App:
+    if name not in APPS:
+        raise unknown_name(option("app"), "application", name, APPS)
+    if proxy not in PROXIES:
+        raise unknown_name(option("proxy"), "proxy", proxy, PROXIES)
+    app, given = APPS[name], {key: value for key, value in keywords.items() if value is not None}
+    if proxy not in app.proxies:
+        raise InputError(
+            f"{option('app', name)} runs behind {listing(app.proxies)} only. Leave out "
+            f"{option('proxy', proxy)}."
+        )
+    for keyword in given:
+        if keyword not in app.keywords:
+            other = next(one.name for one in APPS.values() if keyword in one.keywords)
+            raise InputError(
+                f"{option(keyword)} is not a setting of the {name} application. Leave it out, or "
+                f"use {option('app', other)}."
+            )
+    return app(**given)
+
+
+def _write_control_file(proxy: Proxy, app: App) -> None:
     """The settings that let `cloudrudder control` steer a testbed."""
     tables = {
         "format_version": FORMAT_VERSION,
-        "slo": slo,
-        "window": f"{_WINDOW * time_scale:g}s",
-        "settle": f"{_SETTLE * time_scale:g}s",
-        "cost": PRICES,
+        "slo": app.slo,
+        "window": f"{app.window:g}s",
+        "settle": f"{_SETTLE * app.time_scale:g}s",
+        "cost": app.prices,
         "source": {"files": [proxy.layout.spans.name]},
-        "target": [{"kind": proxy.name, "service": SERVICE, **proxy.as_target()}],
+        "target": [{"kind": proxy.name, "service": app.service, **proxy.as_target()}],
     }
     with replacing(proxy.layout.control_file) as file:
         tomli_w.dump(tables, file)

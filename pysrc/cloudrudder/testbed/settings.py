@@ -1,12 +1,11 @@
 """Checks of what the user sets, and the bounds on the load."""
 
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
 from cloudrudder.errors import InputError, listing, option, unknown_name
 from cloudrudder.proxies.rounding import largest_remainder
-from cloudrudder.testbed.application import BACKENDS, RATE
 from cloudrudder.units import parse_duration, parse_number
 
 LOOPBACK = "127.0.0.1"
@@ -33,12 +32,10 @@ def checked_time_scale(time_scale: float | str) -> float:
     return scale
 
 
-def checked_rate(rate: float | str, time_scale: float) -> float:
-    """Real requests a second. `"1.5x"` is relative to the experiment's rate at this time scale."""
+def checked_rate(rate: float | str, usual: float) -> float:
+    """Real requests a second. `"1.5x"` is relative to the application's usual rate."""
     if isinstance(rate, str) and rate.rstrip().endswith(("x", "X")):
-        number = (
-            RATE / time_scale * parse_number(rate.rstrip()[:-1], option("rate", rate), zero=True)
-        )
+        number = usual * parse_number(rate.rstrip()[:-1], option("rate", rate), zero=True)
     else:
         number = parse_number(rate, option("rate"), zero=True)
     if number > MOST_RATE:
@@ -56,29 +53,29 @@ def checked_seconds(time: float | str, place: str) -> float:
     return seconds
 
 
-def checked_backend(name: str, place: str) -> str:
-    if name not in BACKENDS:
-        raise unknown_name(place, "backend", name, BACKENDS)
+def checked_backend(name: str, place: str, backends: Collection[str]) -> str:
+    if name not in backends:
+        raise unknown_name(place, "backend", name, backends)
     return name
 
 
-def whole_weights(weights: Mapping[str, float]) -> dict[str, int]:
+def whole_weights(weights: Mapping[str, float], backends: Collection[str]) -> dict[str, int]:
     """In percent, as the proxy gets them."""
     for name in weights:
-        checked_backend(name, option("weights"))
-    if missing := [name for name in BACKENDS if name not in weights]:
+        checked_backend(name, option("weights"), backends)
+    if missing := [name for name in backends if name not in weights]:
         raise InputError(
             f"{option('weights')}: there is none for {listing(missing)}. Give each backend one."
         )
     numbers = [
-        parse_number(weights[name], option("weights", key=name), zero=True) for name in BACKENDS
+        parse_number(weights[name], option("weights", key=name), zero=True) for name in backends
     ]
     if not any(numbers):
         raise InputError(
             f"{option('weights')}: all are 0. Give at least one backend a weight above 0."
         )
     shares = [number / max(numbers) for number in numbers]
-    return dict(zip(BACKENDS, largest_remainder(shares, _WEIGHT_TOTAL), strict=True))
+    return dict(zip(backends, largest_remainder(shares, _WEIGHT_TOTAL), strict=True))
 
 
 def checked_endpoint(otlp: str) -> str:

@@ -68,7 +68,7 @@ class Load:
 
 
 async def main(settings: Settings) -> None:
-    async with session_to(settings["frontend_port"], settings["patience"]) as frontend:
+    async with session_to(settings["port"], settings["patience"]) as frontend:
         load = Load(settings, frontend)
         await obey(set_rate=load.set_rate, hand_over=load.hand_over)
         await load.finish()

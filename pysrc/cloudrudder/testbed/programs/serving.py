@@ -4,19 +4,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 
 from aiohttp import web
-from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
 from opentelemetry.propagate import extract
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
 from .lifetime import Settings
+from .tracing import tracer_provider
 
 _BACKLOG = 1024
 _LAST_REQUESTS_SECONDS = 0.2
-_FLUSH_MILLISECONDS = 200
-_POST_SECONDS = 1
 
 
 @asynccontextmanager
@@ -43,19 +38,7 @@ def server_span(
 
 @contextmanager
 def tracing(settings: Settings) -> Iterator[Tracer]:
-    """The OpenTelemetry SDK, set up as a service would set it up."""
-    names = {"service.name": settings["service"], "service.instance.id": settings["name"]}
-    provider = TracerProvider(resource=Resource(names), shutdown_on_exit=False)
-    exporters: list[SpanExporter] = [FileSpanExporter(settings["span_file"])]
-    if settings["otlp"]:
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-        exporters.append(OTLPSpanExporter(settings["otlp"], timeout=_POST_SECONDS))
-    # Each has a queue and a thread of its own, so an endpoint that is down does not delay the file.
-    for exporter in exporters:
-        provider.add_span_processor(
-            BatchSpanProcessor(exporter, schedule_delay_millis=_FLUSH_MILLISECONDS)
-        )
+    provider = tracer_provider(settings)
     try:
         yield provider.get_tracer("cloudrudder.testbed")
     finally:
