@@ -32,6 +32,7 @@ def test_with_no_argument_it_lists_the_studies(cli):
         "autoscaling",
         "load-balancing",
         "live-control",
+        "real-service",
         "learned-corrections",
         "lattice",
         "deeprm",

@@ -25,6 +25,7 @@ STUDIES = {
     "autoscaling": "Heimerson (2023), chapter 7: SAC as a proactive autoscaler",
     "load-balancing": "Heimerson (2023), chapter 8: an offline sweep and an online loop",
     "live-control": "Heimerson (2023), chapter 8: the online loop on a real proxy",
+    "real-service": "Predictions for gunicorn and PostgreSQL, against what their client measures",
     "learned-corrections": "Heimerson (2023), chapter 9: networks added to the fluid model",
     "lattice": "The airflow solver against Poiseuille, Ghia and de Vahl Davis",
     "deeprm": "Mao et al. (2016): REINFORCE packs jobs with several resources",
