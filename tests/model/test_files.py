@@ -30,7 +30,7 @@ def test_a_saved_model_is_one_versioned_manifest_and_plain_arrays(fitted, tmp_pa
     fitted.save(tmp_path / "m")
     with zipfile.ZipFile(tmp_path / "m") as archive:
         manifest, *arrays = archive.namelist()
-        assert json.loads(archive.read(manifest))["format_version"] == 1
+        assert json.loads(archive.read(manifest))["format_version"] == 2
         assert {np.load(archive.open(name), allow_pickle=False).dtype for name in arrays} == {
             np.dtype(float),
             np.dtype(np.int64),
@@ -75,12 +75,12 @@ def test_awkward_names_survive_saving(tmp_path, file):
 
 def test_a_model_from_a_newer_version_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "m.model", "w") as archive:
-        archive.writestr("manifest.json", json.dumps({"format_version": 2, "unheard of": 1}))
+        archive.writestr("manifest.json", json.dumps({"format_version": 3, "unheard of": 1}))
     (tmp_path / "m.toml").write_text(
-        TOML.replace("format_version = 1", "format_version = 2\nnew = 1")
+        TOML.replace("format_version = 1", "format_version = 3\nnew = 1")
     )
     for file in ("m.model", "m.toml"):
-        with pytest.raises(cr.InputError, match=f"{file}: .*version 2.*Upgrade"):
+        with pytest.raises(cr.InputError, match=f"{file}: .*version 3.*Upgrade"):
             cr.load(tmp_path / file)
 
 

@@ -16,6 +16,10 @@ OWN = {
     "cores_source": "estimated",
     "discipline": "fcfs",
     "workers": 7,
+    "connections": {"db": 2},
+    "cpu_limit": 0.5,
+    "cpu_request": 0.25,
+    "node": "n",
     "share": "Slowdown(a=0.1)",
     "cost": "Carbon(grams=2)",
     "terms": ["Retries(chance=0.1)"],
@@ -26,9 +30,8 @@ OWN = {
 
 def model_with(own):
     replicas = {"a": own, "b": {"weight": 0.75}}
-    return cr.Model.from_dict(
-        {"services": {"web": {"replicas": replicas, "rate": 1, "steps": ["1ms"]}}}
-    )
+    web = {"replicas": replicas, "rate": 1, "steps": ["1ms", {"wait": "1ms", "name": "db"}]}
+    return cr.Model.from_dict({"services": {"web": web}, "nodes": {"n": {"cores": 4}}})
 
 
 def test_a_description_gives_back_every_field():

@@ -14,6 +14,7 @@ import TOML
 
 export Coxian, erlang, fit_coxian
 export Arrival, Async, Call, Compute, Endpoint, Link, Parallel, Replica, Service, Wait
+export CallPolicy, Slots
 export Balancer, RANDOM, ROUND_ROBIN, LEAST_REQUEST, SHORTEST_QUEUE, POWER_OF_D, IDLE_QUEUE
 export SHARING, FCFS, SJF, SRPT
 export Network, Setting, Overload
@@ -43,11 +44,14 @@ include("extensions/laws.jl")
 include("queueing/correction.jl")
 include("queueing/coxian.jl")
 include("queueing/sharing.jl")
+include("queueing/limits.jl")
 include("queueing/call_tree.jl")
 include("queueing/network.jl")
 include("queueing/setting.jl")
 include("queueing/stationary.jl")
 include("queueing/latency.jl")
+include("queueing/slots.jl")
+include("queueing/hosts.jl")
 include("queueing/adjoint.jl")
 include("queueing/phases.jl")
 include("extensions/extend.jl")
@@ -62,13 +66,18 @@ include("queueing/equations.jl")
 include("simulation/streams.jl")
 include("simulation/agenda.jl")
 include("simulation/station.jl")
+include("simulation/hosts.jl")
+include("simulation/visit.jl")
+include("simulation/semaphores.jl")
 include("simulation/rules.jl")
 include("simulation/balancing.jl")
 include("simulation/replay.jl")
 include("simulation/program.jl")
 include("simulation/arrivals.jl")
 include("simulation/run.jl")
-include("simulation/visits.jl")
+include("simulation/moving.jl")
+include("simulation/guards.jl")
+include("simulation/measuring.jl")
 include("simulation/simulate.jl")
 include("simulation/stepping.jl")
 

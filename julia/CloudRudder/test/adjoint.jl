@@ -1,5 +1,5 @@
-@testset "the adjoint agrees with forward mode" for seed in 1:8
-    network = random_network(Xoshiro(seed))
+@testset "the adjoint agrees with forward mode" for seed in 1:8, slots in (false, true)
+    network = random_network(Xoshiro(seed); slots)
     handle, x, n = CloudRudder.keep(network), pack(Setting(network)), length(network.replicas)
     questions, prices = [(0, 0.95), (2, 0.5), (1, 0.0)], rand(Xoshiro(seed), n)
     query = Float64[value for question in questions for value in (question..., 1)]
@@ -18,8 +18,8 @@
     end
 end
 
-@testset "with corrections it agrees with differences" for seed in 1:4
-    network = random_network(Xoshiro(seed))
+@testset "with corrections it agrees with differences" for seed in 1:4, slots in (false, true)
+    network = random_network(Xoshiro(seed); slots)
     handle, x, n = CloudRudder.keep(network), pack(Setting(network)), length(network.replicas)
     critical, slopes = rand(Xoshiro(seed), network.branch_count), zeros(length(x), 2)
     function mean(y, rows = Float64[])

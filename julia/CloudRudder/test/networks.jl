@@ -21,8 +21,8 @@ end
 random_time(random, mean) = Coxian((1 .+ 2rand(random, 2)) ./ mean, rand(random, 1))
 
 "Four services that call later ones in every way, with the busiest replica at 80%."
-function random_network(random; sequential_only = false)
-    services, links = Service[], Link[]
+function random_network(random; sequential_only = false, slots = false)
+    services, links, at_once = Service[], Link[], slots ? 1 : typemax(Int)
     for s in 1:4
         replicas = [
             Replica(
@@ -30,6 +30,10 @@ function random_network(random; sequential_only = false)
                 cores = 1 + 3rand(random),
                 smoothing = 1.2 + 2rand(random),
                 weight = 0.2 + rand(random),
+                workers = slots ? rand(random, 2:9) : Inf,
+                connections = slots ? ["s4" => rand(random, 1:3), "db" => 1] : [],
+                cpu_limit = slots ? 1.5 : Inf,
+                node = slots && s > 2 ? "n" : "",
             )
             for r in 1:rand(random, 1:3)
         ]
@@ -37,10 +41,12 @@ function random_network(random; sequential_only = false)
         for callee in (s + 1):4
             counts = rand(random, 3)
             call, wait = Call("s$callee"; count = counts / sum(counts)),
-                Wait(random_time(random, 0.01))
+                Wait(random_time(random, 0.01); peer = "db")
             push!(
                 steps,
-                sequential_only ? call : rand(random, (call, Async(call), Parallel(call, wait))),
+                sequential_only ?
+                    call :
+                    rand(random, (call, Async(call), Parallel(call, wait; at_once))),
             )
             push!(links, Link(first(replicas).name, "s$callee", random_time(random, 0.002)))
         end
@@ -50,12 +56,13 @@ function random_network(random; sequential_only = false)
         )
     end
     arrivals(rate) = [Arrival("s1", rate), Arrival("s2", rate / 2)]
-    unit = Network(services, arrivals(1.0); links)
-    busiest = maximum(
-        CloudRudder.utilization(unit, Setting(unit), r)
-        for r in eachindex(unit.replicas)
+    shared = slots ? (; dependencies = ["db" => 1], nodes = ["n" => 2.0]) : (;)
+    unit = Network(services, arrivals(1.0); links, shared...)
+    busiest = max(
+        maximum(CloudRudder.closed_form(unit, Setting(unit)).utilization),
+        maximum(CloudRudder.offered_slots(unit, Setting(unit)); init = 0),
     )
-    return Network(services, arrivals(0.8 / busiest); links)
+    return Network(services, arrivals(0.8 / busiest); links, shared...)
 end
 
 function central_differences(f, x; step = 1.0e-5)

@@ -11,6 +11,7 @@ include("networks.jl")
     @testset "trajectories" include("trajectory.jl")
     @testset "adjoint and search step" include("adjoint.jl")
     @testset "simulation" include("simulation.jl")
+    @testset "slots, timeouts and hosts" include("limits.jl")
     @testset "extensions and corrections" include("extensions.jl")
     @testset "fitting" include("fitting.jl")
 end

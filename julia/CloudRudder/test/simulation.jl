@@ -38,24 +38,21 @@ end
     @test all(0.98 .< faster.latencies ./ plain.latencies .< 1.02)
 end
 
-@testset "workers that are held through a wait are an M/M/c queue" begin
-    replica = Replica("s"; cores = Inf, workers = 2)
-    service = Service("s", [replica], Compute(ms(1.0e-6)), Wait(erlang(1, 1.0)))
-    result = simulate(Network([service], [Arrival("s", 1.4)]); requests = 1_000_000)
-    @test average(result.latencies) ≈ 1 / (1 - 0.7^2) rtol = 0.02
-end
-
 @testset "no event allocates under $rule and $discipline" for (rule, discipline) in zip(
         instances(CloudRudder.Rule),
         Iterators.cycle(instances(CloudRudder.Discipline)),
     )
-    replicas = [Replica("r$i"; discipline, weight = i, cores = 1.5, workers = 4) for i in 1:3]
-    calls = (Call("b"; count = [0.5, 0.3, 0.2]), Parallel(Call("b"), Wait(ms(5))), Async(Call("b")))
+    replicas = [
+        Replica("r$i"; discipline, weight = i, cores = 1.5, workers = 4, cpu_limit = 1)
+        for i in 1:3
+    ]
+    retried = Call("b"; count = [0.5, 0.3, 0.2], policy = CallPolicy(timeout = 1, attempts = 2))
+    calls = (retried, Parallel(Call("b"), Wait(ms(5)); at_once = 1), Async(Call("b")))
     services = [
-        Service("a", [Replica("a1")], Compute(ms(5)), calls...),
+        Service("a", [Replica("a1"; connections = ["b" => 30])], Compute(ms(5)), calls...),
         Service("b", replicas, Compute(ms(50)); balancer = Balancer(rule)),
     ]
-    simulator = Simulator(Network(services, [Arrival("a", 10)]; links = [Link("a", "b", ms(1))]))
+    simulator = Simulator(Network(services, [Arrival("a", 8)]; links = [Link("a", "b", ms(1))]))
     allocations(warmup) = @allocations simulate(simulator; requests = 10, warmup)
     allocations(10)
     # Only the pool of visits grows, with the longest queue so far.

@@ -23,6 +23,10 @@ def simulate(
     arrivals: Annotated[
         str | None, flag("poisson|recorded|FILE", "FILE has rows of seconds and a rate.")
     ] = None,
+    clients: Annotated[
+        int | None, flag("N", "A closed loop: so many clients, who each wait for their answer.")
+    ] = None,
+    think: Annotated[str | None, flag("TIME", "Their mean pause after an answer.")] = None,
     seed: Annotated[int, flag("S", "The same seed gives the same run.")] = 0,
     spans: Annotated[str | None, flag("FILE", "Write the traces, as OTLP JSON.")] = None,
     *,
@@ -42,6 +46,8 @@ def simulate(
         requests=requests,
         duration=duration,
         arrivals=arrivals,
+        clients=clients,
+        think=think or 0,
         seed=seed,
         spans=spans,
         force=force,

@@ -23,6 +23,7 @@ from cloudrudder.display import (
 from cloudrudder.errors import InputError, listing, option
 from cloudrudder.julia.files import generation, include
 from cloudrudder.model.application.extensions import ByHolder, Terms, extended
+from cloudrudder.model.application.limits import GivenLimits, peers_with_clients
 from cloudrudder.model.application.schema import describe_application, parse_application
 from cloudrudder.model.application.what_if import (
     Balancers,
@@ -41,7 +42,13 @@ from cloudrudder.model.predict.gradient import Differentiator, Gradient, percent
 from cloudrudder.model.predict.methods import choose_method, require_fluid, require_simulator
 from cloudrudder.model.predict.predict import predict, sweep_table
 from cloudrudder.model.predict.prediction import Prediction, cores_cell
-from cloudrudder.model.predict.simulate import Arrivals, Simulation, is_process, simulate
+from cloudrudder.model.predict.simulate import (
+    Arrivals,
+    Simulation,
+    is_process,
+    simulate,
+    simulate_clients,
+)
 from cloudrudder.model.predict.trajectory import RateOverTime, Trajectory, follow
 from cloudrudder.units import parse_number
 
@@ -153,6 +160,8 @@ class Model:
         requests: int | None = None,
         duration: float | str | None = None,
         arrivals: Arrivals = None,
+        clients: int | None = None,
+        think: float | str = 0,
         seed: int = 0,
         spans: str | os.PathLike[str] | None = None,
         force: bool = False,
@@ -164,6 +173,9 @@ class Model:
             duration: Seconds to run for instead, from an empty start.
             arrivals: `"poisson"` or `"recorded"`; or a rate that changes, as a function of time,
                 as pairs of seconds and a rate, or as a file of such pairs.
+            clients: So many wait for each answer before they ask again, as in a load test. The
+                rate is then a result.
+            think: Their mean pause after an answer.
             spans: A file to write the requests' traces to, as OTLP JSON.
             force: Replace that file even if cloudrudder did not write it.
         """
@@ -171,9 +183,21 @@ class Model:
             raise InputError(
                 f"{option('rate')} and {option('arrivals')} both set the rate. Give one of them."
             )
+        others = {"rate": rate, "arrivals": arrivals, "duration": duration}
+        if clients is not None and (given := [k for k, v in others.items() if v is not None]):
+            raise InputError(
+                f"{option('clients')} set their own pace, for a number of {option('requests')}. "
+                f"Leave out {option(given[0])}."
+            )
+        if clients is None and think:
+            raise InputError(f"{option('think')} is for a closed loop. Give {option('clients')}.")
         model = self._resized(replicas)
         predictor = model.simulating_predictor()
         setting = predictor.fluid.setting(*model._resolve(rate, weights))
+        if clients is not None:
+            return simulate_clients(
+                predictor, setting, clients, think, requests, seed, spans, force=force
+            )
         return simulate(predictor, setting, requests, duration, arrivals, seed, spans, force=force)
 
     def cdf(
@@ -261,6 +285,10 @@ class Model:
         cores: ByName | None = None,
         speed: ByName | None = None,
         replicas: Counts | None = None,
+        workers: ByName | None = None,
+        connections: ByName | None = None,
+        timeout: Mapping[str, float | str] | None = None,
+        attempts: Counts | None = None,
         balancer: Balancers = None,
         share: ByHolder = None,
         cost: ByHolder = None,
@@ -268,6 +296,9 @@ class Model:
         correct: bool = True,
     ) -> "Model":
         """A copy with other settings. `speed` is relative to the work as fitted or written.
+
+        `workers` are by name, which may be a dependency's. `connections`, `timeout` and `attempts`
+        are by `[SERVICE:]PEER`. `inf` takes a limit away.
 
         `balancer` is one algorithm for all services, or a mapping by service. Where a service
         changes to a load-aware one, its weights become equal unless `weights` names them.
@@ -280,6 +311,19 @@ class Model:
 
         model = self._extended(share, cost, terms, correct=correct)
         model = model._resized(replicas)._rebalanced(balancer)
+        application = model.application
+        limits = GivenLimits.resolve(
+            application.names,
+            peers_with_clients(application),
+            workers,
+            connections,
+            timeout,
+            attempts,
+        )
+        if limits != GivenLimits():
+            model = model._each(
+                lambda one: dataclasses.replace(one, application=limits.applied_to(one.application))
+            )
         return model._with_numbers(rate, weights, cores or {}, speed or {})
 
     def _extended(self, share: ByHolder, cost: ByHolder, terms: Terms, *, correct: bool) -> "Model":

@@ -17,10 +17,27 @@ function read_time(table::Table, samples::Vector{Float64})
     return Coxian(floats(table["rates"]), floats(table["advance"]), own)
 end
 
+function read_policy(holder::Table)
+    haskey(holder, "policy") || return CallPolicy()
+    own = holder["policy"]::Table
+    times = (own["timeout"]::Float64, own["attempts"]::Int, own["pause"]::Float64)
+    return CallPolicy(times..., own["cancels"]::Bool, own["optional"]::Bool)
+end
+
+read_slots(table::Table) = Slots(table["size"]::Float64, table["queue"]::Float64)
+
+function read_named_slots(holder::Table, key::String)
+    named = NamedSlots()
+    for one in tables(get(holder, key, Table[]))
+        push!(named, one["peer"]::String => read_slots(one))
+    end
+    return named
+end
+
 function read_call(table::Table, times)
-    counts = floats(table["counts"])
-    haskey(table, "delay") && return Wait(times[table["delay"]::Int], counts)
-    return Call(table["service"], table["endpoint"], counts)
+    counts, policy, peer = floats(table["counts"]), read_policy(table), table["peer"]::String
+    haskey(table, "delay") && return Wait(times[table["delay"]::Int], peer, counts, policy)
+    return Call(peer, table["endpoint"]::String, counts, policy)
 end
 
 function read_step(table::Table, times)
@@ -33,7 +50,8 @@ function read_step(table::Table, times)
     end
     calls = Union{Call, Wait}[read_call(call, times) for call in tables(table["calls"])]
     mode = table["mode"]::String
-    return mode == "parallel" ? Parallel(calls) : mode == "async" ? Async(calls) : only(calls)
+    mode == "parallel" && return Parallel(calls, get(table, "at_once", typemax(Int))::Int)
+    return mode == "async" ? Async(calls) : only(calls)
 end
 
 function read_endpoint(table::Table, times)
@@ -49,9 +67,16 @@ function read_balancer(table::Table)
 end
 
 function read_replica(table::Table)
-    discipline = Discipline(table["discipline"]::Int)
-    workers = get(table, "workers", Inf)::Float64
-    return Replica(table["name"]::String; smoothing = 1.0, discipline, workers)
+    return Replica(
+        table["name"]::String;
+        smoothing = 1.0,
+        discipline = Discipline(table["discipline"]::Int),
+        workers = haskey(table, "workers") ? read_slots(table["workers"]::Table) : Slots(Inf),
+        connections = read_named_slots(table, "connections"),
+        cpu_limit = get(table, "cpu_limit", Inf)::Float64,
+        cpu_request = get(table, "cpu_request", 1.0)::Float64,
+        node = get(table, "node", "")::String,
+    )
 end
 
 function read_service(table::Table, times)
@@ -69,7 +94,8 @@ end
 read_link(table::Table, times) = Link(table["from"], table["to"], times[table["delay"]::Int])
 
 function read_arrival(table::Table)
-    return Arrival(table["service"], table["endpoint"], table["rate"], table["background"])
+    place = (table["peer"]::String, table["endpoint"]::String)
+    return Arrival(place..., table["rate"]::Float64, table["background"]::Bool, read_policy(table))
 end
 
 function create_network(_, text, samples)
@@ -79,5 +105,9 @@ function create_network(_, text, samples)
     foreach(one -> push!(services, read_service(one, times)), tables(description["services"]))
     foreach(one -> push!(arrivals, read_arrival(one)), tables(description["arrivals"]))
     foreach(one -> push!(links, read_link(one, times)), tables(description["links"]))
-    return keep(Network(services, arrivals; links))
+    dependencies, nodes = read_named_slots(description, "dependencies"), Pair{String, Float64}[]
+    for one in tables(get(description, "nodes", Table[]))
+        push!(nodes, one["name"]::String => one["cores"]::Float64)
+    end
+    return keep(Network(services, arrivals; links, dependencies, nodes))
 end

@@ -4,6 +4,7 @@
 Utilisation by replica, requests in flight by replica, requests in transit, the cost if the network
 holds one, the states of its terms, and then one latency for each question. `query` is a horizon
 (`Inf` for the stationary point), then pairs of an entry and a quantile level (0 for the mean).
+Requests that wait for a worker are in flight, and those that wait for another slot in transit.
 Under overload, what has no value is `Inf`.
 """
 function answers(network::Network, setting::Setting{T}, query::Vector{Float64}) where {T}
@@ -11,14 +12,23 @@ function answers(network::Network, setting::Setting{T}, query::Vector{Float64}) 
     point = isfinite(horizon) ?
         invokelatest(after_start, network, setting, horizon)::Populations{T} :
         long_run(network, setting)
-    values, is_stable = append!(copy(point.utilization), point.in_flight),
-        all(isfinite, point.in_flight)
+    values, n = append!(copy(point.utilization), point.in_flight), length(point.in_flight)
     push!(values, point.in_transit)
-    has_cost(network) &&
-        push!(values, is_stable ? invokelatest(total_cost, network, setting, point)::T : T(Inf))
+    if has_cost(network)
+        cost = is_stable(point) ? invokelatest(total_cost, network, setting, point)::T : T(Inf)
+        push!(values, cost)
+    end
     append!(values, point.states)
-    is_stable && questions > 0 || return append!(values, fill(T(Inf), questions))
+    is_carried = is_stable(point) && (isinf(horizon) || all(<(1), offered_slots(network, setting)))
+    is_carried || return append!(values, fill(T(Inf), questions))
+    questions == 0 && isempty(network.semaphores) && return values
     latency = Latency(network, setting, point.in_flight)
+    if !isempty(network.semaphores)
+        for (s, waiting) in enumerate(waiting_for_slots(latency, setting))
+            r = network.semaphores[s].replica
+            values[r > 0 && network.workers[r] == s ? n + r : 2n + 1] += waiting
+        end
+    end
     factors = isnothing(network.correction) ?
         nothing :
         invokelatest(latency_factors, setting, point, latency)::Tuple{T, T}
@@ -33,10 +43,17 @@ end
 # Few runs ask for a horizon, so it is compiled at its first use.
 after_start(network, setting, horizon) = last(trajectory(network, setting, [0.0, horizon]))
 
-"By replica: the offered load as a part of the capacity, whatever terms do with it."
-function offered_load(handle, packed, levels)
+"""
+The offered load as a part of the capacity, whatever terms do with it: of each replica's processor,
+then of each semaphore, and then of each node.
+"""
+function offered_load(handle, packed, result)
     network = OBJECTS[handle]::Network
-    return deliver!(levels, closed_form(network, unpack_setting(network, packed)).utilization)
+    setting = unpack_setting(network, packed)
+    levels = Float64[utilization(network, setting, r) for r in eachindex(network.replicas)]
+    append!(levels, offered_slots(network, setting))
+    foreach(node -> push!(levels, node_load(network, setting, node) / node.cores), network.nodes)
+    return deliver!(result, levels)
 end
 
 "For each replica: its cost, and the slopes by the three figures that `usage` has a row of each."

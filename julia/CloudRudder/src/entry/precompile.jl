@@ -3,7 +3,9 @@
 
 const SAMPLE_DESCRIPTION = """
 links = [{ from = "a1", to = "b", delay = 1 }]
-arrivals = [{ service = "a", endpoint = "", rate = 1.0, background = false }]
+arrivals = [{ peer = "a", endpoint = "", rate = 1.0, background = false }]
+dependencies = [{ peer = "d", size = 1.0, queue = inf }]
+nodes = [{ name = "n", cores = 2.0 }]
 times = [
     { rates = [1.0e3, 2e3], advance = [0.5], first = 1, last = 0 },
     { rates = [10.0], advance = [], first = 1, last = 1 },
@@ -11,7 +13,13 @@ times = [
 
 [[services]]
 name = "a"
-replicas = [{ name = "a1", discipline = 0 }]
+
+[[services.replicas]]
+name = "a1"
+discipline = 0
+node = "n"
+workers = { size = 2.0, queue = inf }
+connections = [{ peer = "b", size = 2.0, queue = inf }]
 
 [services.balancer]
 rule = 0
@@ -31,19 +39,24 @@ a1 = 2
 
 [[services.endpoints.steps]]
 mode = "sequential"
-calls = [{ service = "b", endpoint = "", counts = [0.0, 1.0] }]
+calls = [{ peer = "b", endpoint = "", counts = [0.0, 1.0] }]
 
 [[services.endpoints.steps]]
 mode = "sequential"
-calls = [{ counts = [1.0], delay = 1 }]
+calls = [{ counts = [1.0], delay = 1, peer = "d" }]
 
 [[services.endpoints.steps]]
 mode = "parallel"
-calls = [{ service = "b", endpoint = "", counts = [0.0, 1.0] }]
+
+[[services.endpoints.steps.calls]]
+peer = "b"
+endpoint = ""
+counts = [0.0, 1.0]
+policy = { timeout = 1.0, attempts = 2, pause = 0.0, cancels = false, optional = true }
 
 [[services.endpoints.steps]]
 mode = "async"
-calls = [{ counts = [1.0], delay = 1 }]
+calls = [{ counts = [1.0], delay = 1, peer = "d" }]
 
 [[services]]
 name = "b"
@@ -55,8 +68,8 @@ endpoints = [{ name = "", steps = [{ work = { b1 = 2 } }] }]
 function run_sample(text::String)
     network = create_network(0, Vector{UInt8}(text), [0.1])
     session = create_simulator(network, Int[], Int[], Float64[], Int[], Float64[])
-    none, plan = Float64[], [0, Inf, 1, 0]
-    outputs = (zeros(2), zeros(2), zeros(Int, 2), zeros(100))
+    none, plan = Float64[], [0, Inf, 1, 0, Inf, 0, 0]
+    outputs = (zeros(2), zeros(2), zeros(Int, 2), zeros(UInt8, 2), zeros(100))
     simulate_runs(session, ones(18), [0, 1], plan, none, none, none, outputs...)
     release(0, [network, session])
 end

@@ -24,9 +24,10 @@ end
 
 """
 One run for each seed and row of `settings`, on several threads if allowed. `plan` is the warm-up,
-the duration, whether to use threads and whether to log the first run's spans. Each run fills its
-row of the last four buffers; that of `means` holds its `Averages`. Returns how many values the
-spans have, or 1 if a run was given up as a `Runaway`.
+the duration, whether to use threads, whether to log the first run's spans, the attempts that may be
+abandoned, and the clients and their thinking time. Each run fills its row of the last five buffers;
+that of `means` holds its `Averages`. Returns how many values the spans have, or 1 if a run was
+given up as a `Runaway`.
 """
 function simulate_runs(
     handle,
@@ -39,10 +40,11 @@ function simulate_runs(
     arrivals,
     latencies,
     entries,
+    failed,
     means,
 )
     (; simulator, spans) = OBJECTS[handle]::Session
-    runs, traffic = length(seeds), Traffic(; times, rates, gaps)
+    runs, traffic = length(seeds), Traffic(times, rates, gaps, Int(plan[6]), plan[7])
     width, requests = length(settings) ÷ runs, length(latencies) ÷ runs
     taken, runaway = Threads.Atomic{Int}(0), Threads.Atomic{Int}(0)
     empty!(spans)
@@ -57,6 +59,8 @@ function simulate_runs(
                 arrivals,
                 latencies,
                 entries,
+                failed,
+                most_abandoned = plan[5],
                 before = before * requests,
             )
             log = before == 0 && plan[4] == 1 ? spans : nothing
@@ -84,9 +88,10 @@ function on_threads(work::F, count::Int) where {F}
 end
 
 function store_averages!(means::Vector{Float64}, before::Int, result::Averages)
-    row = Float64[result.requests, result.seconds, result.in_transit]
-    (; in_flight, busy_cores, rate, critical, busy_workers) = result
-    for column in (in_flight, busy_cores, rate, critical, busy_workers)
+    (; requests, seconds, in_transit, timeouts, has_tipped) = result
+    (; in_flight, busy_cores, rate, busy_slots, waiting, growth, critical) = result
+    row = Float64[requests, seconds, in_transit, timeouts, has_tipped]
+    for column in (in_flight, busy_cores, rate, busy_slots, waiting, growth, critical)
         append!(row, column)
     end
     copyto!(means, before * length(row) + 1, row, 1, length(row))

@@ -14,7 +14,7 @@ end
 Compute(first::Pair, rest::Pair...) = Compute(Dict{String, Coxian}(first, rest...))
 
 """
-    Call(service; endpoint = "", count = 1)
+    Call(service; endpoint = "", count = 1, policy = CallPolicy())
 
 A call to a service. `count` is how many are made one after another, or a vector of the
 probabilities of 0, 1, 2, ... calls.
@@ -23,21 +23,29 @@ struct Call
     service::String
     endpoint::String
     counts::Vector{Float64}
+    policy::CallPolicy
 end
 
-Call(service; endpoint = "", count = 1) = Call(service, endpoint, count_probabilities(count))
+function Call(service; endpoint = "", count = 1, policy = CallPolicy())
+    return Call(service, endpoint, count_probabilities(count), policy)
+end
 
 """
-    Wait(delay; count = 1)
+    Wait(delay; count = 1, peer = "", policy = CallPolicy())
 
-A call to something outside the model, whose `delay` does not depend on the load.
+A call to a dependency outside the model. Its `delay` does not depend on the load, but it may have
+to wait for a connection to `peer`, or for one of that peer's own slots.
 """
 struct Wait
     delay::Coxian
+    peer::String
     counts::Vector{Float64}
+    policy::CallPolicy
 end
 
-Wait(delay; count = 1) = Wait(delay, count_probabilities(count))
+function Wait(delay; count = 1, peer = "", policy = CallPolicy())
+    return Wait(delay, peer, count_probabilities(count), policy)
+end
 
 count_probabilities(count::Integer) = push!(zeros(count), 1.0)
 function count_probabilities(probabilities::AbstractVector)
@@ -47,12 +55,14 @@ function count_probabilities(probabilities::AbstractVector)
 end
 
 """
-    Parallel(calls...)
+    Parallel(calls...; at_once = typemax(Int))
 
-Calls made at once. The fluid model counts all for the load and the slowest for the latency.
+Calls made together, with at most `at_once` of them under way. The fluid model counts all for the
+load and the slowest for the latency.
 """
 struct Parallel
     calls::Vector{Union{Call, Wait}}
+    at_once::Int
 end
 
 """
@@ -64,7 +74,11 @@ struct Async
     calls::Vector{Union{Call, Wait}}
 end
 
-Parallel(calls::Union{Call, Wait}...) = Parallel(collect(Union{Call, Wait}, calls))
+function Parallel(calls::Union{Call, Wait}...; at_once = typemax(Int))
+    at_once >= 1 || throw(ArgumentError("at_once must be at least 1"))
+    return Parallel(collect(Union{Call, Wait}, calls), at_once)
+end
+
 Async(calls::Union{Call, Wait}...) = Async(collect(Union{Call, Wait}, calls))
 
 """
@@ -80,11 +94,16 @@ end
 @enum Discipline SHARING FCFS SJF SRPT
 
 """
-    Replica(name; cores = 1, smoothing, weight = 1, speed = 1, discipline = SHARING, workers = Inf)
+    Replica(name; cores = 1, smoothing, weight = 1, speed = 1, discipline = SHARING,
+        workers = Inf, connections = [], cpu_limit = Inf, cpu_request = 1, node = "")
 
 One queue. `cores` may be fractional, or `Inf` for a pure delay. The simulator also knows the
 disciplines `FCFS`, `SJF` and `SRPT`; the fluid model takes them all as processor sharing.
-Only the simulator knows `workers`: the most requests inside at once, their calls included.
+
+`workers` are [`Slots`](@ref) that a request holds while it is inside, its calls included.
+`connections` are pairs of a peer and the slots that calls to it hold. In each 100 ms the replica
+stalls once it has used `cpu_limit` cores' worth. On a full `node`, it gets a part of the cores in
+proportion to its `cpu_request`.
 """
 struct Replica
     name::String
@@ -93,7 +112,11 @@ struct Replica
     weight::Float64
     speed::Float64
     discipline::Discipline
-    workers::Float64
+    workers::Slots
+    connections::NamedSlots
+    cpu_limit::Float64
+    cpu_request::Float64
+    node::String
 end
 
 function Replica(
@@ -104,8 +127,13 @@ function Replica(
     speed = 1,
     discipline = SHARING,
     workers = Inf,
+    connections = NamedSlots(),
+    cpu_limit = Inf,
+    cpu_request = 1,
+    node = "",
 )
-    return Replica(name, cores, smoothing, weight, speed, discipline, workers)
+    limits = (workers, named_slots(connections), cpu_limit, cpu_request, node)
+    return Replica(name, cores, smoothing, weight, speed, discipline, limits...)
 end
 
 @enum Rule RANDOM ROUND_ROBIN LEAST_REQUEST SHORTEST_QUEUE POWER_OF_D IDLE_QUEUE
@@ -185,18 +213,19 @@ struct Link
 end
 
 """
-    Arrival(service, rate; endpoint = "", background = false)
+    Arrival(service, rate; endpoint = "", background = false, policy = CallPolicy())
 
 Poisson requests from outside. Background requests add load, but are left out of the latency and
-of the total rate.
+of the total rate. `policy` is that of their clients.
 """
 struct Arrival
     service::String
     endpoint::String
     rate::Float64
     background::Bool
+    policy::CallPolicy
 end
 
-function Arrival(service, rate; endpoint = "", background = false)
-    return Arrival(service, endpoint, rate, background)
+function Arrival(service, rate; endpoint = "", background = false, policy = CallPolicy())
+    return Arrival(service, endpoint, rate, background, policy)
 end

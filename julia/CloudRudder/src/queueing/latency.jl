@@ -4,9 +4,10 @@
 # the leaves gives the transform F of every endpoint on every replica:
 #
 #     compute    L_work(s / (g · speed))
-#     one call   C(s) = Σ_r weight_r · L_link(s)² · F_r(s)
+#     a slot     W(s) = 1 - chance + chance / (1 + s · wait)
+#     one call   C(s) = W_connection(s) Σ_r weight_r · L_link(s)² · W_worker,r(s) · F_r(s)
 #     n calls    Σ_n P(n) C(s)^n
-#     parallel   Σ_b P(b is the last to answer) C_b(s)
+#     parallel   Σ_b P(b is the last to answer) C_b(s)^rounds
 #
 # Unless a simulation has measured those chances, the last is the call with the longest mean.
 # This equals the phase-type distribution (Aβ)' exp(diag(g) W t) 1 without building W.
@@ -22,8 +23,10 @@ struct Latency{T}
     network::Network
     weights::Vector{T}
     stretch::Vector{T}        # by replica: seconds that one second of work takes
-    means::Vector{T}          # by endpoint and replica
+    means::Vector{T}          # by endpoint and replica, without the wait for a worker
     critical::Vector{Float64} # by branch: the chance that its parallel step ends with it
+    wait_chance::Vector{T}    # by semaphore
+    wait_time::Vector{T}      # the mean for those that wait
     transforms::Vector{Complex{T}}
     delay_transforms::Vector{ComplexF64}
 end
@@ -33,19 +36,19 @@ function Latency(
     setting::Setting = Setting(network),
     in_flight::AbstractVector = stationary(network, setting).in_flight,
 )
-    return stretched_latency(network, setting.weights, stretches(network, setting, in_flight))
+    return waiting_latency(network, setting, stretches(network, setting, in_flight))
 end
 
 "By replica: the seconds that one second of work takes."
-function stretches(network::Network, setting::Setting{T}, in_flight::AbstractVector) where {T}
-    (; cores, smoothing, speed) = setting
-    return T[
-        inv(
-            share_under(law_of(network, setting, r), T(in_flight[r]), cores[r], smoothing[r]) *
-                speed[r],
-        )
-        for r in eachindex(network.replicas)
-    ]
+function stretches(network::Network, given::Setting{T}, in_flight::AbstractVector) where {T}
+    setting = with_usable_cores(network, given)
+    (; cores, smoothing, speed), stretch = setting, map(inv, setting.speed)
+    for r in eachindex(stretch)
+        never_shares(network, setting, r) && continue
+        share = share_under(law_of(network, setting, r), T(in_flight[r]), cores[r], smoothing[r])
+        stretch[r] = inv(share * speed[r])
+    end
+    return stretch
 end
 
 "`measured` is by branch, and in proportion to how often it held up its parallel step."
@@ -59,11 +62,19 @@ function stretched_latency(
         network,
         weights,
         stretch,
-        zeros(T, slot_count(network)),
+        zeros(T, table_length(network)),
         zeros(network.branch_count),
-        Vector{Complex{T}}(undef, slot_count(network)),
+        zeros(T, length(network.semaphores)),
+        zeros(T, length(network.semaphores)),
+        Vector{Complex{T}}(undef, table_length(network)),
         Vector{ComplexF64}(undef, length(network.delays)),
     )
+    return find_means!(latency, measured)
+end
+
+function find_means!(latency::Latency{T}, measured::Vector{Float64}) where {T}
+    (; network) = latency
+    fill!(latency.means, zero(T))
     for index in network.callees_first
         route = network.routes[index]
         for step in route.steps
@@ -83,7 +94,8 @@ end
 function shortest_first(latency::Latency, route::Route, step::Step)
     means = zeros(length(step.branches))
     for (b, branch) in enumerate(step.branches), (i, replica) in enumerate(route.replicas)
-        means[b] += primal(latency.weights[replica] * call_mean(latency, branch, i))
+        once = primal(latency.weights[replica] * call_mean(latency, branch, i))
+        means[b] += mean_count(branch.rounds) * once
     end
     return step.branches[ranking(means)]
 end
@@ -107,18 +119,47 @@ function share_branches!(latency::Latency, step::Step, measured::Vector{Float64}
     end
 end
 
-"The average over a route's replicas of a table by endpoint and replica."
-@inline function balanced(latency::Latency, table::Vector{V}, index::Int) where {V}
-    route, total = latency.network.routes[index], zero(V)
-    for (i, replica) in enumerate(route.replicas)
-        total += latency.weights[replica] * table[route.offset + i]
+function mean_wait(latency::Latency{T}, semaphore::Int) where {T}
+    return semaphore == 0 ? zero(T) : latency.wait_chance[semaphore] * latency.wait_time[semaphore]
+end
+
+@inline function wait_transform(latency::Latency, semaphore::Int, s::ComplexF64)
+    chance, time = latency.wait_chance[semaphore], latency.wait_time[semaphore]
+    return chance * reciprocal(time * s + 1.0) + (1.0 - chance)
+end
+
+"`transform`, after the wait for this semaphore if there is one."
+@inline function after_wait(latency::Latency, semaphore::Int, s::ComplexF64, transform)
+    return semaphore == 0 ? transform : transform * wait_transform(latency, semaphore, s)
+end
+
+"The mean time from reaching one of a route's replicas to leaving it."
+function route_mean(latency::Latency{T}, index::Int) where {T}
+    (; network, weights, means), total = latency, zero(T)
+    (; replicas, offset) = network.routes[index]
+    for (i, r) in enumerate(replicas)
+        total += weights[r] * (means[offset + i] + mean_wait(latency, network.workers[r]))
     end
     return total
 end
 
-function call_mean(latency::Latency, branch::Branch, caller::Int)
+function route_transform(latency::Latency{T}, index::Int) where {T}
+    route, total = latency.network.routes[index], zero(Complex{T})
+    for (i, replica) in enumerate(route.replicas)
+        total += latency.weights[replica] * latency.transforms[route.offset + i]
+    end
+    return total
+end
+
+"The mean time of a call that has its connection."
+function connected_mean(latency::Latency, branch::Branch, caller::Int)
     delay = mean_delay(latency.network, latency.weights, branch, caller)
-    return branch.callee == 0 ? delay : delay + balanced(latency, latency.means, branch.callee)
+    branch.callee == 0 && return delay + mean_wait(latency, branch.dependency)
+    return delay + route_mean(latency, branch.callee)
+end
+
+function call_mean(latency::Latency, branch::Branch, caller::Int)
+    return connected_mean(latency, branch, caller) + mean_wait(latency, branch.connections[caller])
 end
 
 function step_mean(latency::Latency{T}, step::Step, i::Int, replica::Int) where {T}
@@ -129,7 +170,8 @@ function step_mean(latency::Latency{T}, step::Step, i::Int, replica::Int) where 
         total += mean_count(branch) * call_mean(latency, branch, i)
     elseif step.kind == PARALLEL
         for branch in step.branches
-            total += latency.critical[branch.number] * call_mean(latency, branch, i)
+            calls = latency.critical[branch.number] * mean_count(branch.rounds)
+            total += calls * call_mean(latency, branch, i)
         end
     end
     return total
@@ -137,7 +179,13 @@ end
 
 round_trip(one_way::ComplexF64) = one_way * one_way
 
-@inline function call_transform(latency::Latency{T}, branch::Branch, caller::Int) where {T}
+@inline function call_transform(latency::Latency, branch::Branch, caller::Int, s::ComplexF64)
+    served = after_wait(latency, branch.dependency, s, served_transform(latency, branch, caller))
+    return after_wait(latency, @inbounds(branch.connections[caller]), s, served)
+end
+
+"Of a call, less its waits for a connection and for a dependency's slot."
+@inline function served_transform(latency::Latency{T}, branch::Branch, caller::Int) where {T}
     (; network, weights, transforms, delay_transforms) = latency
     branch.callee == 0 && return Complex{T}(delay_transforms[branch.delay])
     callee, total = network.routes[branch.callee], zero(Complex{T})
@@ -152,12 +200,14 @@ end
     step.kind == COMPUTE && return laplace(step.work[i], s, latency.stretch[replica])
     if step.kind == SEQUENTIAL
         branch = only(step.branches)
-        return repeated(call_transform(latency, branch, i), branch.counts)
+        return repeated(call_transform(latency, branch, i, s), branch.counts)
     end
     total = one(Complex{T})
     step.kind == ASYNC && return total
     for branch in step.branches
-        total += latency.critical[branch.number] * (call_transform(latency, branch, i) - 1.0)
+        once = call_transform(latency, branch, i, s)
+        slowest = length(branch.rounds) > 2 ? repeated(once, branch.rounds) : once
+        total += latency.critical[branch.number] * (slowest - 1.0)
     end
     return total
 end
@@ -185,21 +235,18 @@ function laplace(latency::Latency{T}, entry::Int, s::ComplexF64) where {T}
                 factor = step_transform(latency, step, i, replica, s)
                 total = n == 1 ? factor : @inline(total * factor)
             end
-            transforms[route.offset + i] = total
+            transforms[route.offset + i] = after_wait(latency, network.workers[replica], s, total)
         end
     end
-    return over_entries(latency, transforms, entry)
+    return over_entries(route_transform, latency, entry)
 end
 
 transform_of(latency::Latency, entry::Int) = s -> laplace(latency, entry, s)
 
-function over_entries(latency::Latency, table::Vector{V}, entry::Int) where {V}
-    entry == 0 || return balanced(latency, table, latency.network.entries[entry].route)
-    total = zero(V)
-    for source in latency.network.entries
-        total += source.share * balanced(latency, table, source.route)
-    end
-    return total
+function over_entries(of_route::F, latency::Latency, entry::Int) where {F}
+    (; entries) = latency.network
+    entry == 0 || return of_route(latency, entries[entry].route)
+    return sum(source -> source.share * of_route(latency, source.route), entries)
 end
 
 """
@@ -207,7 +254,7 @@ end
 
 The mean latency of one entry, or of all together for `entry = 0`.
 """
-mean_latency(latency::Latency; entry::Int = 0) = over_entries(latency, latency.means, entry)
+mean_latency(latency::Latency; entry::Int = 0) = over_entries(route_mean, latency, entry)
 
 """
     survival(latency, t; entry = 0)
@@ -246,5 +293,15 @@ end
 
 without_derivatives(latency::Latency{Float64}) = latency
 function without_derivatives(latency::Latency)
-    return stretched_latency(latency.network, primals(latency.weights), primals(latency.stretch))
+    (; network, weights, stretch, means, critical, wait_chance, wait_time) = latency
+    scratch = (zeros(ComplexF64, length(means)), similar(latency.delay_transforms))
+    times = (primals(weights), primals(stretch), primals(means))
+    return Latency(
+        network,
+        times...,
+        critical,
+        primals(wait_chance),
+        primals(wait_time),
+        scratch...,
+    )
 end

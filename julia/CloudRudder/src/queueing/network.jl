@@ -3,21 +3,40 @@
 @enum StepKind COMPUTE SEQUENTIAL PARALLEL ASYNC FINISH
 
 "One call of a step. It goes to `callee`, or waits for `delay` if that is 0."
-struct Branch
-    number::Int # counts through the whole network
-    callee::Int
-    delay::Int
-    counts::Vector{Float64}
-    links::Matrix{Int} # [called replica, calling replica] into `delays`; 0 where there is none
+@kwdef struct Branch
+    number::Int = 0 # counts through the whole network
+    callee::Int = 0
+    delay::Int = 0
+    counts::Vector{Float64} = [0.0, 1.0]
+    rounds::Vector{Float64} = counts      # likewise, of the calls that follow one another
+    links::Matrix{Int} = zeros(Int, 0, 0) # [called replica, calling replica] into `delays`, or 0
+    connections::Vector{Int} = [0]        # by calling replica, into `semaphores`, or 0
+    dependency::Int = 0                   # likewise
+    policy::CallPolicy = CallPolicy()
 end
 
-mean_count(branch::Branch) = sum((i - 1) * p for (i, p) in enumerate(branch.counts))
+mean_count(counts::Vector{Float64}) = sum((i - 1) * p for (i, p) in enumerate(counts))
+mean_count(branch::Branch) = mean_count(branch.counts)
 chance_of_any(branch::Branch) = 1 - first(branch.counts)
 
 struct Step
     kind::StepKind
     work::Vector{Coxian}     # by replica
     branches::Vector{Branch} # exactly one if SEQUENTIAL
+    at_once::Int
+end
+
+"Slots at a place: a replica's workers, its connections to one peer, or a dependency's own."
+struct Semaphore
+    name::String
+    slots::Slots
+    replica::Int # 0 for a dependency
+end
+
+"A machine whose cores these replicas share."
+struct Node
+    cores::Float64
+    replicas::Vector{Int}
 end
 
 "An endpoint. Tables by endpoint and replica hold its `i`-th replica at `offset + i`."
@@ -32,13 +51,15 @@ end
 struct Source
     route::Int
     share::Float64
+    policy::CallPolicy
 end
 
 """
-    Network(services, arrivals; links = Link[])
+    Network(services, arrivals; links = [], dependencies = [], nodes = [])
 
 An application, ready to evaluate. Vectors by replica follow the order of `network.replicas`,
-and entries are numbered in the order of the arrivals that are not background.
+and entries are numbered in the order of the arrivals that are not background. `dependencies` are
+pairs of a peer and the [`Slots`](@ref) that all of its callers share, and `nodes` of a name and cores.
 """
 mutable struct Network
     const replicas::Vector{Replica}
@@ -56,11 +77,21 @@ mutable struct Network
     const demand::Vector{
         Float64,
     } # by replica: work per request if it had all of its service's traffic
+    const semaphores::Vector{Semaphore} # each replica's workers and connections, then dependencies
+    const workers::Vector{Int} # by replica, into `semaphores`, or 0
+    const nodes::Vector{Node}
+    const is_confined::Bool # whether a node or a limit can keep a replica from its cores
     const extensions::Extensions
     const correction::Union{Correction, Nothing}
 end
 
-function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = Link[])
+function Network(
+    services::Vector{Service},
+    arrivals::Vector{Arrival};
+    links = Link[],
+    dependencies = NamedSlots(),
+    nodes = Pair{String, Float64}[],
+)
     replicas, ranges, balancers = Replica[], UnitRange{Int}[], Balancer[]
     for service in services
         isempty(service.replicas) && throw(ArgumentError("$(service.name) has no replica"))
@@ -69,6 +100,7 @@ function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = L
         push!(balancers, service.balancer)
     end
     names = Names(services, links)
+    workers = add_semaphores!(names, services, named_slots(dependencies))
     routes, offset = Route[], 0
     for (number, service) in enumerate(services), endpoint in service.endpoints
         any(step -> step isa Compute, endpoint.steps) ||
@@ -82,7 +114,8 @@ function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = L
     rate > 0 || throw(ArgumentError("at least one arrival must be an entry with a positive rate"))
     entries, background = Source[], Source[]
     for arrival in arrivals
-        source = Source(route_index(names, arrival.service, arrival.endpoint), arrival.rate / rate)
+        route = route_index(names, arrival.service, arrival.endpoint)
+        source = Source(route, arrival.rate / rate, arrival.policy)
         push!(arrival.background ? background : entries, source)
     end
     order = callees_first(routes)
@@ -102,6 +135,10 @@ function Network(services::Vector{Service}, arrivals::Vector{Arrival}; links = L
         rate,
         visits,
         demand,
+        names.semaphores,
+        workers,
+        resolve_nodes(replicas, nodes),
+        any(replica -> isfinite(replica.cpu_limit) || !isempty(replica.node), replicas),
         Extensions(length(replicas), length(services)),
         nothing,
     )
@@ -124,7 +161,7 @@ function service_visits(network::Network, replica::Int)
     return total
 end
 
-slot_count(network::Network) = last(network.routes).offset + length(last(network.routes).replicas)
+table_length(network::Network) = last(network.routes).offset + length(last(network.routes).replicas)
 
 struct Names
     services::Dict{String, Service}
@@ -132,6 +169,9 @@ struct Names
     links::Dict{Tuple{String, String}, Int}
     delays::Vector{Coxian}
     branch_count::Base.RefValue{Int}
+    semaphores::Vector{Semaphore}
+    connections::Dict{NTuple{3, String}, Int} # by service, replica and peer
+    dependencies::Dict{String, Int}
 end
 
 function Names(services::Vector{Service}, links::Vector{Link})
@@ -147,7 +187,39 @@ function Names(services::Vector{Service}, links::Vector{Link})
         Dict((link.from, link.to) => i for (i, link) in enumerate(links)),
         [link.delay for link in links],
         Ref(0),
+        Semaphore[],
+        Dict{NTuple{3, String}, Int}(),
+        Dict{String, Int}(),
     )
+end
+
+"Returns the position of each replica's workers."
+function add_semaphores!(names::Names, services::Vector{Service}, dependencies::NamedSlots)
+    workers = Int[]
+    function add!(name::String, slots::Slots, replica::Int)
+        isinf(slots.size) && return 0
+        return length(push!(names.semaphores, Semaphore(name, slots, replica)))
+    end
+    for service in services, replica in service.replicas
+        push!(workers, add!(replica.name, replica.workers, length(workers) + 1))
+        for (peer, slots) in replica.connections
+            position = add!("$(replica.name):$peer", slots, length(workers))
+            names.connections[(service.name, replica.name, peer)] = position
+        end
+    end
+    for (peer, slots) in dependencies
+        names.dependencies[peer] = add!(peer, slots, 0)
+    end
+    return workers
+end
+
+function resolve_nodes(replicas::Vector{Replica}, nodes)
+    for (; node) in replicas
+        isempty(node) ||
+            any(pair -> first(pair) == node, nodes) ||
+            throw(ArgumentError("there is no node \"$node\""))
+    end
+    return Node[Node(cores, findall(one -> one.node == name, replicas)) for (name, cores) in nodes]
 end
 
 function route_index(names::Names, service::String, endpoint::String)
@@ -165,35 +237,57 @@ end
 
 function resolve(step::Compute, service::Service, ::Names)
     work = step.work
-    work isa Coxian && return Step(COMPUTE, fill(work, length(service.replicas)), Branch[])
+    work isa Coxian && return Step(COMPUTE, fill(work, length(service.replicas)), Branch[], 1)
     for replica in service.replicas
         haskey(work, replica.name) || throw(ArgumentError("no work is given for $(replica.name)"))
     end
-    return Step(COMPUTE, [work[replica.name] for replica in service.replicas], Branch[])
+    return Step(COMPUTE, [work[replica.name] for replica in service.replicas], Branch[], 1)
 end
 
-resolve(step::Union{Call, Wait}, service, names) = call_step(SEQUENTIAL, (step,), service, names)
-resolve(step::Parallel, service, names) = call_step(PARALLEL, step.calls, service, names)
-resolve(step::Async, service, names) = call_step(ASYNC, step.calls, service, names)
+resolve(step::Union{Call, Wait}, service, names) = call_step(SEQUENTIAL, [step], 1, service, names)
+resolve(step::Async, service, names) = call_step(ASYNC, step.calls, typemax(Int), service, names)
+function resolve(step::Parallel, service, names)
+    return call_step(PARALLEL, step.calls, step.at_once, service, names)
+end
 
-function call_step(kind::StepKind, calls, caller::Service, names::Names)
+function call_step(kind::StepKind, calls, at_once::Int, caller::Service, names::Names)
     isempty(calls) && throw(ArgumentError("a group of $(caller.name) has no calls"))
-    return Step(kind, Coxian[], Branch[Branch(call, caller, names) for call in calls])
+    branches = Branch[]
+    for call in calls
+        rounds = kind == PARALLEL ? rounds_of(call.counts, at_once) : call.counts
+        push!(branches, Branch(call, rounds, caller, names))
+    end
+    return Step(kind, Coxian[], branches, at_once)
 end
 
-function Branch(call::Call, caller::Service, names::Names)
-    route = route_index(names, call.service, call.endpoint)
-    callee = names.services[call.service]
-    links = [
-        link_index(names, caller, from, callee, to)
-        for to in callee.replicas, from in caller.replicas
+"The probabilities that a branch's calls take 0, 1, 2, ... rounds, if it makes any."
+function rounds_of(counts::Vector{Float64}, at_once::Int)
+    length(counts) - 1 > at_once && first(counts) < 1 || return [0.0, 1.0]
+    rounds = zeros(1 + cld(length(counts) - 1, at_once))
+    for n in 1:(length(counts) - 1)
+        rounds[1 + cld(n, at_once)] += counts[n + 1] / (1 - first(counts))
+    end
+    return rounds
+end
+
+function Branch(call::Union{Call, Wait}, rounds::Vector{Float64}, caller::Service, names::Names)
+    (; counts, policy), peer = call, call isa Call ? call.service : call.peer
+    number = names.branch_count[] += 1
+    connections = Int[
+        get(names.connections, (caller.name, from.name, peer), 0)
+        for from in caller.replicas
     ]
-    return Branch(names.branch_count[] += 1, route, 0, call.counts, links)
-end
-
-function Branch(call::Wait, ::Service, names::Names)
-    delay = length(push!(names.delays, call.delay))
-    return Branch(names.branch_count[] += 1, 0, delay, call.counts, zeros(Int, 0, 0))
+    if call isa Wait
+        delay, dependency = length(push!(names.delays, call.delay)),
+            get(names.dependencies, peer, 0)
+        return Branch(; number, delay, counts, rounds, connections, dependency, policy)
+    end
+    callee, service = route_index(names, peer, call.endpoint), names.services[peer]
+    links = [
+        link_index(names, caller, from, service, to)
+        for to in service.replicas, from in caller.replicas
+    ]
+    return Branch(; number, callee, counts, rounds, links, connections, policy)
 end
 
 function callees_first(routes::Vector{Route})

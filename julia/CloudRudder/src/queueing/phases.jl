@@ -57,13 +57,7 @@ function Phases(
     for source in vcat(network.entries, network.background)
         door = junction!(graph)
         connect!(graph, outside, door, source.share)
-        unroll_call!(
-            graph,
-            Branch(0, source.route, 0, [0.0, 1.0], zeros(Int, 0, 0)),
-            [door],
-            [one(T)],
-            source.share,
-        )
+        unroll_call!(graph, Branch(callee = source.route), [door], [one(T)], source.share)
     end
     follow!(phases.arrivals, graph, outside, one(T))
     for (phase, moves) in enumerate(phases.moves)

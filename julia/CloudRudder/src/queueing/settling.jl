@@ -45,7 +45,9 @@ function settled_point(network::Network, setting::Setting{T}) where {T}
     offered = closed_form(network, setting)
     is_learned = isempty(network.extensions.terms)
     # A network has seen no overload, and would give a plausible number for it.
-    is_learned && !all(isfinite, offered.in_flight) && return offered
+    is_learned && !is_stable(offered) && return offered
+    # The equations know no slots, so no term can relieve those.
+    any(>=(1), offered_slots(network, setting)) && return offered
     order = call_order(network, setting)
     x, is_settled = settle(network, setting, order)
     point = populations(network, Phases(network, setting, order), setting, x)

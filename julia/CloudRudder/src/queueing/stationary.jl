@@ -3,7 +3,8 @@
 #     load = rate · weight · demand / speed       ρ = load / k       x = load / g(ρ)
 #
 # and there is none if any ρ ≥ 1. A delay holds its flow times its mean. `laws.jl` has the same for
-# a replica with a share law, and `settling.jl` for a model with terms or a correction.
+# a replica with a share law, `slots.jl` and `hosts.jl` for what else can run out, and
+# `settling.jl` for a model with terms or a correction.
 
 """
 Mean requests present: `in_flight` by replica, and `in_transit` on links and in external calls.
@@ -54,21 +55,41 @@ function capacity_and_population(
     return cores, busy < 1 ? load / share_at_utilization(busy, smoothing) : T(Inf)
 end
 
-"The offered load as a part of the capacity."
+"The offered load as a part of the replica's processor capacity."
 function utilization(network::Network, setting::Setting, r::Int)
-    return load(network, setting, r) / first(capacity_and_population(network, setting, r))
+    own, cores = load(network, setting, r), limited_cores(network, setting, r)
+    return own / first(capacity_and_population(network, setting, r, own, cores))
 end
 
-"The stationary point without terms or a correction. An overloaded replica holds `Inf`."
-function closed_form(network::Network, setting::Setting{T}) where {T}
+"""
+The stationary point without terms or a correction. An overloaded replica holds `Inf`, and so does
+the transit if a dependency is overloaded. A replica's level is that of what it has least of.
+"""
+function closed_form(network::Network, given::Setting{T}) where {T}
+    setting = with_usable_cores(network, given)
     in_flight, levels = similar(setting.cores), similar(setting.cores)
     for r in eachindex(in_flight)
         capacity, in_flight[r] = capacity_and_population(network, setting, r)
-        levels[r] = load(network, setting, r) / capacity
+        own = load(network, setting, r)
+        never_shares(network, setting, r) && (in_flight[r] = own)
+        levels[r] = network.is_confined ? utilization(network, given, r) : own / capacity
+    end
+    function raise!(r::Int, level::T)
+        levels[r] = max(levels[r], level)
+        level < 1 || (in_flight[r] = Inf)
+    end
+    for node in network.nodes
+        level = node_load(network, setting, node) / node.cores
+        foreach(r -> raise!(r, level), node.replicas)
     end
     in_transit = setting.rate * transit_time(network, setting.weights)
+    for ((; replica), level) in zip(network.semaphores, offered_slots(network, setting))
+        replica > 0 ? raise!(replica, level) : level < 1 || (in_transit = T(Inf))
+    end
     return Populations(in_flight, in_transit, levels, fill(T(Inf), state_count(network)), zero(T))
 end
+
+is_stable(point::Populations) = all(isfinite, point.in_flight) && isfinite(point.in_transit)
 
 state_count(network::Network) = sum(length, network.extensions.states; init = 0)
 
@@ -86,14 +107,18 @@ end
     stationary(network, setting = Setting(network))
 
 The long-run means: `in_flight` and `utilization` by replica, `in_transit`, and the `states` of any
-terms. Throws [`Overload`](@ref) if there are none.
+terms. Requests that wait for a slot are in neither mean. Throws
+[`Overload`](@ref) if there are no such means.
 """
 function stationary(network::Network, setting::Setting = Setting(network))
     require_no_rule(network)
     point = long_run(network, setting)
-    all(isfinite, point.in_flight) && return point
-    full = findall(>=(1), point.utilization)
-    throw(Overload([network.replicas[r].name for r in full], primals(point.utilization[full])))
+    is_stable(point) && return point
+    names, levels = String[replica.name for replica in network.replicas], primals(point.utilization)
+    for (semaphore, level) in zip(network.semaphores, offered_slots(network, setting))
+        semaphore.replica == 0 && (push!(names, semaphore.name); push!(levels, primal(level)))
+    end
+    throw(Overload(names[levels .>= 1], levels[levels .>= 1]))
 end
 
 "The seconds that one request to the entries adds on links and in external calls."

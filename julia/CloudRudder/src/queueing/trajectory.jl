@@ -30,6 +30,7 @@ function FluidSystem(
     is_timeless::Bool = false,
 ) where {T}
     (; extensions, correction), scopes, before = network, Scope{T}[], length(phases.rate)
+    setting = with_usable_cores(network, setting)
     for (number, own) in zip(extensions.terms, extensions.states)
         push!(scopes, invokelatest(Scope, network, setting, phases, number, before)::Scope{T})
         before += length(own)

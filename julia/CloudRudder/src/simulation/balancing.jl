@@ -1,12 +1,12 @@
 # The choice of a replica. A balancer first chooses a pool, and then a replica in it. What it
-# remembers is a ledger: for each replica and then each pool, a slot with the requests that are
+# remembers is a ledger: for each replica and then each pool, an account with the requests that are
 # under way there and the round robin's credit. Each calling replica may have a ledger of its own.
 
-"Slots to choose from. Those without weight are left out."
+"Accounts to choose from. Those without weight are left out."
 @kwdef struct Options
     rule::Rule
     choices::Int = 0
-    slots::Vector{Int} = Int[]
+    accounts::Vector{Int} = Int[]
     weights::Vector{Float64} = Float64[]
     cores::Vector{Float64} = Float64[]
     extension::Any = nothing # a dispatch rule in the place of `rule`
@@ -23,19 +23,32 @@ function Options(rule::Rule, choices::Int, weights::Vector{Float64}, cores, befo
     options, total, even = Options(; rule, choices), sum(weights), true
     for (i, weight) in enumerate(weights)
         weight > 0 || continue
-        push!(options.slots, before + i)
+        push!(options.accounts, before + i)
         push!(options.weights, weight / total)
         push!(options.cores, cores[i])
         even &= abs(weight / total - first(options.weights)) < 1.0e-9
     end
     rule == LEAST_REQUEST && even || return options
-    return Options(; rule = POWER_OF_D, choices = 2, options.slots, options.weights, options.cores)
+    return Options(;
+        rule = POWER_OF_D,
+        choices = 2,
+        options.accounts,
+        options.weights,
+        options.cores,
+    )
 end
 
 function ruled_by(@nospecialize(extension), options::Options, speed::Vector{Float64})
-    (; slots, weights, cores) = options
-    candidates = Candidates(zero(slots), weights, cores, speed[slots], zero(weights), Stream(0))
-    return Options(; rule = SHORTEST_QUEUE, slots, weights, cores, extension, candidates)
+    (; accounts, weights, cores) = options
+    candidates = Candidates(
+        zero(accounts),
+        weights,
+        cores,
+        speed[accounts],
+        zero(weights),
+        Stream(0),
+    )
+    return Options(; rule = SHORTEST_QUEUE, accounts, weights, cores, extension, candidates)
 end
 
 function Dispatcher(
@@ -68,9 +81,9 @@ struct Ledgers
     credit::Vector{Float64}
 end
 
-Ledgers(slots::Int) = Ledgers(zeros(Int, slots), zeros(slots))
+Ledgers(accounts::Int) = Ledgers(zeros(Int, accounts), zeros(accounts))
 
-"The replica's position in its service. The ledger's slots follow the position `ledger`."
+"The replica's position in its service. The ledger's accounts follow the position `ledger`."
 @inline function choose_replica!(stream, dispatcher::Dispatcher, ledgers::Ledgers, ledger::Int)
     (; replicas, between_pools, pools) = dispatcher
     length(replicas) == 1 && return 1
@@ -81,14 +94,14 @@ Ledgers(slots::Int) = Ledgers(zeros(Int, slots), zeros(slots))
 end
 
 @inline function choose!(stream::Stream, options::Options, ledgers::Ledgers, ledger::Int)
-    (; rule, slots, weights) = options
-    length(slots) == 1 && return @inbounds slots[1]
-    rule == RANDOM && return @inbounds slots[pick!(stream, weights)]
+    (; rule, accounts, weights) = options
+    length(accounts) == 1 && return @inbounds accounts[1]
+    rule == RANDOM && return @inbounds accounts[pick!(stream, weights)]
     # One number per choice, whatever the rule, keeps the rest of the visit's luck the same.
     state = stream.state
     (; extension, candidates), (; active, credit) = options, ledgers
     index = if !isnothing(candidates)
-        ask_rule!(stream, extension, candidates, slots, active, credit, ledger)
+        ask_rule!(stream, extension, candidates, accounts, active, credit, ledger)
     elseif rule == ROUND_ROBIN || rule == LEAST_REQUEST
         next_in_turn!(options, ledgers, ledger)
     else
@@ -96,39 +109,39 @@ end
     end
     stream.state = state
     bits!(stream)
-    return slots[index]
+    return accounts[index]
 end
 
 "Smooth weighted round robin. Least request divides each weight by the requests under way, plus 1."
 @noinline function next_in_turn!(options::Options, ledgers::Ledgers, ledger::Int)
     (; active, credit) = ledgers
     best, most, total = 1, -Inf, 0.0
-    for (i, slot) in enumerate(options.slots)
+    for (i, account) in enumerate(options.accounts)
         weight = options.weights[i]
-        options.rule == LEAST_REQUEST && (weight /= active[ledger + slot] + 1)
+        options.rule == LEAST_REQUEST && (weight /= active[ledger + account] + 1)
         total += weight
-        own = credit[ledger + slot] += weight
+        own = credit[ledger + account] += weight
         own > most && ((best, most) = (i, own))
     end
-    credit[ledger + options.slots[best]] -= total
+    credit[ledger + options.accounts[best]] -= total
     return best
 end
 
 @noinline function least_loaded!(stream::Stream, options::Options, active::Vector{Int}, ledger::Int)
-    (; rule, slots, weights) = options
+    (; rule, accounts, weights) = options
     stream.state = bits!(stream)
     best = pick!(stream, weights)
     if rule == POWER_OF_D
         for _ in 2:options.choices
             rival = pick!(stream, weights)
-            active[ledger + slots[rival]] < active[ledger + slots[best]] && (best = rival)
+            active[ledger + accounts[rival]] < active[ledger + accounts[best]] && (best = rival)
         end
         return best
     end
     # Of those with the lowest score, each is taken in proportion to its weight.
     lowest, tied = Inf, 0.0
-    for (i, slot) in enumerate(slots)
-        load = active[ledger + slot]
+    for (i, account) in enumerate(accounts)
+        load = active[ledger + account]
         score = rule == IDLE_QUEUE ? Float64(load + 0.5 > options.cores[i]) : load / weights[i]
         score < lowest - 1.0e-9 && ((lowest, tied) = (score, 0.0))
         score < lowest + 1.0e-9 &&

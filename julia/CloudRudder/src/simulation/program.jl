@@ -19,6 +19,7 @@ struct Instruction
     kind::StepKind
     first::Int
     last::Int
+    at_once::Int
 end
 
 "A branch, or a source of requests. The branches come first, in the order of their numbers."
@@ -32,6 +33,9 @@ end
     fixed_count::Int # -1 if it varies
     links::Matrix{Int}
     ledgers::Vector{Int} = Int[] # by calling replica
+    connections::Vector{Int}
+    dependency::Int = 0
+    policy::CallPolicy
 end
 
 """
@@ -46,8 +50,12 @@ struct Simulator
     code::Vector{Instruction}
     sites::Vector{Site}
     sources::Vector{Float64} # each one's part of all arrivals
-    ledger_slots::Int
+    ledger_accounts::Int
+    is_guarded::Bool # whether anything can hold up, stall or fail a call
 end
+
+"An instruction at which a visit ends, whatever its endpoint."
+finish(simulator::Simulator) = length(simulator.code)
 
 function Simulator(network::Network, replay::Replay = Replay())
     has_dynamics(network) &&
@@ -58,14 +66,14 @@ function Simulator(network::Network, replay::Replay = Replay())
     foreach(add_sampler!, network.delays)
     for route in network.routes
         push!(starts, length(code) + 1)
-        for (; kind, work, branches) in route.steps
+        for (; kind, work, branches, at_once) in route.steps
             range = kind == COMPUTE ?
                 (length(samplers) + 1, length(samplers) + length(work)) :
                 (first(branches).number, last(branches).number)
-            push!(code, Instruction(kind, range[1], range[2]))
+            push!(code, Instruction(kind, range[1], range[2], at_once))
             foreach(add_sampler!, work)
         end
-        push!(code, Instruction(FINISH, 0, 0))
+        push!(code, Instruction(FINISH, 0, 0, 0))
     end
 
     sites, book = Site[], LedgerBook(network, Dict{Int, Int}(), 0)
@@ -77,33 +85,38 @@ function Simulator(network::Network, replay::Replay = Replay())
     end
     shares = Float64[]
     for source in [network.entries; network.background]
-        outside = Branch(0, source.route, 0, [0.0, 1.0], zeros(Int, 0, 0))
+        outside = Branch(; callee = source.route, source.policy)
         push!(sites, Site(book, starts, outside, 0, 0:0))
         push!(shares, source.share)
     end
-    return Simulator(network, replay, samplers, code, sites, shares, book.slots)
+    is_guarded = network.is_confined ||
+        !isempty(network.semaphores) ||
+        any(site -> isfinite(site.policy.timeout), sites) ||
+        any(one -> one.kind == PARALLEL && one.at_once < typemax(Int), code)
+    return Simulator(network, replay, samplers, code, sites, shares, book.accounts, is_guarded)
 end
 
 "Hands out a ledger for each service, or for each pair of a service and a calling replica."
 mutable struct LedgerBook
     const network::Network
     const ledgers::Dict{Int, Int}
-    slots::Int
+    accounts::Int
 end
 
 function Site(book::LedgerBook, starts, branch::Branch, position::Int, callers::UnitRange{Int})
-    (; network), (; callee, delay, counts, links) = book, branch
+    (; network), (; callee, delay, counts, links, connections, dependency, policy) = book, branch
     fixed_count = last(counts) == 1 ? length(counts) - 1 : -1
-    callee == 0 && return Site(; position, delay, counts, fixed_count, links)
+    common = (; position, counts, fixed_count, links, connections, policy)
+    callee == 0 && return Site(; delay, dependency, common...)
     service, ledgers = network.routes[callee].service, Int[]
     for caller in callers
         key = service + length(network.services) * caller * network.balancers[service].per_caller
         if !haskey(book.ledgers, key)
-            book.ledgers[key] = book.slots
-            book.slots += 2length(network.services[service])
+            book.ledgers[key] = book.accounts
+            book.accounts += 2length(network.services[service])
         end
         push!(ledgers, book.ledgers[key])
     end
     route, start = callee, starts[callee]
-    return Site(; route, service, start, position, counts, fixed_count, links, ledgers)
+    return Site(; route, service, start, ledgers, common...)
 end

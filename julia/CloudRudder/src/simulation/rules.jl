@@ -17,23 +17,24 @@ function checked_dispatch(rule, candidates::Candidates)::Int
     return choice
 end
 
-"`active` and `credit` are a ledger's, at the positions `ledger .+ slots`."
+"`active` and `credit` are a ledger's, at the positions `ledger .+ accounts`."
 @noinline function ask_rule!(
     stream::Stream,
     @nospecialize(rule),
     candidates::Candidates,
-    slots,
+    accounts,
     active,
     credit,
     ledger::Int,
 )
     candidates.random.state = bits!(stream)
-    for (i, slot) in enumerate(slots)
-        candidates.in_flight[i], candidates.memory[i] = active[ledger + slot], credit[ledger + slot]
+    for (i, account) in enumerate(accounts)
+        candidates.in_flight[i], candidates.memory[i] = active[ledger + account],
+            credit[ledger + account]
     end
     choice = invokelatest(checked_dispatch, rule, candidates)::Int
-    for (i, slot) in enumerate(slots)
-        credit[ledger + slot] = candidates.memory[i]
+    for (i, account) in enumerate(accounts)
+        credit[ledger + account] = candidates.memory[i]
     end
     return choice
 end

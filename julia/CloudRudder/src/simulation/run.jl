@@ -1,38 +1,9 @@
-# The state of one run, and its loop over events. `visits.jl` moves each request along.
-
-@enum Phase::UInt8 LEAVING ARRIVING INSIDE ANSWERING
-
-"One call, from its sending to its answer. Finished ones are used again."
-@kwdef mutable struct Visit
-    const index::Int
-    const stream::Stream = Stream(0)
-    phase::Phase = LEAVING
-    next_unused::Int = 0
-    site::Int = 0
-    caller::Int = 0  # the visit that waits for this one, or 0
-    origin::Int = 0  # the calling replica's position in its service
-    request::Int = 0 # counts from 1 after the warm-up; 0 if it is not measured
-    replica::Int = 0
-    place::Int = 0   # the replica's position in its service
-    slot::Int = 0    # in the ledger that counts it
-    at::Int = 0      # the next instruction
-    repeats::Int = 0 # of the sequential call under way, or -1
-    awaited::Int = 0
-    recorded::Int = 0
-    next_rank::Int = 0
-    next_call::Int = 0
-    rank::Float64 = 0.0
-    way_back::Float64 = 0.0
-    number::Int = 0 # counts all visits of the run
-    parent::Int = 0 # the number of the visit that made the call, or 0
-    sent::Float64 = 0.0
-    began::Float64 = 0.0
-    ended::Float64 = 0.0
-end
+# The state of one run, and its loop over events. `moving.jl` moves each request along.
 
 """
 How long a run is. After `warmup` requests to the entries it measures `requests` more, or those that
-arrive before `duration`. They go into the vectors from position `before + 1` on.
+arrive before `duration`. They go into the vectors from position `before + 1` on. A retry storm ends
+the run early, once over `most_abandoned` attempts are under way that nobody waits for.
 """
 @kwdef struct Record
     warmup::Int = 0
@@ -41,6 +12,8 @@ arrive before `duration`. They go into the vectors from position `before + 1` on
     arrivals::Vector{Float64} = zeros(requests)
     latencies::Vector{Float64} = zeros(requests)
     entries::Vector{Int} = zeros(Int, requests)
+    failed::Vector{UInt8} = zeros(UInt8, requests)
+    most_abandoned::Float64 = Inf
     before::Int = 0
 end
 
@@ -53,11 +26,13 @@ const MOST_VISITS = 4_000_000
     const arrivals::Arrivals
     const source_chances::Vector{Float64}
     const stations::Vector{Station}
-    const has_workers::Bool = any(station -> isfinite(station.workers), stations) # else uncounted
+    const is_guarded::Bool = simulator.is_guarded || arrivals.traffic.clients > 0
+    const lines::Vector{Line} = Line[Line(; one.slots) for one in simulator.network.semaphores]
+    const homes::Vector{Union{Tuple{Host, Tenant}, Nothing}} = find_hosts(simulator.network)
     const departures::Tournament = Tournament(length(stations))
-    const timers::Heap = Heap()
+    const timers::Heap = Heap() # a deadline has its visit's number negated
     const dispatchers::Vector{Dispatcher}
-    const ledgers::Ledgers = Ledgers(simulator.ledger_slots)
+    const ledgers::Ledgers = Ledgers(simulator.ledger_accounts)
     const cursors::Vector{Cursor}      # by sampler
     const root_cursors::Vector{Cursor} # by source
     const visits::Vector{Visit} = Visit[]
@@ -72,6 +47,9 @@ const MOST_VISITS = 4_000_000
     first_unused::Int = 0
     unanswered::Int = 0
     transit_seconds::Float64 = 0.0
+    timeouts::Int = 0
+    abandoned::Int = 0
+    has_tipped::Bool = false
     steered::Int = -1 # the service whose calls wait for `assign!`, or -1
     asking::Int = 0   # the visit that does so, or 0
 end
@@ -108,53 +86,41 @@ function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, s
     )
 end
 
-"Means over the measured time. The vectors are by replica, but `critical` is by branch."
-@kwdef struct Averages
-    requests::Int
-    seconds::Float64
-    in_transit::Float64
-    in_flight::Vector{Float64}
-    busy_cores::Vector{Float64}
-    rate::Vector{Float64}
-    busy_workers::Vector{Float64}
-    critical::Vector{Float64}
+function stop_arrivals!(run::Run)
+    run.next_arrival, run.arrivals.thinking = Inf, typemin(Int) ÷ 2
+    return
 end
 
-function start_measuring!(run::Run, now::Float64)
-    for station in run.stations
-        catch_up!(station, now)
-        station.present_seconds, station.busy_seconds, station.visits = 0, 0, 0
-        station.worker_seconds = -station.busy_workers * now
-    end
-    run.transit_seconds = 0
-    return now
+function client_returns!(run::Run)
+    run.arrivals.traffic.clients > 0 || return
+    run.arrivals.thinking += 1
+    run.next_arrival = next_arrival!(run.arrivals, run.now)
+    return
 end
 
-function averages(run::Run, began::Float64, ended::Float64)
-    seconds = ended - began
-    in_flight, busy_cores, rate, busy_workers = Float64[], Float64[], Float64[], Float64[]
-    for station in run.stations
-        catch_up!(station, ended)
-        push!(in_flight, station.present_seconds / seconds)
-        push!(busy_cores, station.busy_seconds / seconds)
-        push!(rate, station.visits / seconds)
-        push!(busy_workers, (station.worker_seconds + station.busy_workers * ended) / seconds)
-    end
-    requests, in_transit = max(run.requests, 0), run.transit_seconds / seconds
-    return Averages(;
-        requests,
-        seconds,
-        in_transit,
-        in_flight,
-        busy_cores,
-        rate,
-        busy_workers,
-        run.critical,
-    )
+"The replica's requests in service have changed, and the next would leave at `departure`."
+@inline function replan!(run::Run, replica::Int, departure::Float64, is_guarded::Bool)
+    home = is_guarded ? @inbounds(run.homes[replica]) : nothing
+    isnothing(home) && return reschedule!(run.departures, replica, departure)
+    return share_out!(first(home), run.stations, run.departures, run.now)
+end
+
+"Whether the replica's event is only a turn of its processor limit. If so, it has been handled."
+function takes_turn!(run::Run, replica::Int)
+    home = run.homes[replica]
+    (isnothing(home) || last(home).departs) && return false
+    share_out!(first(home), run.stations, run.departures, run.now)
+    return true
 end
 
 "Handle events until an arrival is due after request `last`, until `time`, or until a call asks."
 function run_until!(run::Run, last::Int, time::Float64)
+    # The loop is compiled twice, so that a plain model pays nothing for the guards.
+    run.is_guarded && return handle_events!(run, last, time, Val(true))
+    return handle_events!(run, last, time, Val(false))
+end
+
+function handle_events!(run::Run, last::Int, time::Float64, guards::Val{G}) where {G}
     (; departures, timers, stations, visits, work_left, ready) = run
     @inbounds while true
         departure, timer = departures.time[1], least_key(timers)
@@ -163,32 +129,19 @@ function run_until!(run::Run, last::Int, time::Float64)
             visit = visits[pop!(ready)]
         elseif (departure < horizon) & (departure <= timer)
             replica, run.now = departures.winner[1], departure
+            G && takes_turn!(run, replica) && continue
             visit = visits[discharge!(stations[replica], departure, work_left)]
-            reschedule!(departures, replica, next_departure!(stations[replica]))
+            replan!(run, replica, next_departure!(stations[replica]), G)
         elseif timer < horizon
             run.now, index = take_least!(timers)
+            G && index < 0 && (expire!(run, visits[-index]); continue)
             visit = visits[index]
         elseif run.requests < last && horizon < time
-            visit = arrive!(run)
+            visit = arrive!(run, G)
         else
             return horizon
         end
-        @inline proceed!(run, visit)
+        @inline proceed!(run, visit, guards)
         run.asking > 0 && return run.now
     end
-end
-
-function complete!(run::Run)
-    (; requests, duration) = run.record
-    began = run.requests < 0 ? start_measuring!(run, run_until!(run, 0, duration)) : 0.0
-    result = averages(run, began, run_until!(run, requests, duration))
-    # The last requests must meet later ones too, or they would be too fast. That is bounded, as
-    # overload can starve a request for ever. Spans hold the measured requests alone.
-    for last in (requests + 1):(isnothing(run.spans) && isinf(duration) ? 2requests : 0)
-        run.unanswered > 0 || break
-        run_until!(run, last, Inf)
-    end
-    run.next_arrival = Inf
-    run_until!(run, 0, Inf)
-    return result
 end

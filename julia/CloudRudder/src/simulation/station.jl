@@ -4,7 +4,6 @@
 # leaves when progress reaches its goal: the progress at its start, plus its work.
 #
 # Processor sharing serves everyone. The other disciplines serve ⌈k⌉ and keep the rest waiting.
-# A request needs a worker to come in, and holds it through its calls until it is answered.
 
 @kwdef mutable struct Station
     const law::Any
@@ -19,21 +18,17 @@
     const pace::Float64          # seconds on a core for one second of work
     const served::Heap = Heap()  # by goal
     const waiting::Heap = Heap() # by arrival time for FCFS, else by work left
-    const workers::Float64
-    const backlog::Heap = Heap() # of those without a worker, by arrival time
-    busy_workers::Int = 0
     progress::Float64 = 0.0
     updated::Float64 = 0.0
     speed::Float64 = 1.0
-    present::Int = 0 # in any of the three heaps
+    present::Int = 0 # in either heap, or waiting for a worker
     present_seconds::Float64 = 0.0
     busy_seconds::Float64 = 0.0
-    worker_seconds::Float64 = 0.0 # less `busy_workers` times the present time
     visits::Int = 0
 end
 
 function Station(replica::Replica, cores::Float64, speed::Float64, @nospecialize(law))
-    return Station(; law, cores, replica.discipline, replica.workers, pace = inv(speed))
+    return Station(; law, cores, replica.discipline, pace = inv(speed))
 end
 
 "The speed of each request in service, and its inverse."
@@ -108,29 +103,4 @@ end
         add!(station.served, station.progress + work_left[next], next)
     end
     return visit
-end
-
-"Whether the visit has a worker now. If not, it joins the backlog."
-@inline function take_worker!(station::Station, now::Float64, visit::Int)
-    if station.busy_workers < station.workers
-        station.busy_workers += 1
-        station.worker_seconds -= now
-        return true
-    end
-    catch_up!(station, now)
-    station.present += 1
-    add!(station.backlog, now, visit)
-    return false
-end
-
-"The visit that gets the worker next, or 0."
-@inline function free_worker!(station::Station, now::Float64)
-    if station.backlog.size == 0
-        station.busy_workers -= 1
-        station.worker_seconds += now
-        return 0
-    end
-    catch_up!(station, now)
-    station.present -= 1
-    return last(take_least!(station.backlog))
 end

@@ -11,7 +11,7 @@ Base.deepcopy_internal(shared::Traffic, ::IdDict) = shared
 
 ask!(run::Run, visit::Visit) = (run.asking = visit.index; nothing)
 
-"The position before the slots of the ledger that will count the call which is asking."
+"The position before the accounts of the ledger that will count the call which is asking."
 function asking_ledger(run::Run)
     visit = run.visits[run.asking]
     return run.simulator.sites[visit.site].ledgers[visit.origin]

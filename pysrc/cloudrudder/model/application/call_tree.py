@@ -1,10 +1,10 @@
 """An application as a call tree, with tables of replicas and links. Plain data, never changed."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
+from math import inf
 from typing import Any, Literal
 
 import numpy as np
@@ -12,9 +12,11 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.julia.extensions import Extension
 from cloudrudder.model.application.balancer import Balancer
+from cloudrudder.model.application.call_policy import CallPolicy
 from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.names import Members, Names
 from cloudrudder.model.application.replica import Replica
+from cloudrudder.model.application.slots import Semaphore, Slots
 
 Mode = Literal["sequential", "parallel", "async"]
 EndpointKey = tuple[str, str]
@@ -48,14 +50,24 @@ class Call(_Counted):
     callee: EndpointKey
     counts: tuple[float, ...] = (0.0, 1.0)
 
+    @property
+    def peer(self) -> str:
+        return self.callee[0]
+
 
 @dataclass(frozen=True)
 class Wait(_Counted):
-    """A call to something that is not traced. Load and replicas do not change its delay."""
+    """A call to a dependency that is not traced. Its delay is without any wait for a slot."""
 
     name: str
     delay: Distribution
     counts: tuple[float, ...] = (0.0, 1.0)
+    dependency: str = ""
+    """What it calls, if that is not its name. Waits for one dependency share its slots."""
+
+    @property
+    def peer(self) -> str:
+        return self.dependency or self.name
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,8 @@ class Group:
 
     mode: Mode
     calls: tuple[Call | Wait, ...]
+    at_once: int | None = None
+    """The most calls of a parallel group that are under way."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,12 @@ class Application:
     """By service. The others choose at random."""
     terms: tuple[Extension, ...] = ()
     """Those that act on the model as a whole."""
+    dependencies: dict[str, Slots] = field(default_factory=dict)
+    """By the peer of a wait: the slots that all of its callers share."""
+    policies: dict[tuple[str, str], CallPolicy] = field(default_factory=dict)
+    """By the calling service or `CLIENTS`, and the peer."""
+    nodes: dict[str, float] = field(default_factory=dict)
+    """The cores of each."""
 
     def balancer(self, service: str) -> Balancer:
         return self.balancers.get(service, Balancer())
@@ -112,8 +132,54 @@ class Application:
         return any(replica.share for replica in self.replicas)
 
     @cached_property
-    def has_workers(self) -> bool:
-        return any(replica.workers < math.inf for replica in self.replicas)
+    def peers(self) -> dict[str, list[str]]:
+        """What each service calls."""
+        found: dict[str, dict[str, None]] = {service: {} for service in self.names.services}
+        for (service, _), endpoint in self.endpoints.items():
+            groups = (step for step in endpoint.steps if isinstance(step, Group))
+            found[service] |= {call.peer: None for group in groups for call in group.calls}
+        return {service: list(own) for service, own in found.items()}
+
+    @cached_property
+    def dependency_names(self) -> list[str]:
+        """The peers of the waits."""
+        steps = (step for endpoint in self.endpoints.values() for step in endpoint.steps)
+        calls = (call for step in steps if isinstance(step, Group) for call in step.calls)
+        return list(dict.fromkeys(call.peer for call in calls if isinstance(call, Wait)))
+
+    @cached_property
+    def semaphores(self) -> list[Semaphore]:
+        """In the order of Julia's numbers."""
+        found = []
+        for i, (label, replica) in enumerate(zip(self.names.labels, self.replicas, strict=True)):
+            found.append(Semaphore(label, "workers", replica.workers, i, ""))
+            for peer, slots in replica.connections.items():
+                found.append(Semaphore(f"{label}:{peer}", "connections", slots, i, peer))
+        for peer, slots in self.dependencies.items():
+            found.append(Semaphore(peer, "dependency", slots, None, peer))
+        return [one for one in found if one.slots.is_limit]
+
+    @cached_property
+    def sheds_load(self) -> bool:
+        """Whether too much load may end in failures, and not in queues that grow."""
+        is_bounded = any(one.slots.queue < inf for one in self.semaphores)
+        return is_bounded or any(policy.cancels for policy in self.policies.values())
+
+    @cached_property
+    def timeouts(self) -> list[float]:
+        return [policy.timeout for policy in self.policies.values() if policy.timeout < inf]
+
+    def as_proven(self) -> "Application":
+        """With no more slots anywhere than the recording showed in use."""
+
+        def proven(by_peer: dict[str, Slots]) -> dict[str, Slots]:
+            return {peer: slots.as_proven() for peer, slots in by_peer.items()}
+
+        replicas = tuple(
+            replace(one, workers=one.workers.as_proven(), connections=proven(one.connections))
+            for one in self.replicas
+        )
+        return replace(self, replicas=replicas, dependencies=proven(self.dependencies))
 
     @cached_property
     def has_cost(self) -> bool:

@@ -1,7 +1,7 @@
 """A replica. Each field says what a description may give for it, and whether Julia gets it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -9,15 +9,14 @@ from msgspec import Meta
 
 from cloudrudder.julia.extensions import Extension, as_extension
 from cloudrudder.model.application.place import Place
+from cloudrudder.model.application.slots import Slots, WrittenSlots
 from cloudrudder.traces.spans import Whereabouts
 from cloudrudder.validation import (
     AboveZero,
     AboveZeroOrInfinite,
-    Location,
     Read,
     ZeroOrMore,
     choice,
-    convert,
 )
 
 T = TypeVar("T")
@@ -36,7 +35,7 @@ def _key(
 ) -> T:
     """A service may set an `inherited` key for all of its replicas."""
     metadata = {"write": write, "inherited": inherited, "to_julia": to_julia}
-    return field(default=default, metadata=metadata)
+    return field(default_factory=lambda: default, metadata=metadata | {"default": default})
 
 
 _Extension = Annotated[Extension, Read(lambda value, at: as_extension(value, str(at)))]
@@ -47,10 +46,8 @@ def write_terms(terms: tuple[Extension, ...]) -> list[dict[str, Any]]:
     return [term.to_dict() for term in terms]
 
 
-def _workers(value: Any, at: Location) -> Any:
-    if math.isinf(convert(value, AboveZeroOrInfinite, at)):
-        return math.inf
-    return convert(value, Annotated[int, Meta(ge=1, le=10**6)], at)
+def _write_connections(by_peer: Mapping[str, Slots]) -> dict[str, Any]:
+    return {peer: slots.described() for peer, slots in by_peer.items()}
 
 
 def _where(holder: Place) -> dict[str, str]:
@@ -81,8 +78,15 @@ class Replica:
     discipline: Annotated[str, choice("discipline", (*DISCIPLINES, "delay"))] = _key(
         "ps", inherited=True, to_julia=DISCIPLINES.index
     )
-    workers: Annotated[float, Read(_workers)] = _key(math.inf, inherited=True, to_julia=float)
-    """The most requests inside at once, their calls included."""
+    workers: WrittenSlots = _key(Slots(), Slots.described, inherited=True, to_julia=Slots.for_julia)
+    """A request holds one while it is inside, its calls included."""
+    connections: dict[str, WrittenSlots] = _key({}, _write_connections, inherited=True)
+    """By peer: a service, or a dependency."""
+    cpu_limit: Annotated[float, Meta(ge=0.001)] = _key(math.inf, inherited=True, to_julia=float)
+    """Cores' worth in each 100 ms, after which it stalls."""
+    cpu_request: AboveZero = _key(1.0, inherited=True, to_julia=float)
+    """A full node is shared in proportion to these."""
+    node: str = _key("", inherited=True)
     share: _Extension | None = _key(None, Extension.to_dict, inherited=True)
     cost: _Extension | None = _key(None, Extension.to_dict, inherited=True)
     terms: Terms = _key((), write_terms, inherited=True)
@@ -111,7 +115,8 @@ class Replica:
         table = {
             key.name: key.metadata["write"](value)
             for key in _KEYS
-            if (value := getattr(self, key.name)) != key.default or key.name in ("cores", "weight")
+            if (value := getattr(self, key.name)) != key.metadata["default"]
+            or key.name in ("cores", "weight")
         }
         if where := {key: text for key, text in vars(self.where).items() if text}:
             table["where"] = where

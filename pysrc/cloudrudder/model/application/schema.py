@@ -1,6 +1,7 @@
 """The description that people write: read into an application, and written back."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from graphlib import CycleError
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from cloudrudder.documents import check_version
 from cloudrudder.errors import unknown_name
 from cloudrudder.julia.extensions import Extension
 from cloudrudder.model.application.balancer import Balancer
+from cloudrudder.model.application.call_policy import CLIENTS, CallPolicy
 from cloudrudder.model.application.call_tree import (
     Application,
     Call,
@@ -26,18 +28,21 @@ from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.names import Names
 from cloudrudder.model.application.place import Place
 from cloudrudder.model.application.replica import SERVICE_KEYS, Replica, Terms, write_terms
+from cloudrudder.model.application.slots import MOST_SLOTS, WrittenSlots
 from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.validation import AboveZero, Location, Seconds, ZeroOrMore, choice
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ENDPOINT_KEYS = ("steps", "rate", "background_rate")
+_SERVICE_KEYS = ("replicas", "endpoints", "balancer", "calls", "clients", *SERVICE_KEYS)
 _STEP_KEYS = ("call", "wait", "parallel", "async", "work", "by_replica")
 _TIME_KEYS = ("mean", "cv", "phases", "rates", "advance")
 _MOST_PHASES = 400
 _Phases = Annotated[int, Meta(ge=1, le=_MOST_PHASES)]
 _Spread = Annotated[float, Meta(ge=_MOST_PHASES**-0.5, le=100)]
 _Calls = Annotated[float, Meta(ge=0, le=10_000)]
+_AtOnce = Annotated[int, Meta(ge=1, le=MOST_SLOTS)]
 _Chances = tuple[Annotated[float, Meta(ge=0, le=1)], ...]
 _BetweenPools = Annotated[str, choice("way", ("random", "round-robin"))]
 
@@ -45,7 +50,7 @@ _BetweenPools = Annotated[str, choice("way", ("random", "round-robin"))]
 def parse_application(description: Any, file: str) -> Application:
     top = Place(description, Location(file))
     check_version(top.table().value, FORMAT_VERSION, file)
-    top.table("format_version", "phases", "services", "links", "terms")
+    top.table("format_version", "phases", "services", "links", "terms", "dependencies", "nodes")
     return _Parser(top).application()
 
 
@@ -56,7 +61,7 @@ class _Parser:
         self._replicas: list[Replica] = []
         self._endpoints: dict[EndpointKey, Place] = {}
         for name, service in top["services"].items():
-            service.table("replicas", "endpoints", "balancer", *_ENDPOINT_KEYS, *SERVICE_KEYS)
+            service.table(*_SERVICE_KEYS, *_ENDPOINT_KEYS)
             self._replicas += _replicas(name, service)
             self._endpoints |= {(name, label): place for label, place in _endpoints(service)}
         self._names = Names([(r.service, r.pool, r.name) for r in self._replicas])
@@ -73,6 +78,7 @@ class _Parser:
         }
         terms = self._top.get("terms", []).read(Terms)
         application = Application(tuple(self._replicas), endpoints, tuple(links), balancers, terms)
+        application = _with_limits(application, self._top)
         if not application.entries:
             raise self._top.error("no requests arrive. Give a service or an endpoint a `rate`.")
         try:
@@ -98,10 +104,12 @@ class _Parser:
             return Group("sequential", (self._call(step),))
         for mode in ("parallel", "async"):
             if mode in step:
-                calls = step.table(mode)[mode].elements()
+                allowed = (mode, "at_once") if mode == "parallel" else (mode,)
+                calls = step.table(*allowed)[mode].elements()
                 if not calls:
                     raise step.error(f"`{mode}` is empty. List its calls, or remove it.")
-                return Group(mode, tuple(self._call(call) for call in calls))
+                at_once = step["at_once"].read(_AtOnce) if "at_once" in step else None
+                return Group(mode, tuple(self._call(call) for call in calls), at_once)
         if "work" in step or "by_replica" in step:
             return self._compute(service, step.table("work", "by_replica"))
         if isinstance(step.value, dict):
@@ -128,8 +136,9 @@ class _Parser:
             place = Place({"call": place.value}, place.at)
         counts = _counts(place.table().get("count", 1))
         if "wait" in place:
-            place.table("wait", "name", "count")
-            return Wait(place.get("name", "").read(str), self._distribution(place["wait"]), counts)
+            place.table("wait", "name", "dependency", "count")
+            name, dependency = (place.get(key, "").read(str) for key in ("name", "dependency"))
+            return Wait(name, self._distribution(place["wait"]), counts, dependency)
         service = place.table("call", "endpoint", "count")["call"].read(str)
         if service not in self._names.services:
             raise unknown_name(str(place), "service", service, self._names.services)
@@ -172,6 +181,36 @@ class _Parser:
             return [(place.value, None)]
         members = self._names.part(place.value, str(place))
         return [(self._replicas[member].service, self._replicas[member].name) for member in members]
+
+
+def _with_limits(application: Application, top: Place) -> Application:
+    """Reads the dependencies, the nodes and the policies, and checks the names that they use."""
+
+    def require(place: Place, noun: str, name: str, known: Collection[str]) -> None:
+        if name not in known:
+            raise unknown_name(str(place), noun, name, known)
+
+    dependencies, nodes, policies = {}, {}, {}
+    for name, place in top.get("dependencies", {}).items():
+        require(place, "name of a wait", name, application.dependency_names)
+        dependencies[name] = place.table("slots")["slots"].read(WrittenSlots)
+    for name, place in top.get("nodes", {}).items():
+        nodes[name] = place.table("cores")["cores"].read(AboveZero)
+    for service, place in top["services"].items():
+        for peer, own in place.get("calls", {}).items():
+            require(own, f"peer of {service}", peer, application.peers[service])
+            policies[service, peer] = CallPolicy.read(own)
+        if "clients" in place:
+            policies[CLIENTS, service] = CallPolicy.read(place["clients"])
+    for replica in application.replicas:
+        place, peers = top["services"][replica.service], application.peers[replica.service]
+        for peer in replica.connections:
+            require(place.get("connections", {}), f"peer of {replica.service}", peer, peers)
+        if replica.node and replica.node not in nodes:
+            raise place.error(
+                f"there is no node {replica.node!r}. Give its `cores` in the table `nodes`."
+            )
+    return replace(application, dependencies=dependencies, nodes=nodes, policies=policies)
 
 
 def _replicas(service: str, place: Place) -> list[Replica]:
@@ -255,13 +294,15 @@ def describe_application(application: Application, *, samples: bool) -> Table:
     def call(one: Call | Wait) -> Table:
         count = {} if one.counts == (0, 1) else {"count": list(one.counts)}
         if isinstance(one, Wait):
-            return {"wait": time(one.delay), "name": one.name, **count}
+            peer = {"dependency": one.dependency} if one.dependency else {}
+            return {"wait": time(one.delay), "name": one.name, **peer, **count}
         return {"call": one.callee[0], "endpoint": one.callee[1], **count}
 
     def step(one: Compute | Group) -> Table:
         if isinstance(one, Group):
             calls = [call(member) for member in one.calls]
-            return calls[0] if one.mode == "sequential" else {one.mode: calls}
+            bound = {"at_once": one.at_once} if one.at_once else {}
+            return calls[0] if one.mode == "sequential" else {one.mode: calls, **bound}
         own = {name: time(work) for name, work in one.by_replica.items()}
         return ({"work": time(one.work)} if one.work else {}) | ({"by_replica": own} if own else {})
 
@@ -274,6 +315,11 @@ def describe_application(application: Application, *, samples: bool) -> Table:
             "per_caller": balancer.per_caller,
             "between_pools": balancer.between_pools,
         }
+    for (caller, peer), policy in application.policies.items():
+        if caller == CLIENTS:
+            services[peer]["clients"] = policy.described()
+        else:
+            services[caller].setdefault("calls", {})[peer] = policy.described()
     for replica in application.replicas:
         services[replica.service]["replicas"][replica.name] = replica.described()
     for (service, name), endpoint in application.endpoints.items():
@@ -284,8 +330,15 @@ def describe_application(application: Application, *, samples: bool) -> Table:
         {"from": _end(*link.caller), "to": _end(*link.callee), "delay": time(link.delay)}
         for link in application.links
     ]
-    terms = {"terms": write_terms(application.terms)} if application.terms else {}
-    return {"format_version": FORMAT_VERSION, **terms, "services": services, "links": links}
+    shared = {
+        "terms": write_terms(application.terms),
+        "dependencies": {
+            name: {"slots": slots.described()} for name, slots in application.dependencies.items()
+        },
+        "nodes": {name: {"cores": cores} for name, cores in application.nodes.items()},
+    }
+    used = {key: table for key, table in shared.items() if table}
+    return {"format_version": FORMAT_VERSION, **used, "services": services, "links": links}
 
 
 def _end(service: str, replica: str | None) -> str | list[str]:

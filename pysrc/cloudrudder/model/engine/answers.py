@@ -38,10 +38,17 @@ class Answers:
     """By branch: how much it held up its parallel step."""
     states: Floats = field(default_factory=lambda: np.empty(0))
     """Of the terms."""
+    slots: Floats = field(default_factory=lambda: np.empty(0))
+    """By semaphore: the part that is in use. From 1, it is overload."""
+    failed: Floats | None = None
+    """By an entry's number: the share that timed out or was refused. Only a simulation knows it."""
+    has_tipped: bool = False
+    """Whether timeouts and retries made a collapse that does not end."""
 
     @property
     def is_stable(self) -> bool:
-        return bool(np.isfinite(self.values).all() and np.isfinite(self.in_flight).all())
+        figures = np.concatenate([self.values, self.in_flight, [self.in_transit]])
+        return bool(np.isfinite(figures).all())
 
 
 def standard_questions(entry_count: int) -> Questions:

@@ -39,6 +39,20 @@ class Populations(NamedTuple, Generic[Array]):
     states: Array
 
 
+class Loads(NamedTuple):
+    """What is offered, as a part of the capacity. Each grows in proportion to the rate."""
+
+    processors: Floats
+    """By replica: of its cores, or of its processor limit if that is less."""
+    slots: Floats
+    """By semaphore, if nothing that a slot is held over had to queue."""
+    nodes: Floats
+
+    @property
+    def peak(self) -> float:
+        return float(np.concatenate(self).max())
+
+
 class HeldCosts(NamedTuple):
     """By replica: the cost that it holds, and the slopes of that."""
 
@@ -63,6 +77,7 @@ class Fluid:
         self.fields, self.state_names = extended.fields, extended.states
         replicas = application.replicas
         self._count, self._has_cost = len(replicas), application.has_cost
+        self._semaphores, self._nodes = len(application.semaphores), len(application.nodes)
         self.width = 2 * self._count + 1 + self._has_cost + len(extended.states)
         """Of the outputs, without the latencies."""
 
@@ -101,11 +116,12 @@ class Fluid:
         self.network.call("evaluate", setting.packed(), packed_query(questions, horizon), outputs)
         return self.named(outputs)
 
-    def offered_load(self, setting: Setting) -> Floats:
-        """By replica, as a part of its capacity. Terms may add to it or shed it."""
-        levels = np.empty(self._count)
+    def offered_load(self, setting: Setting) -> Loads:
+        """Terms may add to it or shed it."""
+        n, first_node = self._count, self._count + self._semaphores
+        levels = np.empty(first_node + self._nodes)
         self.network.call("offered_load", setting.packed(), levels)
-        return levels
+        return Loads(levels[:n], levels[n:first_node], levels[first_node:])
 
     def costs(
         self, setting: Setting, in_flight: Floats, utilization: Floats, rates: Floats

@@ -13,6 +13,7 @@ from cloudrudder.errors import InputError
 from cloudrudder.julia.files import construction
 from cloudrudder.julia.values import ask, encode
 from cloudrudder.model.application.balancer import RULES
+from cloudrudder.model.application.call_policy import CLIENTS
 from cloudrudder.model.application.call_tree import (
     Application,
     Call,
@@ -23,6 +24,7 @@ from cloudrudder.model.application.call_tree import (
 )
 from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.extensions import Attachment, attachments
+from cloudrudder.model.application.slots import Slots
 
 _FEWEST_TO_DRAW_FROM = 30
 """With fewer samples, the fitted distribution has the better tail."""
@@ -101,6 +103,10 @@ class _Description:
         }
         self._ends |= {(r.service, r.name): f"r{i}" for i, r in enumerate(application.replicas)}
         self._endpoints = {key: f"e{i}" for i, key in enumerate(application.endpoints)}
+        self._peers = {name: f"d{i}" for i, name in enumerate(application.dependency_names)}
+        # A wait that is named as a service stands for calls to it, and shares their connections.
+        self._peers |= {name: self._ends[name, None] for name in application.names.services}
+        self._nodes = {name: f"n{i}" for i, name in enumerate(application.nodes)}
         self._numbers: dict[Distribution, int] = {}
         self._times: list[dict[str, Any]] = []
         self.samples: list[Floats] = [np.empty(0)]
@@ -115,13 +121,16 @@ class _Description:
         for key, background in sources(application):
             endpoint = application.endpoints[key]
             rate = float(endpoint.background_rate if background else endpoint.rate)
-            arrivals.append(self._address(key) | {"rate": rate, "background": background})
+            own = self._address(key) | self._policy(CLIENTS, key[0])
+            arrivals.append(own | {"rate": rate, "background": background})
         links = [
             {"from": ends[link.caller], "to": ends[link.callee], "delay": self._time(link.delay)}
             for link in application.links
         ]
         tables = {"services": list(services.values()), "arrivals": arrivals, "links": links}
-        return tables | {"times": self._times}
+        nodes = [{"name": self._nodes[n], "cores": float(k)} for n, k in application.nodes.items()]
+        dependencies = self._slots(application.dependencies)
+        return tables | {"times": self._times, "nodes": nodes, "dependencies": dependencies}
 
     def _service(self, service: str) -> dict[str, Any]:
         application, balancer = self._application, self._application.balancer(service)
@@ -130,7 +139,7 @@ class _Description:
         rule, choices = balancer.rule
         return {
             "name": self._ends[service, None],
-            "replicas": [{"name": f"r{i}", **application.replicas[i].for_julia()} for i in members],
+            "replicas": [self._replica(member) for member in members],
             "balancer": {
                 "rule": rule,
                 "choices": choices,
@@ -141,19 +150,41 @@ class _Description:
             "endpoints": [],
         }
 
+    def _replica(self, number: int) -> dict[str, Any]:
+        replica = self._application.replicas[number]
+        own = {"name": f"r{number}", "node": self._nodes.get(replica.node, "")}
+        return own | replica.for_julia() | {"connections": self._slots(replica.connections)}
+
+    def _slots(self, by_peer: dict[str, Slots]) -> list[dict[str, Any]]:
+        return [
+            {"peer": self._peers.get(peer, ""), **slots.for_julia()}
+            for peer, slots in by_peer.items()
+            if slots.is_limit
+        ]
+
+    def _policy(self, caller: str, peer: str) -> dict[str, Any]:
+        policy = self._application.policies.get((caller, peer))
+        return {"policy": policy.for_julia()} if policy else {}
+
     def _address(self, key: EndpointKey) -> dict[str, Any]:
-        return {"service": self._ends[key[0], None], "endpoint": self._endpoints[key]}
+        return {"peer": self._peers[key[0]], "endpoint": self._endpoints[key]}
 
     def _step(self, service: str, step: Compute | Group) -> dict[str, Any]:
         if isinstance(step, Group):
-            return {"mode": step.mode, "calls": [self._call(call) for call in step.calls]}
+            calls = [self._call(call) | self._policy(service, call.peer) for call in step.calls]
+            bound = {"at_once": step.at_once} if step.at_once else {}
+            return {"mode": step.mode, "calls": calls, **bound}
         replicas, members = self._application.replicas, self._application.names.services[service]
         return {"work": {f"r{i}": self._time(step.on(replicas[i].name)) for i in members}}
 
     def _call(self, call: Call | Wait) -> dict[str, Any]:
         if isinstance(call, Call):
             return self._address(call.callee) | {"counts": call.counts}
-        return {"delay": self._time(call.delay), "counts": call.counts}
+        return {
+            "delay": self._time(call.delay),
+            "peer": self._peers[call.peer],
+            "counts": call.counts,
+        }
 
     def _time(self, time: Distribution) -> int:
         if time not in self._numbers:

@@ -4,12 +4,13 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from cloudrudder import runtime
-from cloudrudder.arrays import Floats, Ints
+from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.errors import InputError
 from cloudrudder.model.application.call_tree import Application, Call, Compute
 from cloudrudder.model.engine.network import branches
@@ -20,6 +21,8 @@ from cloudrudder.model.engine.visit_log import VisitLog
 _EVENTS_PER_CALL = 20_000_000
 """About a second's worth, so that Ctrl-C gets through."""
 _RUNAWAY = 1
+_SCALARS = 5
+"""At the start of a row of means."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +35,29 @@ class Schedule:
     times: Floats = field(default_factory=lambda: np.empty(0))
     rates: Floats = field(default_factory=lambda: np.empty(0))
     gaps: Floats = field(default_factory=lambda: np.empty(0))
+    clients: int = 0
+    think: float = 0.0
+    most_abandoned: float = math.inf
+    """Attempts under way that nobody waits for. With more, a run has tipped over, and ends."""
 
 
 class Means(NamedTuple):
-    """Over the measured time. They are by replica, but for the first and `critical`."""
+    """Over the measured time."""
 
     in_transit: float
+    timeouts: float
+    """Attempts given up in a second."""
     in_flight: Floats
+    """By replica, as are the next two."""
     busy_cores: Floats
     rate: Floats
+    busy_slots: Floats
+    """By semaphore, as are the next two."""
+    waiting: Floats
+    growth: Floats
+    """Of the number that wait, from the start of a run to its end."""
     critical: Floats
     """By branch: how much it held up its parallel step."""
-    busy_workers: Floats
-    """0 unless a replica has a limit on them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +67,7 @@ class Runs:
     arrivals: Floats
     latencies: Floats
     entries: Ints
+    failed: Mask
     _means: Floats
     """See CloudRudder's `store_averages!`."""
     log: VisitLog | None = None
@@ -63,16 +77,30 @@ class Runs:
     def seconds(self) -> float:
         return float(self._means[:, 1].sum())
 
-    def means(self, replicas: int) -> Means:
+    @property
+    def has_tipped(self) -> Mask:
+        """By run."""
+        return np.asarray(self._means[:, 4] > 0)
+
+    @cached_property
+    def ranked_latencies(self) -> Floats:
+        """A request that failed is no faster than the slowest that was served."""
+        if not self.failed.any():
+            return self.latencies
+        slowest = self.latencies.max(where=~self.failed & np.isfinite(self.latencies), initial=0)
+        return np.where(self.failed, np.maximum(self.latencies, slowest), self.latencies)
+
+    def means(self, application: Application) -> Means:
         row = np.average(self._means, axis=0, weights=self._means[:, 1])
-        ends = [replicas, 2 * replicas, 3 * replicas, -replicas]
-        return Means(float(row[2]), *np.split(row[3:], ends))
+        sizes = [len(application.replicas)] * 3 + [len(application.semaphores)] * 3
+        return Means(float(row[2]), float(row[3]), *np.split(row[_SCALARS:], np.cumsum(sizes)))
 
     def joined(self, other: "Runs") -> "Runs":
         return Runs(
             np.vstack([self.arrivals, other.arrivals]),
             np.vstack([self.latencies, other.latencies]),
             np.vstack([self.entries, other.entries]),
+            np.vstack([self.failed, other.failed]),
             np.vstack([self._means, other._means]),
         )
 
@@ -83,7 +111,8 @@ class Simulator:
         self.handle = runtime.Handle("create_simulator", *arrays, owner=network)
         self._lock = threading.Lock()
         """Julia holds one log of spans, which another thread's run would replace."""
-        self._width = 3 + 4 * len(application.replicas) + len(branches(application))
+        places = len(application.replicas) + len(application.semaphores)
+        self._width = _SCALARS + 3 * places + len(branches(application))
         self.events = _events_per_request(application)
 
     def run(
@@ -100,9 +129,10 @@ class Simulator:
         rows = np.array([setting.packed() for setting in each])
         numbers = np.array(seeds, np.int64)
         results = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64)
-        means = np.empty((count, self._width))
+        failed, means = np.zeros(shape, np.uint8), np.empty((count, self._width))
         threads = runtime.thread_count()
-        plan = np.array([schedule.warmup, schedule.duration, threads > 1, spans], float)
+        loop = schedule.most_abandoned, schedule.clients, schedule.think
+        plan = np.array([schedule.warmup, schedule.duration, threads > 1, spans, *loop], float)
         size = self.events * (schedule.warmup + schedule.requests)
         at_once, logged = threads * math.ceil(_EVENTS_PER_CALL / size), None
         for first in range(0, count, at_once):
@@ -115,7 +145,7 @@ class Simulator:
                 schedule.rates,
                 schedule.gaps,
             )
-            outputs = (array[part] for array in (*results, means))
+            outputs = (array[part] for array in (*results, failed, means))
             with self._lock:
                 status = self.handle.call("simulate_runs", *inputs, *outputs)
                 if status == _RUNAWAY:
@@ -126,7 +156,8 @@ class Simulator:
                 if spans and first == 0:
                     logged, plan[3] = np.empty(status), False
                     self.handle.call("take_spans", logged)
-        return Runs(*results, means, None if logged is None else VisitLog(logged))
+        log = None if logged is None else VisitLog(logged)
+        return Runs(*results, failed.view(bool), means, log)
 
 
 def _events_per_request(application: Application) -> float:

@@ -4,19 +4,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats, Ints
-from cloudrudder.model.application.call_tree import Application, Call
+from cloudrudder.model.application.call_tree import Application, Call, Wait
 from cloudrudder.model.engine.network import branches, sources
 from cloudrudder.traces.columns import climb
 from cloudrudder.traces.spans import ROOT, Kind, Spans
+from cloudrudder.traces.statuses import OK, TIMEOUT
 
 _EPOCH = 1_767_225_600 * 10**9
+_TIMED_OUT, _GIVEN_UP = 3, 4
+_STATUSES = np.array([OK, 500, 503, TIMEOUT, TIMEOUT], np.int16)
+"""By CloudRudder's `Outcome`."""
 
 
 class VisitLog:
     """The finished visits of a run. The columns are those of CloudRudder's `log_span!`."""
 
     def __init__(self, values: ArrayLike = ()) -> None:
-        self.rows: Floats = np.reshape(values, (-1, 8))
+        self.rows: Floats = np.reshape(values, (-1, 10))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,11 +42,18 @@ class VisitLog:
         return VisitLog(whole[is_whole]), VisitLog(log[~is_whole])
 
 
+def _outside(wait: Wait) -> tuple[str, str]:
+    """The peer and the operation of its span."""
+    operation = wait.name.removeprefix(wait.dependency).strip()
+    return wait.dependency, operation if wait.dependency else operation or "wait"
+
+
 def as_spans(application: Application, visits: VisitLog) -> Spans:
     """A server span for each visit to a replica, and a client span for each call."""
     log = visits.rows[np.argsort(visits.rows[:, 0])]
     caller, site, replica = (log[:, column].astype(np.int64) - 1 for column in (1, 2, 3))
-    sent, began, ended, answered = _EPOCH + np.rint(log[:, 4:].T * 1e9).astype(np.int64)
+    outcome = log[:, 8].astype(np.int64)
+    sent, began, ended, answered = _EPOCH + np.rint(log[:, 4:8].T * 1e9).astype(np.int64)
     codes = {"": 0}
 
     def coded(texts: list[str]) -> Ints:
@@ -50,15 +61,18 @@ def as_spans(application: Application, visits: VisitLog) -> Spans:
 
     # By site: the calls that endpoints make, and then the ways in from outside.
     calls, ways_in = branches(application), [key for key, _ in sources(application)]
-    called = [
-        call.callee if isinstance(call, Call) else ("", call.name or "wait") for *_, call in calls
-    ]
+    called = [call.callee if isinstance(call, Call) else _outside(call) for *_, call in calls]
     peer, operation = (coded([key[part] for key in called + ways_in])[site] for part in (0, 1))
     is_message = np.array(
         [group.mode == "async" for _, group, _ in calls] + [False] * len(ways_in)
     )[site]
 
-    served, made = np.flatnonzero(replica >= 0), np.flatnonzero(caller >= 0)
+    served, made = (
+        np.flatnonzero(replica >= 0),
+        np.flatnonzero((caller >= 0) & (outcome != _GIVEN_UP)),
+    )
+    # A server does not know that its caller has given up.
+    status = _STATUSES[np.r_[np.where(outcome == _TIMED_OUT, 0, outcome)[served], outcome[made]]]
     server_row, client_row = np.full((2, len(log)), ROOT)
     server_row[served], client_row[made] = (
         np.arange(len(served)),
@@ -90,7 +104,7 @@ def as_spans(application: Application, visits: VisitLog) -> Spans:
         peer=np.r_[np.zeros_like(served), peer[made]][order],
         worker=np.zeros(len(order), np.int32),
         role=np.zeros(len(order), np.int8),
-        status=np.zeros(len(order), np.int16),
+        status=status[order],
         kept=np.ones(len(order)),
         source="the simulation",
     )

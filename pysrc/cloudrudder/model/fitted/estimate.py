@@ -66,6 +66,8 @@ class Recording:
     """False if the traces were sampled, and do not say how."""
     busiest_rate: float = 0.0
     """Of the busiest sustained stretch, which is the model's own rate."""
+    other_failures: dict[str, float] = field(default_factory=dict)
+    """The share of requests that failed for reasons other than the load, keyed as `timeouts`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,18 +14,21 @@ from cloudrudder.model.application.extensions import attachments, described
 from cloudrudder.model.engine.answers import (
     ALL_ENTRIES,
     FIGURES,
+    MEAN,
     NORMAL_95,
     Answers,
     Questions,
     middle_90,
 )
-from cloudrudder.model.engine.fluid import Fluid, HeldCosts
+from cloudrudder.model.engine.fluid import Fluid, HeldCosts, Loads
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.predict.warnings import overload_message
 from cloudrudder.traces.requests.entries import entry_name
 
 _BOUNDLESS = 1e12
+_MEAN = [(ALL_ENTRIES, MEAN)]
+_NO_DIFFERENCE, _SMALL_DIFFERENCE = 1.001, 1.05
 
 
 class Relief(NamedTuple):
@@ -46,6 +49,14 @@ class Predictor:
     def like(self, estimate: Estimate) -> "Predictor":
         """One that works the same way on another estimate."""
         return Predictor(estimate, self.method, self.note)
+
+    @cached_property
+    def cautious(self) -> "Predictor":
+        """One with no more slots anywhere than the recording showed in use. Settings suit both."""
+        proven = self.application.as_proven()
+        if len(proven.semaphores) == len(self.application.semaphores) or self.method == "thesis":
+            return self
+        return self.like(replace(self.estimate, application=proven))
 
     @cached_property
     def fluid(self) -> Fluid:
@@ -87,7 +98,7 @@ class Predictor:
         """By replica: the entries' rate that would fill it, with all of its service's calls."""
         names = self.application.names
         even = np.array([1 / len(names.services[service]) for service in names.service_of])
-        levels = self.fluid.offered_load(self.fluid.setting(1, even))
+        levels = self._by_replica(self.fluid.offered_load(self.fluid.setting(1, even)))
         return np.asarray(1 / np.maximum(levels / even, 1 / _BOUNDLESS))
 
     def levelled(self, setting: Setting) -> Setting:
@@ -100,13 +111,43 @@ class Predictor:
                 shares[members] = shares[members].sum() * room / room.sum()
         return replace(setting, weights=shares)
 
-    def utilization(self, setting: Setting) -> Floats:
-        """As offered, so it grows in proportion to the rate."""
+    def loads(self, setting: Setting) -> Loads:
         return self.fluid.offered_load(self.levelled(setting))
+
+    def utilization(self, setting: Setting) -> Floats:
+        """By replica, of what it has least of. As offered, so it grows in proportion to the rate.
+
+        Nodes and dependencies belong to no one replica, and are only in `loads`.
+        """
+        return self._by_replica(self.loads(setting))
+
+    def _by_replica(self, loads: Loads) -> Floats:
+        levels = loads.processors.copy()
+        for semaphore, level in zip(self.application.semaphores, loads.slots, strict=True):
+            if semaphore.replica is not None:
+                levels[semaphore.replica] = max(levels[semaphore.replica], level)
+        return levels
+
+    def is_overloaded(self, setting: Setting) -> bool:
+        """Whether more is offered somewhere than could ever be served."""
+        return self.loads(setting).peak >= 1
+
+    def failed_shares(self, setting: Setting, answers: Answers) -> Floats:
+        """By an entry's number, with the failures that have nothing to do with the load."""
+        names = ["", *(entry_name(*key) for key in self.application.entries)]
+        recorded = self.recording.other_failures if self.recording else {}
+        others = np.array([recorded.get(name, 0.0) for name in names])
+        by_load = np.zeros(len(names)) if answers.failed is None else answers.failed
+        if not answers.is_stable:
+            # Queues outgrow any timeout. Without one, what cannot be served is left waiting.
+            gives_up = self.application.timeouts or self.timeout(ALL_ENTRIES) < math.inf
+            peak = max(self.loads(setting).peak, answers.slots.max(initial=1))
+            by_load = np.full(len(names), 1.0 if gives_up else 1 - 1 / peak)
+        return np.asarray(others + (1 - others) * by_load)
 
     def relief(self, setting: Setting) -> Relief | None:
         """None unless replicas are overloaded, and some entry waits for none of them."""
-        application, is_full = self.application, self.utilization(setting) >= 1
+        application, is_full = self.application, self.loads(setting).processors >= 1
         if self.estimate.has_dynamics or not is_full.any():
             return None
         full = {application.names.service_of[replica] for replica in np.flatnonzero(is_full)}
@@ -115,7 +156,7 @@ class Predictor:
         if not spared or len(application.entries) == 1:
             return None
         relieved = replace(setting, cores=np.where(is_full, np.inf, setting.cores))
-        return Relief(relieved, frozenset(spared))
+        return None if self.is_overloaded(relieved) else Relief(relieved, frozenset(spared))
 
     def as_met_by(self, entry: int, setting: Setting) -> Setting:
         """The setting, less any overload that this entry does not wait for."""
@@ -129,7 +170,7 @@ class Predictor:
 
     def require_stable(self, setting: Setting) -> None:
         if not (state := self.fluid_answer(setting, [])).is_stable:
-            message = overload_message(self.application, state.utilization)
+            message = overload_message(self.application, state.utilization, state.slots)
             raise InputError(f"{message} Lower the rate.")
 
     def redrawn(self, setting: Setting) -> Iterator[Setting]:
@@ -153,13 +194,33 @@ class Predictor:
             outputs.in_flight,
             float(outputs.in_transit),
             states=outputs.states,
+            slots=self.loads(setting).slots if self.application.semaphores else np.empty(0),
         )
 
     def answer(self, setting: Setting, questions: Questions) -> Answers:
         return self.fluid_answer(setting, questions)
 
     def interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
-        """Two rows: the middle 90% of the other fits, widened by the miss on the recording."""
+        """Two rows: the ends of each figure's 90% interval."""
+        bounds = self._interval(setting, questions, central)
+        return self.with_cautious_end(setting, questions, bounds)
+
+    def with_cautious_end(self, setting: Setting, questions: Questions, bounds: Floats) -> Floats:
+        """The high end must hold where the most slots that were seen in use are all there are."""
+        if (cautious := self.cautious) is self:
+            return bounds
+        own, theirs = (one.fluid_answer(setting, _MEAN).values[0] for one in (self, cautious))
+        if theirs <= _NO_DIFFERENCE * own:
+            return bounds
+        answers = cautious.answer(setting, questions)
+        factors = answers.values / self.answer(setting, questions).values
+        high = bounds[1] * factors
+        if answers.is_stable and factors.max() > _SMALL_DIFFERENCE:
+            high = cautious.interval(setting, questions, answers)[1]
+        return np.array([bounds[0], np.fmax(bounds[1], high)])
+
+    def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
+        """The middle 90% of the other fits, widened by the miss on the recording."""
         if self.estimate.correction:
             spread = NORMAL_95 * self.other_errors(setting, questions, central)
             return np.asarray(central.values * np.exp([-spread, spread]))

@@ -7,7 +7,7 @@ from itertools import compress, pairwise
 
 import numpy as np
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.engine.answers import (
     ALL_ENTRIES,
     MEAN,
@@ -23,6 +23,11 @@ from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.simulator import Runs, Schedule, Simulator
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.predict.by_fluid import Predictor
+from cloudrudder.model.predict.stability import (
+    find_saturation,
+    runs_to_rule_out_a_storm,
+    storm_size,
+)
 
 RUNS = 8
 _EVENTS_PER_RUN = 120_000
@@ -33,7 +38,10 @@ _PER_RECORDED = 10
 """A short recording is far noisier than its simulation, so a longer one would gain nothing."""
 _DRAW_SEEDS = 4
 _REMEMBERED = 6
-_SATURATED, _TIPPED = 0.995, 20
+_TIPPED = 20
+_MOST_STORM_EVENTS = 20_000_000
+_FULLEST = 0.95
+"""A run is sized for at most this load, since one that sheds load may be offered any."""
 
 
 class SimulatingPredictor(Predictor):
@@ -56,7 +64,10 @@ class SimulatingPredictor(Predictor):
 
     def schedule(self, setting: Setting) -> Schedule:
         """A warm-up that lets the slowest queue settle, and a run that is some times longer."""
-        state = self.fluid_answer(setting, [(ALL_ENTRIES, MEAN)])
+        settled, peak = setting, self.loads(setting).peak
+        if peak >= 1 or (self.application.sheds_load and peak > _FULLEST):
+            settled = replace(setting, rate=setting.rate * _FULLEST / peak)
+        state = self.fluid_answer(settled, [(ALL_ENTRIES, MEAN)])
         visits = np.array([self.application.visits[s] for s in self.application.names.service_of])
         # A queue forgets its start after about in_flight / (1 - utilisation) of its own requests.
         settling = (
@@ -65,6 +76,7 @@ class SimulatingPredictor(Predictor):
         warmup = (
             100
             + 4 * settling[state.utilization > 0.05].max(initial=0)
+            + 4 * np.max(state.slots / (1 - state.slots) ** 2, initial=0)
             + 2 * setting.rate * state.values[0]
         )
         usual = min(
@@ -74,7 +86,10 @@ class SimulatingPredictor(Predictor):
         # Powers of two, so that nearby settings measure the very same requests.
         warmup = 2 ** math.ceil(math.log2(min(warmup, 8 * usual)))
         return Schedule(
-            max(usual, min(2 * warmup, 8 * usual)), warmup, gaps=self.usual_gaps(setting.rate)
+            max(usual, min(2 * warmup, 8 * usual)),
+            warmup,
+            gaps=self.usual_gaps(setting.rate),
+            most_abandoned=storm_size(self.application, setting.rate),
         )
 
     @property
@@ -94,15 +109,26 @@ class SimulatingPredictor(Predictor):
             size = self.simulator.events * (schedule.warmup + schedule.requests)
             most = int(np.clip(_MOST_EVENTS / size, 2, self._most_runs)) // 2 * 2
             runs = self.simulator.run(setting, range(first := min(RUNS, most)), schedule)
-            noise = figures_with_errors(runs.latencies, runs.entries, [(ALL_ENTRIES, 0.95)])[1, 0]
-            wanted = max(_WANTED_NOISE, 0.4 / math.sqrt(self._recorded_requests))
-            if (count := min(first * round((noise / wanted) ** 2), most)) > first:
+            count = first if runs.has_tipped.any() else min(first * self._repeats(runs), most)
+            if self._most_runs > 2:
+                needed = runs_to_rule_out_a_storm(self.application, runs)
+                count = max(count, min(needed, int(_MOST_STORM_EVENTS / size)))
+            if count > first:
                 runs = runs.joined(self.simulator.run(setting, range(first, count), schedule))
         self._remembered = dict([*self._remembered.items(), (key, runs)][-_REMEMBERED:])
         return runs
 
+    def _repeats(self, runs: Runs) -> int:
+        """How many times as long they must be for a precise p95."""
+        noise = figures_with_errors(runs.ranked_latencies, runs.entries, [(ALL_ENTRIES, 0.95)])
+        wanted = max(_WANTED_NOISE, 0.4 / math.sqrt(self._recorded_requests))
+        return round(float(noise[1, 0] / wanted) ** 2)
+
+    def is_overloaded(self, setting: Setting) -> bool:
+        return not self.application.sheds_load and super().is_overloaded(setting)
+
     def answer(self, setting: Setting, questions: Questions) -> Answers:
-        if self.utilization(setting).max() >= 1:
+        if self.is_overloaded(setting):
             return self.fluid_answer(setting, questions)
         answers = self.summarise(setting, self._runs(setting), questions)
         if not answers.is_stable or not (calibration := self.estimate.calibration):
@@ -113,42 +139,53 @@ class SimulatingPredictor(Predictor):
     def summarise(
         self, setting: Setting, runs: Runs, questions: Questions, *, steady: bool = True
     ) -> Answers:
-        means = runs.means(len(setting.weights))
-        values, noise = figures_with_errors(runs.latencies, runs.entries, questions)
+        application, has_tipped = self.application, bool(runs.has_tipped.any())
+        means = runs.means(application)
+        values, noise = figures_with_errors(runs.ranked_latencies, runs.entries, questions)
         if (unseen := np.isnan(values)).any():  # an entry so rare that it had no request
             values[unseen] = self.fluid_answer(setting, questions).values[unseen]
             noise[unseen] = 0.5
-        shares, in_flight = setting.weights.copy(), means.in_flight
-        utilization = means.busy_cores / setting.cores
-        is_swamped = steady & (utilization > _SATURATED)
-        is_swamped &= in_flight > 20 * np.maximum(setting.cores, 1)
-        if steady and not self.application.load_aware_groups:
-            utilization = self.utilization(setting)  # known exactly
-        for members in map(list, self.application.load_aware_groups):
+        shares, in_flight, in_transit = setting.weights.copy(), means.in_flight, means.in_transit
+        utilization, slots, is_swamped = find_saturation(application, setting, means)
+        is_exact = not (application.load_aware_groups or runs.failed.any() or means.timeouts)
+        if steady and is_exact:
+            utilization = self.loads(setting).processors
+        for members in map(list, application.load_aware_groups):
             if (served := means.rate[members]).any():
                 shares[members] = shares[members].sum() * served / served.sum()
-            # Such a balancer may still give a slow replica more than it can do.
-            if full := [member for member in members if is_swamped[member]]:
-                values[:], utilization[full], in_flight[full] = np.inf, 1.0, np.inf
-        if self.application.has_workers and (steady or np.isinf(values).any()):
-            # A callee's queue lengthens how long a worker is held, so only a run can tell that.
-            held = means.busy_workers / np.maximum(means.rate, 1e-12)
-            workers = [replica.workers for replica in self.application.replicas]
-            wanted = self.application.replica_rates(setting.rate, shares) * held / workers
-            utilization = np.maximum(utilization, wanted)
-            if (wanted >= 1).any():
-                values[:], in_flight[wanted >= 1] = np.inf, np.inf
-        if steady and self.application.has_laws:
+        # Retries add to the load, and a load-aware balancer may give a slow replica too much.
+        is_full = is_swamped & (steady and not is_exact)
+        utilization[is_full] = 1.0
+        if not steady and np.isfinite(values).all():
+            slots = np.minimum(slots, 0.999)
+        for semaphore, level in zip(application.semaphores, slots, strict=True):
+            if (holder := semaphore.replica) is not None:
+                utilization[holder] = max(utilization[holder], level)
+                is_full[holder] |= level >= 1
+            elif level >= 1:
+                in_transit = math.inf
+        if steady and application.has_laws:
             # Where a crowd slows a replica down, one burst can tip it over for good.
             usual = self.fluid_answer(setting, []).in_flight
-            is_tipped = in_flight > _TIPPED * (usual + np.maximum(setting.cores, 1))
-            if is_tipped.any():
-                values[:], in_flight[is_tipped] = np.inf, np.inf
+            is_full |= in_flight > _TIPPED * (usual + np.maximum(setting.cores, 1))
+        if has_tipped and not is_full.any() and in_transit < math.inf:
+            is_full[utilization.argmax()] = True
+        if is_full.any() or in_transit == math.inf:
+            values[:], in_flight[is_full] = np.inf, np.inf
         return Answers(
-            values, noise, shares, utilization, in_flight, means.in_transit, means.critical
+            values,
+            noise,
+            shares,
+            utilization,
+            in_flight,
+            in_transit,
+            means.critical,
+            slots=slots,
+            failed=_failed_shares(runs.failed, runs.entries, len(application.entries)),
+            has_tipped=has_tipped,
         )
 
-    def interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
+    def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         """The other fits, the recording's noise and the simulation's, added in quadrature."""
         errors = self.other_errors(setting, questions, central)
         return widened(central.values, self.spread_of_fits(setting, questions), errors)
@@ -166,7 +203,7 @@ class SimulatingPredictor(Predictor):
             return np.zeros((2, len(questions)))
         rows = [setting] * _DRAW_SEEDS + drawn
         seeds = np.arange(len(rows)) % _DRAW_SEEDS
-        stable = np.array([self.utilization(row).max() < 1 for row in rows])
+        stable = np.array([not self.is_overloaded(row) for row in rows])
         schedule = self.schedule(setting)
         runs = self.simulator.run(
             list(compress(rows, stable)),
@@ -176,10 +213,11 @@ class SimulatingPredictor(Predictor):
         logs = np.full((len(rows), len(questions)), np.inf)
         found = [
             figures_with_errors(*run, questions)[0]
-            for run in zip(runs.latencies, runs.entries, strict=True)
+            for run in zip(runs.ranked_latencies, runs.entries, strict=True)
         ]
-        logs[stable] = np.log(np.maximum(found, 1e-12))
-        changes = np.nan_to_num((logs - logs[seeds])[_DRAW_SEEDS:], posinf=np.inf)
+        logs[stable] = np.where(runs.has_tipped[:, None], np.inf, np.log(np.maximum(found, 1e-12)))
+        with np.errstate(invalid="ignore"):  # where both runs tipped over
+            changes = np.nan_to_num((logs - logs[seeds])[_DRAW_SEEDS:], posinf=np.inf)
         return np.asarray(np.maximum(middle_90(changes) * [[-1], [1]], 0))
 
     def cdf(self, setting: Setting, entry: int, times: Floats) -> Floats:
@@ -191,6 +229,17 @@ def widened(values: Floats, spread: Floats, errors: Floats) -> Floats:
     below, above = np.hypot(spread, NORMAL_95 * errors)
     with np.errstate(over="ignore"):
         return np.asarray(values * np.exp([-below, above]))
+
+
+def _failed_shares(failed: Mask, entries: Ints, count: int) -> Floats:
+    """Of all entries, and then of each."""
+    if not failed.any():
+        return np.zeros(1 + count)
+    lost, asked = (
+        np.bincount(own, minlength=1 + count) for own in (entries[failed], entries.ravel())
+    )
+    lost[0], asked[0] = lost[1:].sum(), asked[1:].sum()
+    return np.asarray(lost / np.maximum(asked, 1))
 
 
 def _in_order(values: Floats, questions: Questions) -> Floats:

@@ -93,18 +93,19 @@ class Differentiator:
         fluid, prices, questions = self._fluid, self._prices, [(ALL_ENTRIES, level)]
         if len(self._positions) <= MOST_FORWARD or horizon < math.inf or prices is None:
             found = fluid.differentiate(setting, questions, horizon, self._positions)
-            self._require_stable(found.latencies[0, 0], found.utilization[:, 0])
+            self._require_stable(setting, found.latencies[0, 0], found.utilization[:, 0])
             costs = found.cost if prices is None else prices @ found.in_flight
             assert costs is not None
             return costs.tolist(), found.latencies[0].tolist()
         found, slopes = fluid.steer(setting, questions, np.ones(1), np.empty(0), prices)
-        self._require_stable(latency := float(found.latencies[0]), found.utilization)
+        self._require_stable(setting, latency := float(found.latencies[0]), found.utilization)
         by_cost, by_latency = ([one.rate, *one.weights[self._replicas].tolist()] for one in slopes)
         return [float(found.in_flight @ prices), *by_cost], [latency, *by_latency]
 
-    def _require_stable(self, latency: float, utilization: Floats) -> None:
+    def _require_stable(self, setting: Setting, latency: float, utilization: Floats) -> None:
         if latency == math.inf:
-            message = overload_message(self._application, utilization)
+            slots = self._fluid.offered_load(setting).slots
+            message = overload_message(self._application, utilization, slots)
             raise InputError(f"{message} Lower the rate, or move traffic away.")
 
 

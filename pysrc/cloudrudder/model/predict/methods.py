@@ -15,8 +15,6 @@ def _only_in(estimate: Estimate) -> tuple[str, str]:
         list(dict.fromkeys(one.extension.name for one in held if one.kind == kind))
         for kind in ("Term", "DispatchRule")
     )
-    if estimate.application.has_workers:
-        rules.append("the limit on workers")
     return listing([*terms, _CORRECTION] if estimate.correction else terms), listing(rules)
 
 
@@ -40,7 +38,7 @@ def choose_method(estimate: Estimate, method: str) -> tuple[str, str]:
         return method, ""
     if fluid_only:
         return "fluid", f"The fluid model was used, as only it knows {fluid_only}."
-    if simulator_only and not estimate.application.has_workers:
+    if simulator_only:
         return "simulation", f"The simulator was used, as only it knows {simulator_only}."
     return "simulation", ""
 

@@ -19,6 +19,7 @@ from cloudrudder.model.predict.prediction import (
     LatencyInterval,
     Prediction,
     ReplicaPrediction,
+    SlotsPrediction,
 )
 from cloudrudder.model.predict.warnings import prediction_warnings, said_once
 from cloudrudder.traces.requests.entries import entry_name
@@ -38,7 +39,7 @@ def predict(predictor: Predictor, setting: Setting, *, interval: bool = True) ->
             predictor, setting, answers, predictor.interval(setting, questions, answers)
         )
     # Where the core counts are a guess, so is the overload. The roomiest fits give a low end.
-    drawn = sorted(predictor.redrawn(setting), key=lambda other: predictor.utilization(other).max())
+    drawn = sorted(predictor.redrawn(setting), key=lambda other: predictor.loads(other).peak)
     low = predictor.answer(drawn[1], questions) if len(drawn) > 1 else answers
     bounds = np.array([low.values, answers.values]) if low.is_stable else None
     prediction = as_prediction(predictor, setting, answers, bounds)
@@ -75,11 +76,19 @@ def as_prediction(
     cost = None
     if application.has_cost:
         cost = float(predictor.held_costs(setting, answers).values.sum()) if stable else np.inf
+    failed = predictor.failed_shares(setting, answers).tolist()
+    slots = tuple(
+        SlotsPrediction(one.name, one.kind, int(one.slots.size), one.slots.source, level)
+        for one, level in zip(application.semaphores, answers.slots.tolist(), strict=True)
+    )
+    overloaded = [labels[i] for i in np.flatnonzero(np.isinf(in_flight))]
+    overloaded += [one.name for one in slots if one.kind == "dependency" and one.utilization >= 1]
     return Prediction(
         latency=latencies[0],
         latency_interval=intervals[0],
+        failed=failed[0],
         stable=stable,
-        overloaded=tuple(labels[i] for i in np.flatnonzero(np.isinf(in_flight))),
+        overloaded=tuple(overloaded),
         rate=rate,
         weights=balancer_weights(application, setting.weights.tolist()),
         balancers={
@@ -97,16 +106,20 @@ def as_prediction(
                 in_flight=in_flight[i],
                 cores=replica.cores,
                 cores_source=replica.cores_source,
+                workers=replica.workers.size,
+                workers_source=replica.workers.source,
                 refuses=replica.refuses,
             )
             for i, replica in enumerate(application.replicas)
         },
+        slots=slots,
         in_transit=answers.in_transit,
         entries={
             entry_name(*key): EntryPrediction(
                 rate * application.endpoints[key].rate / application.rate,
                 latencies[row],
                 intervals[row],
+                failed[row],
             )
             for row, key in enumerate(entries, len(entries) > 1)
         },
@@ -138,7 +151,7 @@ def sweep_table(
         prediction = predict(predictor, setting, interval=False)
         row = {"rate": prediction.rate}
         row |= {f"weight.{name}": value for name, value in chosen.items()}
-        row["stable"] = prediction.stable
+        row |= {"stable": prediction.stable, "failed": prediction.failed}
         row |= asdict(prediction.latency or Latency(nan, nan, nan, nan))
         if prices is not None:
             in_flight = [replica.in_flight for replica in prediction.replicas.values()]

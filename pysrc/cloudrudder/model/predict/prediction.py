@@ -19,6 +19,8 @@ from cloudrudder.units import format_duration
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_SLOTS_SHOWN = 20
+
 
 @dataclass(frozen=True)
 class LatencyInterval:
@@ -38,14 +40,31 @@ class ReplicaPrediction:
     """The part of its service's traffic that it gets."""
     rate: float
     utilization: float
-    """The load as a fraction of the cores, or of the workers if more. From 1, it is overload."""
+    """The load as a fraction of the cores, workers or connections, whichever is most. From 1, it
+    is overload."""
     in_flight: float
     """The mean number of requests computing or queueing here. Infinite under overload."""
     cores: float
     cores_source: str
+    workers: float
+    """Infinite if no limit is known."""
+    workers_source: str
+    """`given`, `estimated`, or `assumed` where the recording showed no limit."""
     refuses: float | None
     """The share of its requests that it refused, unlike its siblings. 0 if it was only too fast to
     be serving them, and None if it is like them."""
+
+
+@dataclass(frozen=True)
+class SlotsPrediction:
+    name: str
+    """`REPLICA` for workers, `REPLICA:PEER` for connections, and `PEER` for a dependency's own."""
+    kind: str
+    """`workers`, `connections` or `dependency`."""
+    size: int
+    source: str
+    utilization: float
+    """The part that is in use on average. From 1, it is overload."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +72,7 @@ class EntryPrediction:
     rate: float
     latency: Latency | None
     latency_interval: LatencyInterval | None
+    failed: float
 
 
 @dataclass(frozen=True)
@@ -65,10 +85,12 @@ class Prediction:
     latency: Latency | None
     """Of all entries together, in seconds."""
     latency_interval: LatencyInterval | None
+    failed: float
+    """The share of requests that fail. Those that the load makes fail also count as the slowest."""
     stable: bool
-    """False if a replica gets more work than it can do."""
+    """False if a replica or a dependency gets more work than it can do, or retries tip over."""
     overloaded: tuple[str, ...]
-    """The names of such replicas."""
+    """The names of such replicas and dependencies."""
     rate: float
     """Requests a second over all entries."""
     weights: dict[str, dict[str, float]]
@@ -76,6 +98,8 @@ class Prediction:
     balancers: dict[str, str]
     """The algorithm of each service that has several replicas."""
     replicas: dict[str, ReplicaPrediction]
+    slots: tuple[SlotsPrediction, ...]
+    """Every limit on workers, on connections and inside a dependency."""
     in_transit: float
     """The mean number of requests on links or waiting for external calls."""
     entries: dict[str, EntryPrediction]
@@ -122,11 +146,30 @@ def prediction_blocks(prediction: Prediction, label: str = "predicted") -> list[
     )
     for name, entry in entries.items():
         rows += interval_rows(name, entry.latency, entry.latency_interval)
+    has_failures = prediction.stable and prediction.failed > 0
     return [
         f"At {coverage(prediction)}.",
         *replica_blocks(prediction),
         Table(["latency", *FIGURES], rows),
+        *([f"Failed: {percentage(prediction.failed)} of requests."] if has_failures else []),
     ]
+
+
+def percentage(share: float) -> str:
+    if 0 < share < 0.0001:
+        return "under 0.01%"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def slots_table(slots: tuple[SlotsPrediction, ...]) -> Table:
+    """The busiest, if there are many."""
+    shown = sorted(slots, key=lambda one: -one.utilization)[:_MOST_SLOTS_SHOWN]
+    rows = [
+        [one.kind, one.name, one.source, str(one.size), f"{one.utilization:.0%}"]
+        for one in slots
+        if one in shown
+    ]
+    return Table(["slots", "of", "source", "size", "busy"], rows, names=3)
 
 
 def replica_blocks(prediction: Prediction) -> list[Block]:
@@ -143,7 +186,10 @@ def replica_blocks(prediction: Prediction) -> list[Block]:
         for name, replica in prediction.replicas.items()
     ]
     headings = ["service", "replica", "cores", "share", "req/s", "busy", "in\nflight"]
-    blocks: list[Block] = [Table(headings, rows, names=2), *assumptions(prediction)]
+    blocks: list[Block] = [Table(headings, rows, names=2)]
+    if prediction.slots:
+        blocks.append(slots_table(prediction.slots))
+    blocks += assumptions(prediction)
     figures = prediction.states | ({} if prediction.cost is None else {"Cost": prediction.cost})
     if figures and prediction.stable:
         blocks.append("; ".join(f"{name}: {number(one)}" for name, one in figures.items()) + ".")

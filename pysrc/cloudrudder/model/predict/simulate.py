@@ -53,7 +53,7 @@ class Simulation(Prediction):
         import pandas as pd
 
         if self._runs is None:
-            return pd.DataFrame(columns=["run", "arrival", "entry", "latency"])
+            return pd.DataFrame(columns=["run", "arrival", "entry", "latency", "failed"])
         runs, cells = self._runs, np.nonzero(self._runs.entries)
         return pd.DataFrame(
             {
@@ -63,6 +63,7 @@ class Simulation(Prediction):
                     runs.entries[cells] - 1, pd.Index(self._entries)
                 ),
                 "latency": runs.latencies[cells],
+                "failed": runs.failed[cells],
             }
         )
 
@@ -91,7 +92,7 @@ def simulate(
             f"{option('requests')} and {option('duration')} both set the length. Give one of them."
         )
     traced, steady = bool(spans), arrivals is None or is_process(arrivals)
-    is_overloaded = steady and predictor.utilization(setting).max() >= 1
+    is_overloaded = steady and predictor.is_overloaded(setting)
 
     if steady and seconds is None:
         usual = _USUAL_TRACED_REQUESTS if traced else _USUAL_REQUESTS
@@ -121,10 +122,47 @@ def simulate(
     return _result(predictor, setting, runs, seed, steady=steady and not is_overloaded)
 
 
-def _seconds(duration: float | str | None) -> float | None:
+def simulate_clients(
+    predictor: SimulatingPredictor,
+    setting: Setting,
+    clients: int,
+    think: float | str,
+    requests: int | None,
+    seed: int,
+    spans: str | os.PathLike[str] | None,
+    *,
+    force: bool = False,
+) -> Simulation:
+    """A closed loop, as a load test makes it. Its rate is a result."""
+    if spans:
+        TRACES.check(spans, force=force)
+    usual = _USUAL_TRACED_REQUESTS if spans else _USUAL_REQUESTS
+    count = parse_count(
+        usual if requests is None else requests, option("requests"), 1, _MOST_REQUESTS
+    )
+    _check_size(predictor, count, traced=bool(spans))
+    clients, seed = (
+        parse_count(clients, option("clients"), 1, 10**6),
+        parse_count(seed, option("seed"), 0, 2**40),
+    )
+    pause = 0.0 if think in (0, "0") else _seconds(think, "think") or 0.0
+    schedule = Schedule(count, 0 if spans else 10 * clients, clients=clients, think=pause)
+    runs = predictor.simulator.run(setting, [seed << 16], schedule, spans=bool(spans))
+    if spans:
+        assert runs.log is not None
+        write_otlp(spans, as_spans(predictor.application, runs.log), force=force)
+    if runs.seconds < 1e-9:
+        raise InputError(
+            f"All were sent at once. Raise {option('requests')}, or give {option('think')}."
+        )
+    setting = replace(setting, rate=np.count_nonzero(runs.entries) / runs.seconds)
+    return _result(predictor, setting, runs, seed, steady=False, is_closed=True)
+
+
+def _seconds(duration: float | str | None, argument: str = "duration") -> float | None:
     if isinstance(duration, str) and not duration.replace(".", "", 1).isdigit():
-        return parse_duration(duration, option("duration"))
-    return None if duration is None else parse_number(duration, option("duration"))
+        return parse_duration(duration, option(argument))
+    return None if duration is None else parse_number(duration, option(argument))
 
 
 def _overload(predictor: SimulatingPredictor, setting: Setting, seed: int) -> Simulation:
@@ -216,13 +254,16 @@ def _steady_runs(
 ) -> Runs:
     """Traces are one unbroken run from an empty start. Otherwise threads share the requests."""
     _check_size(predictor, requests := schedule.requests, traced=traced)
-    warmup = 0 if traced else predictor.schedule(setting).warmup
+    usual = predictor.schedule(setting)
+    warmup = 0 if traced else usual.warmup
     count = (
         1
         if traced or requests < 4 * RUNS * warmup
         else RUNS * math.ceil(requests / (RUNS * _LONGEST_RUN))
     )
     each = replace(schedule, requests=math.ceil(requests / count), warmup=warmup)
+    if not (traced or schedule.clients):
+        each = replace(each, most_abandoned=usual.most_abandoned)
     runs = predictor.simulator.run(
         setting, [seed << 16 | i for i in range(count)], each, spans=traced
     )
@@ -248,7 +289,13 @@ def _timed_run(
 
 
 def _result(
-    predictor: SimulatingPredictor, setting: Setting, runs: Runs, seed: int, *, steady: bool
+    predictor: SimulatingPredictor,
+    setting: Setting,
+    runs: Runs,
+    seed: int,
+    *,
+    steady: bool,
+    is_closed: bool = False,
 ) -> Simulation:
     entries = predictor.application.entries
     questions = standard_questions(len(entries))
@@ -256,12 +303,14 @@ def _result(
     if answers.is_stable:
         errors, calibration = answers.noise, predictor.estimate.calibration
         # Under a changing rate, the other fits are compared at its mean.
-        is_carried = predictor.utilization(setting).max() < 1
+        is_carried = predictor.loads(setting).peak < 1 and not is_closed
         fits = predictor.spread_of_fits(setting, questions) if is_carried else np.zeros((2, 1))
         if calibration:
             scaled = answers.values * calibration.factors(questions)
             errors = np.hypot(errors, calibration.model_errors(questions, scaled))
         bounds = widened(answers.values, fits, errors)
+        if steady and is_carried:
+            bounds = predictor.with_cautious_end(setting, questions, bounds)
     return Simulation(
         **vars(as_prediction(predictor, setting, answers, bounds)),
         requests=int(np.count_nonzero(runs.entries)),

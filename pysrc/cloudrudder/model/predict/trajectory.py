@@ -11,7 +11,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.model.application.what_if import Rate, resolve_rate
 from cloudrudder.model.predict.by_fluid import Predictor
-from cloudrudder.model.predict.warnings import overloaded_levels
+from cloudrudder.model.predict.warnings import overloaded_levels, slots_words
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 RateOverTime = Rate | Sequence[float] | Floats | Callable[[float], float]
 _FEWEST_STEPS = 2000
+_BUSY_SLOTS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,15 @@ def follow(
 
     peak = float(rates[: max(len(grid) - 1, 1)].max())
     utilization = predictor.utilization(at_peak := fluid.setting(peak, shares))
+    for semaphore, load in zip(
+        predictor.application.semaphores, predictor.loads(at_peak).slots, strict=True
+    ):
+        if load > _BUSY_SLOTS:
+            raise InputError(
+                f"At {peak:g} requests a second, {slots_words(predictor.application, semaphore)} "
+                f"are {load:.0%} busy, and a trajectory knows no wait for those. Use "
+                "Model.simulate(arrivals=...)."
+            )
     # A term may shed what is offered.
     is_carried = predictor.application.has_terms and predictor.fluid_answer(at_peak, []).is_stable
     full = "" if is_carried else overloaded_levels(predictor.application, utilization)

@@ -9,6 +9,7 @@ import numpy as np
 from cloudrudder.arrays import Floats, Mask
 from cloudrudder.errors import listing, option
 from cloudrudder.model.application.call_tree import Application, Group
+from cloudrudder.model.application.slots import Semaphore
 from cloudrudder.model.engine.answers import FIGURES, Answers
 from cloudrudder.model.engine.correction import LearnedCorrection
 from cloudrudder.model.fitted.estimate import Estimate
@@ -29,13 +30,31 @@ def overloaded_levels(application: Application, utilization: Floats) -> str:
     return _levels(application, utilization, utilization >= 1)
 
 
-def overload_message(application: Application, utilization: Floats) -> str:
-    if not (levels := overloaded_levels(application, utilization)):
+def overload_message(application: Application, levels: Floats, slots: Floats) -> str:
+    """From the utilisation of each replica and of each semaphore."""
+    labels = application.names.labels
+    full = {labels[i]: (labels[i], levels[i]) for i in np.flatnonzero(levels >= 1)}
+    for semaphore, level in zip(application.semaphores, slots, strict=True):
+        holder = semaphore.replica
+        if level >= (1 if holder is None else max(levels[holder], 1)):
+            key = semaphore.name if holder is None else labels[holder]
+            full[key] = slots_words(application, semaphore), level
+    if not full:
         return "The equations have no stationary point: a state grows without end, or swings."
     return (
-        f"Overloaded: {levels} of capacity. Queues grow without end, so requests that wait there "
-        "have no latency to give."
+        f"Overloaded: {listing(f'{name} at {level:.0%}' for name, level in full.values())} of "
+        "capacity. Queues grow without end, so requests that wait there have no latency to give."
     )
+
+
+def slots_words(application: Application, semaphore: Semaphore) -> str:
+    """Such as `the 2 connections from api to db`."""
+    size, holder = int(semaphore.slots.size), semaphore.replica
+    noun = {"workers": "worker", "connections": "connection", "dependency": "slot"}[semaphore.kind]
+    counted = f"the one {noun}" if size == 1 else f"the {size} {noun}s"
+    if holder is not None and semaphore.peer:
+        return f"{counted} from {application.names.labels[holder]} to {semaphore.peer}"
+    return f"{counted} of {semaphore.name}"
 
 
 def cores_flags(services: Iterable[str]) -> str:
@@ -76,8 +95,14 @@ def _instability(application: Application, answers: Answers, *, is_simulated: bo
     utilization = answers.utilization
     if answers.is_stable:
         return []
-    if not is_simulated or utilization.max() >= 1:
-        return [overload_message(application, utilization)]
+    if answers.has_tipped:
+        return [
+            "Collapse: calls time out, and the work that nobody waits for any more makes others "
+            "time out too. In the simulation this did not end. Lower the rate, make fewer "
+            "attempts, or bound the queues."
+        ]
+    if not is_simulated or max(utilization.max(), answers.slots.max(initial=0)) >= 1:
+        return [overload_message(application, utilization, answers.slots)]
     return [
         f"Collapse: {_levels(application, utilization, np.isinf(answers.in_flight))} of "
         "capacity. By its share law a crowd gets less work done, and in the simulation one "
@@ -190,6 +215,12 @@ def _beyond_the_fluid_model(application: Application) -> list[str]:
     ]
     others = {replica.discipline for replica in application.replicas} - {"ps"}
     others |= {balancer.algorithm for balancer in application.balancers.values()} - {"random"}
+    if application.policies:
+        others.add("timeouts and retries")
+    if any(one.slots.queue < np.inf for one in application.semaphores):
+        others.add("bounded queues")
+    if any(replica.cpu_limit < np.inf for replica in application.replicas):
+        others.add("the stalls of processor limits")
     warnings = []
     if forking:
         warnings.append(

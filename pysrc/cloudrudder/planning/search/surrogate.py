@@ -64,11 +64,6 @@ class Surrogate:
         self, predictor: Predictor, limits: Sequence[Limit], confidence: float | None
     ) -> None:
         """With no `confidence`, the limits are for the central prediction."""
-        if predictor.application.has_workers:
-            raise InputError(
-                "Plans and capacities are searched on the fluid model, which knows no limit on "
-                "workers. Try single settings with predict, or take `workers` out of the model."
-            )
         self.predictor, self.fluid = predictor, predictor.fluid
         self.confidence = _parse_confidence(confidence)
         self.is_cautious = has_margin(self.confidence)

@@ -56,9 +56,13 @@ mutable struct Balanced
     answered::Int
     summed_latency::Float64
     late::Int
-    dropped::Int
+    dropped::Int # at the door, or by failing
+    failed::Int
     windows_over::Int
 end
+
+ended(state::Balanced) = state.answered + state.failed
+arrived(state::Balanced) = state.run.requests + state.dropped - state.failed
 
 replicas(env::LoadBalancing) = env.simulator.network.services[env.service]
 pool_count(env::LoadBalancing) = maximum(env.pools)
@@ -99,7 +103,7 @@ function start(env::LoadBalancing, random::Stream)
         shares,
         spent,
         seen,
-        ntuple(_ -> 0, Val(10))...,
+        ntuple(_ -> 0, Val(11))...,
     )
     next_spell!(state, env)
     if env.by_call
@@ -133,10 +137,10 @@ function advance!(state::Balanced, env::LoadBalancing, time::Float64)
     (; run) = state
     while run.asking == 0 && state.now < time
         stop = min(time, state.next_spell)
-        state.now = Queueing.run_until!(run, state.answered + env.most_open, stop)
+        state.now = Queueing.run_until!(run, ended(state) + env.most_open, stop)
         take_answers!(state, env)
         if run.asking == 0 && state.now < stop
-            run.requests - state.answered < env.most_open && continue
+            run.requests - ended(state) < env.most_open && continue
             Queueing.turn_away!(run)
             state.dropped += 1
         elseif run.asking == 0 && state.now == state.next_spell
@@ -146,11 +150,16 @@ function advance!(state::Balanced, env::LoadBalancing, time::Float64)
 end
 
 @inline function take_answers!(state::Balanced, env::LoadBalancing)
-    (; network), spans = env.simulator, state.run.spans::Vector{Float64}
-    for row in 0:8:(length(spans) - 1)
-        site, sent, ended = spans[row + 3], spans[row + 5], spans[row + 7]
-        0 < site - network.branch_count <= length(network.entries) || continue
-        latency = ended - sent
+    spans = state.run.spans::Vector{Float64}
+    for row in 0:Queueing.LOG_WIDTH:(length(spans) - 1)
+        answered, outcome, asked = spans[row + 8], spans[row + 9], spans[row + 10]
+        isnan(asked) && continue
+        if outcome != UInt8(Queueing.SERVED)
+            state.failed += 1
+            state.dropped += 1
+            continue
+        end
+        latency = answered - asked
         state.answered += 1
         state.summed_latency += latency
         state.late += latency > env.limit
@@ -194,11 +203,11 @@ function step!(state::Balanced, env::LoadBalancing, levels::AbstractVector, _)
     setting = unpacked(env)
     setting.weights[replicas(env)] .= view(state.shares, env.pools) .* env.parts
     Queueing.reweigh!(state.run, env.service, setting)
-    arrived, dropped = state.run.requests, state.dropped
+    before, dropped = arrived(state), state.dropped
     cost = cost_of_advancing!(state, env, state.now + env.window) / env.window
     figure = take_latency_figure!(state, env, state.dropped - dropped)
     state.windows_over += figure > env.limit
-    rate = (state.run.requests + state.dropped - arrived - dropped) / env.window
+    rate = (arrived(state) - before) / env.window
     summarise_window!(state, env, rate / env.simulator.network.rate, figure)
     return -cost - env.penalty * max(0, log(figure / env.limit))
 end
@@ -208,7 +217,7 @@ function take_latency_figure!(state::Balanced, env::LoadBalancing, dropped::Int)
     count_latencies!(state)
     latencies = append!(state.latencies, Iterators.repeated(env.window, dropped))
     figure = if isempty(latencies)
-        state.run.requests > state.answered ? env.window : 0.0
+        state.run.requests > ended(state) ? env.window : 0.0
     elseif env.level == 0
         sum(latencies) / length(latencies)
     else
@@ -292,7 +301,7 @@ function Balancing(env::LoadBalancing, rule::Queueing.Rule)
     is_blind = rule in (Queueing.RANDOM, Queueing.ROUND_ROBIN)
     own = is_blind ? weights[replicas(env)] : ones(length(env.pools))
     options = Queueing.Options(rule, 2, own, cores[replicas(env)], 0)
-    return Balancing(options, zeros(env.simulator.ledger_slots))
+    return Balancing(options, zeros(env.simulator.ledger_accounts))
 end
 
 function (policy::Balancing)(state::Balanced, ::LoadBalancing, random::Stream)

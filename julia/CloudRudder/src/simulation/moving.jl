@@ -1,14 +1,21 @@
 # A request's way through the call tree. Each function moves it on until it has to wait.
 
-@inline function arrive!(run::Run)
+@inline function arrive!(run::Run, is_guarded::Bool)
     (; simulator, record, source_chances) = run
     stream, run.now = run.arrivals.stream, run.next_arrival
-    run.next_arrival = next_arrival!(run.arrivals, run.now)
+    is_open = !is_guarded || run.arrivals.traffic.clients == 0
+    is_open && (run.next_arrival = next_arrival!(run.arrivals, run.now))
     source = length(source_chances) == 1 ? 1 : pick!(stream, source_chances)
+    is_entry = source <= length(simulator.network.entries)
+    if !is_open
+        run.arrivals.thinking -= is_entry
+        run.next_arrival = next_arrival!(run.arrivals, run.now)
+    end
     visit = new_visit!(run, simulator.network.branch_count + source, stream)
     cursor = @inbounds run.root_cursors[source]
     cursor.count > 0 && (visit.recorded = simulator.replay.roots[source][next_position!(cursor)])
-    if source <= length(simulator.network.entries) && 0 < (run.requests += 1) <= record.requests
+    is_entry && (visit.asked = run.now)
+    if is_entry && 0 < (run.requests += 1) <= record.requests
         visit.request = run.requests
         record.arrivals[record.before + visit.request] = run.now
         record.entries[record.before + visit.request] = source
@@ -23,6 +30,7 @@ end
     run.first_unused = visit.next_unused
     visit.stream.state = bits!(seeds)
     visit.phase, visit.site, visit.origin, visit.rank = LEAVING, site, 1, NaN
+    visit.outcome, visit.asked = SERVED, NaN
     visit.caller = visit.parent = visit.request = visit.recorded = 0
     visit.number = run.created += 1
     return visit
@@ -42,22 +50,21 @@ end
     add!(run.timers, run.now + seconds, visit.index)
 end
 
-function proceed!(run::Run, visit::Visit)
+function proceed!(run::Run, visit::Visit, ::Val{G}) where {G}
     @inbounds while true
         if visit.phase == LEAVING
+            G && !connect!(run, visit) && return
             run.simulator.sites[visit.site].service == run.steered && return ask!(run, visit)
             delay = send!(run, visit)
             delay > 0 && return pause!(run, visit, delay)
         end
         if visit.phase == ARRIVING
-            run.has_workers &&
-                !take_worker!(run.stations[visit.replica], run.now, visit.index) &&
-                return
+            G && !let_in!(run, visit) && return
             enter!(run, visit)
         end
         if visit.phase == INSIDE
             instruction = run.simulator.code[visit.at]
-            instruction.kind == COMPUTE && return compute!(run, visit, instruction)
+            instruction.kind == COMPUTE && return compute!(run, visit, instruction, G)
             if instruction.kind == SEQUENTIAL
                 next, lag = next_call!(run, visit, instruction.first)
                 lag > 0 && return pause!(run, next, lag)
@@ -67,10 +74,11 @@ function proceed!(run::Run, visit::Visit)
                 call_at_once!(run, visit, instruction)
                 visit.awaited > 0 ? (return) : continue
             end
-            leave!(run, visit)
+            visit.phase, visit.ended = ANSWERING, run.now
+            G && visit.held > 0 && let_out!(run, visit)
             visit.way_back > 0 && return pause!(run, visit, visit.way_back)
         end
-        answer!(run, visit)
+        answer!(run, visit, G ? conclude!(run, visit) : run.now)
         visit.caller == 0 && return
         caller = run.visits[visit.caller]
         (caller.awaited -= 1) > 0 && return
@@ -92,7 +100,9 @@ end
     site = @inbounds run.simulator.sites[visit.site]
     visit.sent, visit.way_back = run.now, 0.0
     if site.route == 0
-        visit.phase, visit.replica = ANSWERING, 0
+        visit.replica = visit.account = 0
+        site.dependency > 0 && (visit.phase = ARRIVING; return 0.0)
+        visit.phase = ANSWERING
         return draw_time!(run, visit, site.delay, visit.rank)
     end
     @inbounds dispatcher, ledger = run.dispatchers[site.service], site.ledgers[visit.origin]
@@ -103,8 +113,8 @@ end
 @inline function send_to!(run::Run, visit::Visit, site::Site, place::Int)
     @inbounds dispatcher, ledger = run.dispatchers[site.service], site.ledgers[visit.origin]
     visit.phase, visit.at, visit.place = ARRIVING, site.start, place
-    visit.replica, visit.slot = first(dispatcher.replicas) + place - 1, ledger + place
-    @inbounds run.ledgers.active[visit.slot] += 1
+    visit.replica, visit.account = first(dispatcher.replicas) + place - 1, ledger + place
+    @inbounds run.ledgers.active[visit.account] += 1
     link = isempty(site.links) ? 0 : @inbounds site.links[place, visit.origin]
     link == 0 && return 0.0
     delay = draw_time!(run, visit, link, visit.rank)
@@ -123,21 +133,13 @@ end
     end
 end
 
-@inline function leave!(run::Run, visit::Visit)
-    visit.phase, visit.ended = ANSWERING, run.now
-    run.has_workers || return
-    next = free_worker!(@inbounds(run.stations[visit.replica]), run.now)
-    next > 0 && (enter!(run, run.visits[next]); push!(run.ready, next))
-    return
-end
-
-@inline function compute!(run::Run, visit::Visit, instruction::Instruction)
+@inline function compute!(run::Run, visit::Visit, instruction::Instruction, is_guarded::Bool)
     rank = visit.recorded > 0 ? run.simulator.replay.ranks[(visit.next_rank += 1) - 1] : NaN
     station = @inbounds run.stations[visit.replica]
     work = station.pace * draw_time!(run, visit, instruction.first + visit.place - 1, rank)
     visit.at += 1
     departure = admit!(station, run.now, visit.index, work, run.work_left)
-    reschedule!(run.departures, visit.replica, departure)
+    replan!(run, visit.replica, departure, is_guarded)
 end
 
 "The visit that goes on, and after what lag: the next call, or the caller if it makes none."
@@ -149,9 +151,17 @@ end
 end
 
 @noinline function call_at_once!(run::Run, visit::Visit, instruction::Instruction)
+    last_held_back = 0
     for site in instruction.first:instruction.last, _ in 1:count_calls!(run, visit, site)
         callee, lag = call!(run, visit, site, instruction.kind == PARALLEL)
-        lag > 0 ? pause!(run, callee, lag) : push!(run.ready, callee.index)
+        if visit.awaited <= instruction.at_once
+            lag > 0 ? pause!(run, callee, lag) : push!(run.ready, callee.index)
+            continue
+        end
+        last_held_back == 0 ?
+            (visit.held_back = callee.index) :
+            (run.visits[last_held_back].next_in_line = callee.index)
+        last_held_back, callee.next_in_line = callee.index, 0
     end
     visit.at += 1
 end
@@ -180,20 +190,22 @@ end
     return visit, lag
 end
 
-@inline function answer!(run::Run, visit::Visit)
-    visit.replica > 0 && @inbounds(run.ledgers.active[visit.slot] -= 1)
+@inline function answer!(run::Run, visit::Visit, answered::Float64)
+    visit.account > 0 && @inbounds(run.ledgers.active[visit.account] -= 1)
     if visit.request > 0
-        run.record.latencies[run.record.before + visit.request] = visit.ended - visit.sent
+        row = run.record.before + visit.request
+        run.record.latencies[row] = run.now - visit.asked
+        visit.outcome == SERVED || (run.record.failed[row] = 1)
         run.unanswered -= 1
     end
-    isnothing(run.spans) || log_span!(run.spans, visit, run.now)
+    isnothing(run.spans) || log_span!(run.spans, visit, answered)
     visit.next_unused, run.first_unused = run.first_unused, visit.index
 end
 
-"Adds a row of eight numbers."
-@noinline function log_span!(spans::Vector{Float64}, visit::Visit, now::Float64)
-    (; number, parent, site, replica, sent, began, ended) = visit
-    for value in NTuple{8, Float64}((number, parent, site, replica, sent, began, ended, now))
-        push!(spans, value)
-    end
+const LOG_WIDTH = 10
+
+@noinline function log_span!(spans::Vector{Float64}, visit::Visit, answered::Float64)
+    (; number, parent, site, replica, sent, began, ended, outcome, asked) = visit
+    row = (number, parent, site, replica, sent, began, ended, answered, UInt8(outcome), asked)
+    foreach(value -> push!(spans, value), NTuple{LOG_WIDTH, Float64}(row))
 end
