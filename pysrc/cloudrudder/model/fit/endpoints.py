@@ -65,7 +65,8 @@ def _fit_group(tree: Tree, group: SiteGroup, visit_count: int) -> Group:
             calls.append(Call(tree.endpoints[target], counts))
         else:
             delay = fit_and_keep(tree.calls.duration[rows] / 1e9)
-            calls.append(Wait(tree.externals[target - len(tree.endpoints)], delay, counts))
+            external = tree.externals[target - len(tree.endpoints)]
+            calls.append(Wait(external.name, delay, counts, external.dependency))
     return Group(group.mode, tuple(calls))
 
 

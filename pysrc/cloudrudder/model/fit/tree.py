@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,6 +57,17 @@ class CallTable:
     is_retry: Mask
 
 
+class External(NamedTuple):
+    """What an untraced call is. The fields are those of a `Wait`."""
+
+    name: str
+    dependency: str
+
+    @property
+    def peer(self) -> str:
+        return self.dependency or self.name
+
+
 @dataclass(frozen=True, eq=False)
 class Tree:
     replicas: list[tuple[str, str, str]]
@@ -63,7 +75,7 @@ class Tree:
     endpoints: list[EndpointKey]
     failed: frozenset[EndpointKey]
     """The endpoints of failed requests."""
-    externals: list[str]
+    externals: list[External]
     visits: VisitTable
     calls: CallTable
     resolution: int
@@ -188,12 +200,12 @@ def _are_retries(spans: Spans, rows: Ints, visit: Ints, has_failed: Mask) -> Mas
     return is_retry
 
 
-def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[str]]:
+def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[External]]:
     peer = _common_names(spans.service[rows], spans.peer[rows])
     operation = _common_names(spans.service[rows], spans.operation[rows])
     numbers, firsts = number_rows(peer, operation)
-    names = (f"{_label(spans, peer[c])} {_label(spans, operation[c])}" for c in firsts)
-    return numbers, [name.strip() for name in names]
+    labels = ((_label(spans, peer[c]), _label(spans, operation[c])) for c in firsts)
+    return numbers, [External(f"{called} {what}".strip(), called) for called, what in labels]
 
 
 def _label(spans: Spans, code: int) -> str:
