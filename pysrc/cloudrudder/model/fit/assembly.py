@@ -6,6 +6,7 @@ from itertools import compress
 from cloudrudder.arrays import Mask
 from cloudrudder.model.application.balancer import Balancer
 from cloudrudder.model.application.call_tree import Application, EndpointKey, Link
+from cloudrudder.model.application.limits import GivenLimits
 from cloudrudder.model.fit.balancers import ChosenBalancers
 from cloudrudder.model.fit.calibration import misfit_warnings, period_to_calibrate_on
 from cloudrudder.model.fit.demand import Demand
@@ -33,6 +34,7 @@ class Outline:
     endpoints: dict[EndpointKey, EndpointOutline]
     links: tuple[Link, ...]
     balancers: dict[str, Balancer]
+    given: GivenLimits
     remains: Mask
     """By replica."""
     recording: Recording
@@ -68,7 +70,7 @@ def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> 
     notes += map(grouping_advice, alternatives)
     own = {s: one for s, one in balancers.by_service.items() if s in tree.names.services}
     endpoints = outline_endpoints(survey, demand)
-    return Outline(demand, endpoints, links, own, presence.remains, recording, notes)
+    return Outline(demand, endpoints, links, own, survey.given, presence.remains, recording, notes)
 
 
 def assembled(outline: Outline, fitted: FittedReplicas, *, for_simulation: bool) -> Estimate:
@@ -82,6 +84,7 @@ def assembled(outline: Outline, fitted: FittedReplicas, *, for_simulation: bool)
     if is_paced:  # their queues say nothing of those that independent users form
         replicas = tuple(replace(replica, smoothing=None) for replica in replicas)
     everyone = Application(replicas, endpoints, outline.links, outline.balancers)
+    everyone = outline.given.applied_to(everyone)
     estimate = resized(Estimate(everyone, draws=fitted.draws), outline.remains.astype(int).tolist())
     # What a load-aware balancer gave each replica is its doing, and no weight.
     estimate = replace(estimate, application=estimate.application.evened())

@@ -6,6 +6,7 @@ from functools import partial
 
 from cloudrudder.errors import option, unknown_name
 from cloudrudder.model.application.extensions import ByHolder, Terms
+from cloudrudder.model.application.limits import ByName
 from cloudrudder.model.application.what_if import Balancers
 from cloudrudder.model.fit.assembly import Outline, assembled, find_outline
 from cloudrudder.model.fit.balancers import choose_balancers
@@ -13,6 +14,7 @@ from cloudrudder.model.fit.calibration import back_tested, calibrated, held_out_
 from cloudrudder.model.fit.cores import Given, estimate_cores
 from cloudrudder.model.fit.demand import find_demand
 from cloudrudder.model.fit.deploys import last_deploy
+from cloudrudder.model.fit.given_limits import LimitOptions
 from cloudrudder.model.fit.replay import keep_replay
 from cloudrudder.model.fit.replicas import FittedReplicas, fit_replicas, fit_replicas_as_thesis
 from cloudrudder.model.fit.survey import Survey, take_survey, usable_traffic
@@ -27,6 +29,10 @@ def fit(
     spans: Spans | Sequence[Spans],
     *,
     cores: Mapping[str, float] | None = None,
+    workers: ByName = None,
+    connections: ByName = None,
+    timeout: ByName = None,
+    attempts: ByName = None,
     balancer: Balancers = None,
     share: ByHolder = None,
     cost: ByHolder = None,
@@ -41,6 +47,11 @@ def fit(
     Args:
         spans: A recording, or a list of them. The last stands for today.
         cores: Core counts that you know, by service, pool or replica. The others are estimated.
+        workers: The requests that a replica serves at once, by service, pool or replica; or those
+            that an untraced dependency does, by its name. `inf` is no limit. Others are detected.
+        connections: The calls that a replica may have under way, by `PEER` or `SERVICE:PEER`.
+        timeout: Of each attempt at those calls, named likewise, as seconds or as `"800ms"`.
+        attempts: How often such a call is tried in all.
         balancer: The algorithm of all services, or a mapping by service. Others are detected.
         share: Share laws, as for `Model.replace`. Work and cores are recovered under them.
         cost: Cost extensions for the model to hold.
@@ -63,9 +74,10 @@ def fit(
     """
     if method not in METHODS:
         raise unknown_name(option("method"), "method", method, METHODS)
+    limits = LimitOptions(workers, connections, timeout, attempts)
 
     def plain(recordings: Spans | Sequence[Spans]) -> Model:
-        model = _fit(recordings, cores, share, balancer, method, back_test=back_test)
+        model = _fit(recordings, cores, limits, share, balancer, method, back_test=back_test)
         return model if cost is None and terms is None else model.replace(cost=cost, terms=terms)
 
     if not correct:
@@ -81,6 +93,7 @@ def fit(
 def _fit(
     spans: Spans | Sequence[Spans],
     cores: Mapping[str, float] | None,
+    limits: LimitOptions,
     share: ByHolder,
     balancer: Balancers,
     method: str,
@@ -88,7 +101,7 @@ def _fit(
     back_test: bool,
 ) -> Model:
     traffic = usable_traffic(spans)
-    survey = take_survey(thinned(traffic))
+    survey = take_survey(thinned(traffic), limits)
     # Of a list, the caller has said which recording stands for today.
     demand = find_demand(traffic, survey, recording=0 if isinstance(spans, Spans) else -1)
     given = Given.resolve(survey.tree, cores, share)
@@ -98,7 +111,7 @@ def _fit(
 
     if method == "auto" and (deploy := last_deploy(survey.tree, replicas, demand.since)):
         demand = replace(demand, since=0.0, warnings=(deploy.warning, *demand.warnings))
-        survey = take_survey(survey.traffic.onwards(deploy.time))
+        survey = survey.of_part(survey.traffic.onwards(deploy.time))
         counts = estimate_cores(survey, given)
         replicas = fit_replicas(survey, counts)
 
@@ -113,7 +126,7 @@ def _fit(
     estimate = _simulated(survey, outline, replicas, is_rough=False)
 
     if back_test and (cut := held_out_from(survey.traffic)):
-        part = take_survey(survey.traffic.until(cut))
+        part = survey.of_part(survey.traffic.until(cut))
         outline = find_outline(part, find_demand(part.traffic, part, recording=-1), balancers)
         replicas = fit_replicas(part, estimate_cores(part, given))
         earlier = _simulated(part, outline, replicas, is_rough=True)

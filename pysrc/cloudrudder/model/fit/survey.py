@@ -1,10 +1,13 @@
 """What a period of traffic shows before anything is estimated. Every step of a fit reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
+from cloudrudder.model.application.limits import GivenLimits
+from cloudrudder.model.fit.given_limits import LimitOptions, carried_over
 from cloudrudder.model.fit.presence import Presence, find_presence
 from cloudrudder.model.fit.shapes import Shapes, find_shapes
 from cloudrudder.model.fit.stretches import Stretches, find_stretches
@@ -32,9 +35,17 @@ class Survey:
     presence: Presence
     connection_limits: dict[tuple[str, str], int]
     """By service and replica."""
+    given: GivenLimits
+
+    def of_part(self, traffic: Traffic) -> "Survey":
+        return _survey(traffic, partial(carried_over, self.given, self.tree))
 
 
-def take_survey(traffic: Traffic) -> Survey:
+def take_survey(traffic: Traffic, limits: LimitOptions | None = None) -> Survey:
+    return _survey(traffic, (limits or LimitOptions()).resolve)
+
+
+def _survey(traffic: Traffic, given_for: Callable[[Tree], GivenLimits]) -> Survey:
     awaited = as_if_awaited(traffic)
     return Survey(
         traffic,
@@ -44,6 +55,7 @@ def take_survey(traffic: Traffic) -> Survey:
         find_stretches(traffic),
         find_presence(traffic, tree),
         connection_limits(awaited.spans),
+        given_for(tree),
     )
 
 
