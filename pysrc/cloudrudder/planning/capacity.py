@@ -175,7 +175,7 @@ def _at(surrogate: Surrogate, rate: float) -> Setting:
 
 def _saturating_rate(surrogate: Surrogate, setting: Setting | None = None) -> float:
     setting = surrogate.predictor.fluid.own if setting is None else setting
-    busiest = surrogate.predictor.utilization(setting).max()
+    busiest = surrogate.cautious.loads(setting).peak
     return float(setting.rate / busiest) if busiest > 0 else math.inf
 
 

@@ -49,7 +49,10 @@ class Scaler:
         self._today, predictor, cost = today, today.predictor, today.cost
         ranges = [_without_odd_losses(predictor.application, one) for one in today.inputs.ranges]
         self._ranges = ranges
-        self._names, self._capacities = predictor.application.names, predictor.capacities
+        self._names, self._capacities = (
+            predictor.application.names,
+            today.surrogate.cautious.capacities,
+        )
         self._service = np.unique(self._names.service_of, return_inverse=True)[1]
         self._is_weighted = np.isin(self._names.service_of, today.space.services)
         self._is_failing = np.array([one.is_failing for one in predictor.application.replicas])

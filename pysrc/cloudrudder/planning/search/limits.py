@@ -9,6 +9,7 @@ from cloudrudder.model.engine.answers import MEAN
 from cloudrudder.units import parse_duration
 
 _LIMIT = re.compile(r"\s*(?:(.*):)?\s*(mean|p\d+(?:\.\d+)?)\s*(?:<=?|=)([^=]*)", re.IGNORECASE)
+_USUAL_LEVEL = 0.95
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Limit:
     @property
     def level(self) -> float:
         return MEAN if self.figure == "mean" else float(self.figure[1:]) / 100
+
+    @property
+    def tail(self) -> float:
+        """The share of requests that may fail. For a mean, it is that of a p95."""
+        return 1 - (self.level or _USUAL_LEVEL)
 
     @property
     def label(self) -> str:

@@ -10,7 +10,6 @@ from cloudrudder.planning.search.problem import Outcome, Problem
 from cloudrudder.planning.search.rounds import verified_search
 from cloudrudder.units import format_duration
 
-_USUAL_LEVEL = 0.95
 _AT_THE_FLOOR = 0.011
 
 
@@ -18,7 +17,7 @@ def find_refusals(problem: Problem, best: Outcome) -> tuple[str, str] | None:
     """A failing replica that would keep enough traffic to break a limit, and an explanation."""
     application, space = problem.predictor.application, problem.space
     shares, names = space.shares(best.point), application.names
-    allowed = 1 - max(limit.level or _USUAL_LEVEL for limit in problem.surrogate.limits)
+    allowed = min(limit.tail for limit in problem.surrogate.limits)
     for service, members in names.services.items():
         kept = [
             member

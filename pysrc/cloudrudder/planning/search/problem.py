@@ -79,7 +79,7 @@ class Problem:
     def _parts(self) -> Floats:
         """By replica: the part of its target's traffic that the fluid model gives it."""
         whole = self.setting(np.ones_like(self.space.today))
-        return self.predictor.levelled(whole).weights
+        return self.surrogate.cautious.levelled(whole).weights
 
     @cached_property
     def capacity(self) -> Floats:
@@ -88,7 +88,7 @@ class Problem:
         In a poor fit, that is, where the cores are a guess or a confidence is asked for.
         """
         space, replicas = self.space, self.predictor.application.replicas
-        levels = self.rate * self._parts / self.predictor.capacities
+        levels = self.rate * self._parts / self.surrogate.cautious.capacities
         if (draws := self.predictor.estimate.draws) is not None:
             is_cautious = [one.is_guessed or self.surrogate.is_cautious for one in replicas]
             poorest = np.minimum(middle_90(draws[:, 0] * draws[:, 2])[0], 1)
@@ -137,7 +137,7 @@ class Problem:
         return _users_cost(self.cost, as_prediction(self.predictor, setting, fluid, None))
 
     def _adjusted(self, setting: Setting) -> Answers:
-        answers = self.predictor.fluid_answer(setting, [])
+        answers = self.surrogate.cautious.fluid_answer(setting, [])
         return replace(answers, in_flight=answers.in_flight * self.surrogate.adjustment.in_flight)
 
     def _marginal_prices(self, setting: Setting) -> Prices | None:
@@ -181,8 +181,8 @@ class Problem:
         It only shapes the steps, so plain processor sharing stands in for any share law.
         """
         setting = self.setting(point)
-        full = self.rate * self._parts / self.predictor.capacities
-        busy = np.clip(self.predictor.utilization(setting), 0.05, 0.9999)
+        full = self.rate * self._parts / self.surrogate.cautious.capacities
+        busy = np.clip(self.surrogate.cautious.utilization(setting), 0.05, 0.9999)
         cores, z = np.minimum(setting.cores, 1e6), setting.smoothing
         bends = cores * full**2 * (1 + z) * busy ** (z - 1) * (1 - busy**z) ** (-2 - 1 / z)
         return self.space.by_target(bends)

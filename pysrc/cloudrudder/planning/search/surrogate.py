@@ -64,9 +64,13 @@ class Surrogate:
         self, predictor: Predictor, limits: Sequence[Limit], confidence: float | None
     ) -> None:
         """With no `confidence`, the limits are for the central prediction."""
-        self.predictor, self.fluid = predictor, predictor.fluid
         self.confidence = _parse_confidence(confidence)
         self.is_cautious = has_margin(self.confidence)
+        self.predictor, self.cautious = predictor, predictor
+        """With a margin, the second has no more slots than were proven. It leads the search."""
+        if self.is_cautious:
+            self.cautious = predictor.cautious
+        self.fluid = self.cautious.fluid
         self.questions = [
             (predictor.entry_number(limit.entry, option("slo", limit.label)), limit.level)
             for limit in limits
@@ -110,7 +114,7 @@ class Surrogate:
         """`prices` are for a request in flight, by replica."""
         own = trial or self.adjustment
         found, slopes = self.fluid.steer(
-            self.predictor.levelled(setting),
+            self.cautious.levelled(setting),
             self.questions,
             own.powers,
             own.critical,
@@ -122,29 +126,50 @@ class Surrogate:
         return Estimated(found.latencies * scales, in_flight, [*slopes[:1], *by_ratio])
 
     def check(self, setting: Setting) -> Check:
-        answers = self.predictor.answer(setting, self.questions)
+        answers = self._answers(setting)
         values = answers.values
         if self.confidence and self.is_cautious and answers.is_stable:
-            high = self.predictor.interval(setting, self.questions, answers)[1]
+            central = self.predictor.answer(setting, self.questions)
+            high = np.maximum(self.predictor.interval(setting, self.questions, central)[1], values)
             values = values * (high / values) ** (NormalDist().inv_cdf(self.confidence) / NORMAL_95)
-        return Check(answers, values / self.seconds)
+        return Check(answers, self._ratios(values, answers))
 
     def holds(self, setting: Setting) -> bool:
-        """Where the central prediction misses, the interval need not be simulated."""
-        is_possible = (self.predictor.answer(setting, self.questions).values <= self.seconds).all()
-        return bool(is_possible and self.check(setting).ratios.max() <= 1)
+        """Where a central prediction misses, the interval need not be simulated."""
+        for predictor in (self.cautious, self.predictor):
+            answers = predictor.answer(setting, self.questions)
+            if not answers.is_stable or self._ratios(answers.values, answers).max() > 1:
+                return False
+        return bool(self.check(setting).ratios.max() <= 1)
+
+    def _answers(self, setting: Setting) -> Answers:
+        """The worse of both models. Fewer slots also shorten a tail, by serving in order."""
+        proven = self.cautious.answer(setting, self.questions)
+        if self.cautious is self.predictor or not proven.is_stable:
+            return proven
+        own = self.predictor.answer(setting, self.questions)
+        if own.failed is not None and proven.failed is not None:
+            own = replace(own, failed=np.maximum(own.failed, proven.failed))
+        return replace(own, values=np.maximum(own.values, proven.values))
+
+    def _ratios(self, values: Floats, answers: Answers) -> Floats:
+        """A percentile that lies among the failed requests has no value."""
+        if answers.failed is not None:
+            failed = answers.failed[[entry for entry, _ in self.questions]]
+            values = np.where(failed > [limit.tail for limit in self.limits], np.inf, values)
+        return values / self.seconds
 
     def learn(self, setting: Setting, check: Check) -> None:
         self.learn_latency(setting, check)
         if check.answers.is_stable:
-            expected = self.predictor.fluid_answer(setting, []).in_flight
+            expected = self.cautious.fluid_answer(setting, []).in_flight
             # The constant keeps a nearly idle replica's noise out.
             in_flight = (check.answers.in_flight + 0.05) / (expected + 0.05)
             self.adjustment = replace(self.adjustment, in_flight=in_flight)
 
     def learn_latency(self, setting: Setting, check: Check) -> None:
         """The check may be of other replicas, for which the setting stands."""
-        if not self.predictor.fluid_answer(setting, []).is_stable:
+        if not self.cautious.fluid_answer(setting, []).is_stable:
             return
         powers, critical = self._usual_powers, self._blended(check.answers.critical)
         plain = replace(self.adjustment, factors=np.ones(len(powers)), critical=critical)
