@@ -60,6 +60,8 @@ class Whereabouts:
     """Its name in HAProxy's backend."""
     workload_kind: str = ""
     """`StatefulSet`, or else `workload` is a Deployment."""
+    node: str = ""
+    """The Kubernetes node that it ran on."""
 
 
 class Kind(IntEnum):

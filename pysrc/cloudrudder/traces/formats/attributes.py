@@ -16,6 +16,7 @@ Attributes = Mapping[str, Any]
 
 ROLE_KEY = "cloudrudder.role"
 """In the files that we write."""
+NODE_KEY = "k8s.node.name"
 URL_KEYS = frozenset(("http.url", "url.full"))
 TELLING_URL = re.compile(rb"-shadow|wss?:")
 """Any other URL says nothing, and readers may drop it, since it differs from span to span."""
@@ -75,7 +76,7 @@ SPAN_KEYS = _SAMPLING_KEYS | {
 """All that is read of a span's own attributes."""
 RESOURCE_KEYS = _SHARED_SAMPLING_KEYS | {
     *(*_IDENTITY_KEYS, *_NAMESPACE_KEYS, *_MACHINE_KEYS, *_POD_KEYS, *_WORKER_KEYS),
-    *(*_PORT_KEYS, "k8s.deployment.name", "k8s.statefulset.name"),
+    *(*_PORT_KEYS, "k8s.deployment.name", "k8s.statefulset.name", NODE_KEY),
 }
 """And of its resource."""
 _STREAMING_METHOD = re.compile(
@@ -155,6 +156,7 @@ def whereabouts(resource: Attributes, server_span: Attributes) -> Whereabouts:
         namespace=_first(resource, ("k8s.namespace.name",)) or node_namespace,
         workload=deployment or stateful_set,
         workload_kind="StatefulSet" if stateful_set else "",
+        node=_first(resource, (NODE_KEY,)),
     )
 
 

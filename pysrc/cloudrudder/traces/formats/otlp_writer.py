@@ -10,8 +10,8 @@ import numpy as np
 from cloudrudder import documents
 from cloudrudder.arrays import Ints
 from cloudrudder.traces.columns import number_rows, rows_by_number
-from cloudrudder.traces.formats.attributes import ROLE_KEY
-from cloudrudder.traces.spans import ORPHAN, ROOT, Role, Spans
+from cloudrudder.traces.formats.attributes import NODE_KEY, ROLE_KEY
+from cloudrudder.traces.spans import ORPHAN, ROOT, Role, Spans, Whereabouts
 from cloudrudder.traces.statuses import ERROR, OK, status_name
 
 POOL_ATTRIBUTE = "pool"
@@ -59,8 +59,10 @@ def _span_attributes(peer: str, role: int, status: int, kept: float) -> list[dic
 def _batch(spans: Spans, rows: Ints) -> dict[str, Any]:
     names = spans.names
     replica, worker = names[spans.replica[rows[0]]], names[spans.worker[rows[0]]]
+    service = names[spans.service[rows[0]]]
     resource = {
-        "service.name": names[spans.service[rows[0]]],
+        "service.name": service,
+        NODE_KEY: spans.whereabouts.get((service, replica), Whereabouts()).node,
         "k8s.pod.name": replica if worker else "",
         "service.instance.id": worker or replica,
         POOL_ATTRIBUTE: names[spans.pool[rows[0]]],
