@@ -4,6 +4,7 @@ from cloudrudder.cli import options
 from cloudrudder.cli.output import NO_SETTING_MEETS_THE_LIMIT, print_json, warn
 from cloudrudder.cli.reading import Reading
 from cloudrudder.cli.tables import print_blocks
+from cloudrudder.cli.what_if import WhatIf
 from cloudrudder.planning.capacity import capacity as find_capacity
 from cloudrudder.planning.capacity import capacity_blocks
 from cloudrudder.planning.search.limits import parse_limits
@@ -12,8 +13,8 @@ from cloudrudder.planning.search.limits import parse_limits
 def capacity(
     source: options.Source,
     slo: options.Slo,
+    what_if: WhatIf,
     weight: options.Weight = None,
-    replicas: options.Replicas = None,
     confidence: options.Confidence = None,
     method: options.Method = "auto",
     *,
@@ -22,15 +23,9 @@ def capacity(
 ) -> None:
     parse_limits(slo)  # before a long read
     weights = options.pairs(weight, "--weight", "b1=0.3")
-    counts = options.pairs(replicas, "--replicas", "backend=3")
-    found = find_capacity(
-        reading.model(source),
-        slo,
-        weights=weights,
-        replicas=counts,
-        confidence=confidence,
-        method=method,
-    )
+    changes = what_if.keywords()
+    model = reading.model(source).replace(**changes)
+    found = find_capacity(model, slo, weights=weights, confidence=confidence, method=method)
     if as_json:
         print_json(found)
     else:

@@ -4,6 +4,7 @@ from cloudrudder.cli import options
 from cloudrudder.cli.output import print_json, say, warn
 from cloudrudder.cli.reading import Reading
 from cloudrudder.cli.tables import print_blocks
+from cloudrudder.errors import option
 from cloudrudder.model.application.names import Names
 from cloudrudder.model.application.what_if import resolve_balancers
 from cloudrudder.traces.requests import summary
@@ -13,7 +14,9 @@ def inspect(files: options.Files, *, reading: Reading, as_json: options.Json = F
     found = summary.inspect(reading.spans(files))
     # These change nothing here, but a wrong name is better found before a fit.
     names = Names(summary.replicas_of(found))
-    names.by_replica(reading.core_counts(), "--cores", infinite=True)
+    facts = reading.facts()
+    for name in ("cores", "cpu_limit"):
+        names.by_replica(facts.get(name, {}), option(name), infinite=True)
     if not reading.extend:
         resolve_balancers(names, reading.balancers(), {})
     if as_json:

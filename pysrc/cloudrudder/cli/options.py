@@ -53,7 +53,6 @@ Method = Annotated[
     ),
 ]
 Weight = Annotated[Texts, flag("NAME=W", "The weight of a pool or replica.")]
-Replicas = Annotated[Texts, flag("NAME=N", "The replicas of a service or pool.")]
 Slo = Annotated[list[str], flag("[ENTRY:]p95=550ms", "A latency limit.")]
 Confidence = Annotated[
     float | None,

@@ -17,7 +17,17 @@ from cloudrudder.traces.formats.dispatch import FORMATS
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.spans import Spans
 
-_FOR_MODELS_TOO = ("cores", "balancer", "extend", "share", "term")
+_FACTS = {
+    "cores": "backend=4",
+    "workers": "api=8",
+    "connections": "api:db=10",
+    "timeout": "web:api=2s",
+    "attempts": "web:api=3",
+    "cpu_limit": "api=0.5",
+    "nodes": "node-1=8",
+}
+"""For the fit; with a model, changes to try. Each has an example."""
+_FOR_MODELS_TOO = (*_FACTS, "balancer", "extend", "share", "term")
 _OTHER_HARDWARE = (
     "With a fitted model, --cores asks what other hardware would do. To correct the fit, fit again."
 )
@@ -39,6 +49,23 @@ class Reading:
         str | None, flag("ATTRIBUTE", "Weigh pools of pods: version, zone, cluster.")
     ] = None
     cores: Annotated[Texts, flag("NAME=N", "A core count that you know.")] = None
+    workers: Annotated[
+        Texts,
+        flag("NAME=N", "Requests that a replica or a dependency serves at once; inf for no limit."),
+    ] = None
+    connections: Annotated[
+        Texts, flag("[SERVICE:]PEER=N", "Calls that a replica may have under way to one peer.")
+    ] = None
+    timeout: Annotated[
+        Texts, flag("[SERVICE:]PEER=TIME", "When a call to this peer is given up.")
+    ] = None
+    attempts: Annotated[
+        Texts, flag("[SERVICE:]PEER=N", "How often such a call is tried, in all.")
+    ] = None
+    cpu_limit: Annotated[
+        Texts, flag("NAME=CORES", "A container's processor limit, such as 0.5.")
+    ] = None
+    nodes: Annotated[Texts, flag("NODE=CORES", "The cores that a node's replicas share.")] = None
     balancer: Annotated[
         Texts, flag("[SERVICE=]NAME", f"One of {', '.join(ALGORITHMS)}, or a rule from --extend.")
     ] = None
@@ -68,8 +95,13 @@ class Reading:
                 found.setdefault(name, []).append(term)
         return found or None
 
-    def core_counts(self) -> dict[str, Any]:
-        return pairs(self.cores, "--cores", "backend=4")
+    def facts(self) -> dict[str, dict[str, Any]]:
+        """Those that are given, by keyword."""
+        return {
+            name: pairs(texts, option(name), example)
+            for name, example in _FACTS.items()
+            if (texts := getattr(self, name))
+        }
 
     def balancers(self) -> dict[str, Any]:
         named = [text if "=" in text else f"*={text}" for text in self.balancer or ()]
@@ -96,16 +128,17 @@ class Reading:
         )
 
     def fitted(self, *recordings: list[str], **options: Any) -> "cr.Model":
+        facts: dict[str, Any] = self.facts()  # before a long read
         if not any("-" in files for files in recordings):  # a starting Julia disturbs the pipe
             runtime.start_soon()
         spans = [self.spans(files) for files in recordings]
         self._include_files()
         return cr.fit(
             spans,
-            cores=self.core_counts(),
             balancer=self.balancers(),
             share=self.laws(),
             terms=self.terms(),
+            **facts,
             **options,
         )
 
@@ -116,7 +149,7 @@ class Reading:
     def model(self, source: list[str]) -> "cr.Model":
         if len(source) > 1 or not is_model(source[0]):
             return self.fitted(source)
-        cores = self.core_counts()
+        facts: dict[str, Any] = self.facts()
         for name, value in vars(self).items():
             if value is not None and value != [] and name not in _FOR_MODELS_TOO:
                 raise InputError(
@@ -125,13 +158,13 @@ class Reading:
                 )
         load = cr.examples.example if source[0].startswith("example:") else cr.load
         model = load(source[0])
-        if cores and model.recording:
+        if self.cores and model.recording:
             warn([_OTHER_HARDWARE])
         self._include_files()
-        if not (cores or self.balancer or self.share or self.term):
+        if not (facts or self.balancer or self.share or self.term):
             return model
         return model.replace(
-            cores=cores, balancer=self.balancers(), share=self.laws(), terms=self.terms()
+            balancer=self.balancers(), share=self.laws(), terms=self.terms(), **facts
         )
 
 

@@ -5,15 +5,15 @@ from cloudrudder.cli.options import flag
 from cloudrudder.cli.output import print_json, say, warn
 from cloudrudder.cli.reading import Reading
 from cloudrudder.cli.tables import print_blocks
+from cloudrudder.cli.what_if import WhatIf
 from cloudrudder.model.predict.prediction import prediction_blocks
 from cloudrudder.traces.formats.otlp_writer import TRACES
 
 
 def simulate(
     source: options.Source,
-    rate: options.Rate = None,
+    what_if: WhatIf,
     weight: options.Weight = None,
-    replicas: options.Replicas = None,
     requests: Annotated[
         int | None, flag("N", "How many to measure. [default: 200000; 10000 with --spans]")
     ] = None,
@@ -35,14 +35,12 @@ def simulate(
     as_json: options.Json = False,
 ) -> None:
     weights = options.pairs(weight, "--weight", "b1=0.3")
-    counts = options.pairs(replicas, "--replicas", "backend=3")
+    changes = what_if.keywords()
     if spans:
         options.refuse_to_overwrite(spans, source)
         TRACES.check(spans, force=force)
     result = reading.model(source).simulate(
-        rate,
-        weights,
-        replicas=counts,
+        weights=weights,
         requests=requests,
         duration=duration,
         arrivals=arrivals,
@@ -51,6 +49,7 @@ def simulate(
         seed=seed,
         spans=spans,
         force=force,
+        **changes,
     )
     if as_json:
         print_json(result)

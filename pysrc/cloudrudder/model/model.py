@@ -1,11 +1,10 @@
 """The model as users hold it."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,16 +21,21 @@ from cloudrudder.display import (
 )
 from cloudrudder.errors import InputError, listing, option
 from cloudrudder.julia.files import generation, include
-from cloudrudder.model.application.extensions import ByHolder, Terms, extended
-from cloudrudder.model.application.limits import GivenLimits, peers_with_clients
+from cloudrudder.model.application.extensions import ByHolder
 from cloudrudder.model.application.schema import describe_application, parse_application
-from cloudrudder.model.application.what_if import (
-    Balancers,
-    Rate,
-    Weights,
-    resolve_balancers,
-    resolve_rate,
-    resolve_shares,
+from cloudrudder.model.application.what_if import Mix, Rate, Weights, resolve_rate, resolve_shares
+from cloudrudder.model.fitted.changes import (
+    BY_NAME,
+    ByName,
+    Change,
+    Changes,
+    checked,
+    noted,
+    rebalanced,
+    with_extensions,
+    with_mix,
+    with_traffic,
+    without,
 )
 from cloudrudder.model.fitted.estimate import Estimate, Estimates, Recording
 from cloudrudder.model.fitted.resizing import resized, resolve_copies
@@ -55,24 +59,18 @@ from cloudrudder.units import parse_number
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cloudrudder.model.predict.prediction import Prediction
-
-
-ByName = Mapping[str, float]
-Counts = Mapping[str, int]
-
 
 class Model:
     """A queueing model of an application. Get one from `fit`, `load` or `Model.from_dict`.
 
     A model never changes, and pickles by its data. Its methods share these arguments:
 
-    - `rate`: requests a second over all entries, or `"2x"` for twice the model's own.
+    - `rate`: requests a second over all entries, or `"2x"` for twice the model's own. Where a
+      method takes `changes`, it may be a mapping by entry, for another mix.
     - `weights`: by pool or replica. They are normalised within a service. If only some are named
       they are shares, and the others split the rest. Services not named keep their shares.
     - `cost`: the price of one request in flight, by service, pool or replica.
-    - `replicas`: a count by service, pool or replica. New ones are copies. A count does not choose
-      which replicas go, so the answer is for the loss of those that would be missed most.
+    - `changes`: the keywords of `Changes`, such as `replicas={"api": 3}` or `workers={"api": 8}`.
     - `method`: `"auto"` for the calibrated simulation, `"fluid"`, or `"thesis"` (the fluid model,
       fitted with four cores everywhere). Gradients and trajectories are always fluid. `"auto"`
       is the fluid model too where the model has terms or a learned correction.
@@ -140,23 +138,22 @@ class Model:
 
     def predict(
         self,
-        rate: Rate = None,
+        rate: Rate | Mix = None,
         weights: Weights | None = None,
         *,
-        replicas: Counts | None = None,
         method: str = "auto",
+        **changes: Unpack[Changes],
     ) -> Prediction:
-        """Latency, utilisation and requests in flight in the long run."""
-        model = self._resized(replicas)
+        """Latency, failures, utilisation and requests in flight in the long run."""
+        model, rate = self.what_if(rate, changes)
         predictor = model.predictor(method)
         return predict(predictor, predictor.fluid.setting(*model._resolve(rate, weights)))
 
     def simulate(
         self,
-        rate: Rate = None,
+        rate: Rate | Mix = None,
         weights: Weights | None = None,
         *,
-        replicas: Counts | None = None,
         requests: int | None = None,
         duration: float | str | None = None,
         arrivals: Arrivals = None,
@@ -165,6 +162,7 @@ class Model:
         seed: int = 0,
         spans: str | os.PathLike[str] | None = None,
         force: bool = False,
+        **changes: Unpack[Changes],
     ) -> Simulation:
         """Run the model request by request. Unlike `predict`, this is not scaled to the recording.
 
@@ -179,6 +177,7 @@ class Model:
             spans: A file to write the requests' traces to, as OTLP JSON.
             force: Replace that file even if cloudrudder did not write it.
         """
+        model, rate = self.what_if(rate, changes)
         if rate is not None and arrivals is not None and not is_process(arrivals):
             raise InputError(
                 f"{option('rate')} and {option('arrivals')} both set the rate. Give one of them."
@@ -191,7 +190,6 @@ class Model:
             )
         if clients is None and think:
             raise InputError(f"{option('think')} is for a closed loop. Give {option('clients')}.")
-        model = self._resized(replicas)
         predictor = model.simulating_predictor()
         setting = predictor.fluid.setting(*model._resolve(rate, weights))
         if clients is not None:
@@ -280,107 +278,51 @@ class Model:
     def replace(
         self,
         *,
-        rate: Rate = None,
+        rate: Rate | Mix = None,
         weights: Weights | None = None,
-        cores: ByName | None = None,
-        speed: ByName | None = None,
-        replicas: Counts | None = None,
-        workers: ByName | None = None,
-        connections: ByName | None = None,
-        timeout: Mapping[str, float | str] | None = None,
-        attempts: Counts | None = None,
-        balancer: Balancers = None,
-        share: ByHolder = None,
         cost: ByHolder = None,
-        terms: Terms = None,
         correct: bool = True,
+        **changes: Unpack[Changes],
     ) -> "Model":
-        """A copy with other settings. `speed` is relative to the work as fitted or written.
+        """A copy with another rate or mix, other weights, or any of the `Changes`.
 
-        `workers` are by name, which may be a dependency's. `connections`, `timeout` and `attempts`
-        are by `[SERVICE:]PEER`. `inf` takes a limit away.
-
-        `balancer` is one algorithm for all services, or a mapping by service. Where a service
-        changes to a load-aware one, its weights become equal unless `weights` names them.
-
-        Extensions come from `cloudrudder.julia.include`. `share` and `cost` are one for all
-        replicas, or a mapping by name in which None takes one away. `terms` are a list for the
-        whole model, or a mapping by name. A dispatch rule is a `balancer`. `correct=False` drops
-        a learned correction.
+        Extensions come from `cloudrudder.julia.include`. `cost` is one for all replicas, or a
+        mapping by name in which None takes one away. `correct=False` drops a learned correction.
         """
-
-        model = self._extended(share, cost, terms, correct=correct)
-        model = model._resized(replicas)._rebalanced(balancer)
-        application = model.application
-        limits = GivenLimits.resolve(
-            application.names,
-            peers_with_clients(application),
-            workers,
-            connections,
-            timeout,
-            attempts,
-        )
-        if limits != GivenLimits():
-            model = model._each(
-                lambda one: dataclasses.replace(one, application=limits.applied_to(one.application))
+        model, given = self, checked(changes)
+        share, terms = given.get("share"), given.pop("terms", None)
+        if not correct or any(one is not None for one in (share, cost, terms)):
+            model = self._each(
+                with_extensions(self.application, share, cost, terms, correct=correct)
             )
-        return model._with_numbers(rate, weights, cores or {}, speed or {})
+        if "without" in given:
+            model = model._each(without(model.application, given["without"]))
+        if "replicas" in given:
+            capacities = model.predictor().capacities
+            copies = resolve_copies(model.application, capacities, given["replicas"])
+            model = model._each(partial(resized, copies=copies))
+        if "balancer" in given:  # the thesis's method knows no balancers
+            model = model.with_estimate(rebalanced(model.estimate, given["balancer"]))
+        for keyword, resolve in BY_NAME.items():
+            if keyword in given:
+                model = model._each(resolve(model.application, given[keyword]))
+        if isinstance(rate, Mapping):
+            model = model._each(with_mix(model.application, rate))
+            given["rate"], rate = rate, None
+        return model._each(with_traffic(model.application, rate, weights))._each(noted(given))
 
-    def _extended(self, share: ByHolder, cost: ByHolder, terms: Terms, *, correct: bool) -> "Model":
-        if correct and share is None and cost is None and terms is None:
-            return self
-        # The thesis's fit may be changed much later, so it takes the extensions as they are now.
-        new = extended(self.application, share, cost, terms)
-        held = [{"share": r.share, "cost": r.cost, "terms": r.terms} for r in new.replicas]
+    def what_if(self, rate: Rate | Mix, changes: Changes) -> tuple["Model", Rate]:
+        """The model that a question is about, and the rate to ask it at.
 
-        def changed(estimate: Estimate) -> Estimate:
-            application = dataclasses.replace(
-                estimate.application.changed(1, held), terms=new.terms
-            )
-            correction = estimate.correction if correct else None
-            return dataclasses.replace(estimate, application=application, correction=correction)
+        One rate for all entries needs no copy, so what this model has simulated is not lost.
+        """
+        if isinstance(rate, Mapping):
+            return self.replace(rate=rate, **changes), None
+        return self.replace(**changes) if checked(changes) else self, rate
 
-        return self._each(changed)
-
-    def _each(self, change: Callable[[Estimate], Estimate]) -> "Model":
+    def _each(self, change: Change) -> "Model":
         thesis = self._thesis
         return Model(change(self.estimate), (lambda: change(thesis())) if thesis else None)
-
-    def _resized(self, replicas: Counts | None) -> "Model":
-        if not replicas:
-            return self
-        copies = resolve_copies(self.application, self.predictor().capacities, replicas)
-        return self._each(lambda estimate: resized(estimate, copies))
-
-    def _rebalanced(self, balancer: Balancers) -> "Model":
-        if not balancer:
-            return self
-        application = self.application
-        chosen = resolve_balancers(application.names, balancer, application.balancers)
-        new = {s: one for s, one in chosen.items() if one != application.balancer(s)}
-        replicas = dataclasses.replace(application, balancers=new).evened().replicas
-        application = dataclasses.replace(application, replicas=replicas, balancers=chosen)
-        return self.with_estimate(dataclasses.replace(self.estimate, application=application))
-
-    def _with_numbers(
-        self, rate: Rate, weights: Weights | None, cores: ByName, speed: ByName
-    ) -> "Model":
-        new_rate, shares = self._resolve(rate, weights)
-        names, scale = self.application.names, new_rate / self.application.rate
-        changes: list[dict[str, Any]] = [{"weight": share} for share in shares]
-        for replica, count in names.by_replica(cores, option("cores"), infinite=True).items():
-            changes[replica] |= {"cores": count, "cores_source": "given"}
-        for replica, factor in names.by_replica(speed, "speed").items():
-            changes[replica]["speed"] = factor
-
-        def changed(estimate: Estimate) -> Estimate:
-            draws = None if estimate.draws is None else estimate.draws.copy()
-            if draws is not None:
-                draws[:, 0, ["cores" in change for change in changes]] = 1
-            application = estimate.application.changed(scale, changes)
-            return dataclasses.replace(estimate, application=application, draws=draws)
-
-        return self._each(changed)
 
     def _resolve(self, rate: Rate, weights: Weights | None) -> tuple[float, list[float]]:
         return resolve_rate(self.application, rate), resolve_shares(self.application, weights)

@@ -1,6 +1,6 @@
 """An application as a call tree, with tables of replicas and links. Plain data, never changed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -119,6 +119,8 @@ class Application:
     """By the calling service or `CLIENTS`, and the peer."""
     nodes: dict[str, float] = field(default_factory=dict)
     """The cores of each."""
+    changes: tuple[str, ...] = ()
+    """What a what-if question changed, such as `workers api=8`, since it was fitted or written."""
 
     def balancer(self, service: str) -> Balancer:
         return self.balancers.get(service, Balancer())
@@ -241,6 +243,20 @@ class Application:
         }
         replicas = tuple(replace(replica, **new) for replica, new in pairs)
         return replace(self, replicas=replicas, endpoints=endpoints)
+
+    def with_calls(self, change: Callable[[str, Call | Wait], Call | Wait]) -> "Application":
+        """`change` is given each call or wait, and the service that makes it."""
+
+        def changed(service: str, step: Compute | Group) -> Compute | Group:
+            if isinstance(step, Compute):
+                return step
+            return replace(step, calls=tuple(change(service, call) for call in step.calls))
+
+        endpoints = {
+            key: replace(endpoint, steps=tuple(changed(key[0], step) for step in endpoint.steps))
+            for key, endpoint in self.endpoints.items()
+        }
+        return replace(self, endpoints=endpoints)
 
     def awaited(self, entry: EndpointKey) -> set[str]:
         """The services that a request to this endpoint may wait for."""

@@ -21,6 +21,10 @@ class Distribution:
     def mean(self) -> float:
         return float(np.cumprod([1.0, *self.advance]) @ np.reciprocal(self.rates))
 
+    def faster(self, factor: float) -> "Distribution":
+        samples = None if self.samples is None else self.samples / factor
+        return Distribution(tuple(rate * factor for rate in self.rates), self.advance, samples)
+
     @classmethod
     def erlang(cls, mean: float, phases: int) -> "Distribution":
         return cls((phases / mean,) * phases, (1.0,) * (phases - 1))

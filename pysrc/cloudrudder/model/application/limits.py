@@ -40,22 +40,22 @@ class GivenLimits:
         attempts: ByName = None,
     ) -> "GivenLimits":
         """A dependency's own limit is its `workers`."""
-        outside = {peer for own in peers.values() for peer in own} - set(names.services)
+        called = dict.fromkeys(peer for own in peers.values() for peer in own)
         sizes = {n: _size(v, option("workers", key=n)) for n, v in (workers or {}).items()}
-        inside = {name: size for name, size in sizes.items() if name not in outside}
+        inside, outside = names.set_apart(sizes, called, "workers")
         by_caller: dict[tuple[int, str], float] = {}
-        for (caller, peer), value, place in _by_peer(connections, "connections", peers, names):
+        for (caller, peer), value, place in by_peer(connections, "connections", peers, names):
             if caller != CLIENTS:
                 size = _size(value, place)
                 by_caller |= {(member, peer): size for member in names.members(caller, place)}
         return cls(
             names.spread(inside, option("workers")),
-            {name: size for name, size in sizes.items() if name in outside},
+            outside,
             by_caller,
-            {k: _seconds(value, place) for k, value, place in _by_peer(timeout, "timeout", peers)},
+            {k: _seconds(value, place) for k, value, place in by_peer(timeout, "timeout", peers)},
             {
                 key: parse_count(value, place, 1, MOST_ATTEMPTS)
-                for key, value, place in _by_peer(attempts, "attempts", peers)
+                for key, value, place in by_peer(attempts, "attempts", peers)
             },
         )
 
@@ -83,6 +83,15 @@ class GivenLimits:
         )
 
 
+def contradicted(keyword: str, name: str, value: object, finding: str) -> InputError:
+    """For a fact that the traces rule out. It was probably meant as a question."""
+    given = option(keyword, {name: value})
+    return InputError(
+        f"{given}: {finding}. With traces, {option(keyword)} says how the system was. To ask what "
+        f"a change would do, fit a model without it, and then predict on that model with {given}."
+    )
+
+
 def peers_with_clients(application: Application) -> Peers:
     return application.peers | {CLIENTS: list(dict.fromkeys(s for s, _ in application.entries))}
 
@@ -98,7 +107,7 @@ def _seconds(value: object, place: str) -> float:
     return parse_number(value, place, infinite=True)
 
 
-def _by_peer(
+def by_peer(
     given: Mapping[str, T] | None, argument: str, peers: Peers, names: Names | None = None
 ) -> list[tuple[tuple[str, str], T, str]]:
     """Each `[SERVICE:]PEER` as callers and a peer, with its value and place. The narrowest is last.

@@ -1,7 +1,7 @@
 """What a NAME stands for: a service, a pool or a replica, as SERVICE/NAME if ambiguous."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -66,9 +66,31 @@ class Names:
             raise InputError(
                 f"{place}: {name!r} is a service. Name its replicas or pools: {choices}."
             )
+        raise unknown_name(place, "replica, pool or service", name, self._known())
+
+    def _known(self) -> list[str]:
         targets = [self.label(s, target) for s, names in self.targets.items() for target in names]
-        known = [*targets, *self.labels, *self.services]
-        raise unknown_name(place, "replica, pool or service", name, known)
+        return [*targets, *self.labels, *self.services]
+
+    def everywhere(self, name: str) -> Members:
+        """The replicas of every pool or replica of this name, in whichever service."""
+        return tuple(member for own in self._parts.get(name, {}).values() for member in own)
+
+    def set_apart(
+        self, values: Mapping[str, T], dependencies: Collection[str], argument: str
+    ) -> tuple[dict[str, T], dict[str, T]]:
+        """Those for replicas, pools or services, and those for dependencies."""
+        outside = [name for name in dependencies if name and name not in self.services]
+        for name in values:
+            is_inside = name in self.services or self.everywhere(name.removeprefix("*/"))
+            if outside and name not in outside and not is_inside:
+                known = [*self.services, *outside, *self._known()]
+                noun = "replica, pool, service or dependency"
+                raise unknown_name(option(argument, key=name), noun, name, known)
+        return (
+            {name: value for name, value in values.items() if name not in outside},
+            {name: value for name, value in values.items() if name in outside},
+        )
 
     def by_replica(
         self,

@@ -34,6 +34,7 @@ from cloudrudder.validation import AboveZero, Location, Seconds, ZeroOrMore, cho
 
 FORMAT_VERSION = 2
 
+_TOP_KEYS = ("phases", "services", "links", "terms", "dependencies", "nodes", "changes")
 _ENDPOINT_KEYS = ("steps", "rate", "background_rate")
 _SERVICE_KEYS = ("replicas", "endpoints", "balancer", "calls", "clients", *SERVICE_KEYS)
 _STEP_KEYS = ("call", "wait", "parallel", "async", "work", "by_replica")
@@ -50,7 +51,7 @@ _BetweenPools = Annotated[str, choice("way", ("random", "round-robin"))]
 def parse_application(description: Any, file: str) -> Application:
     top = Place(description, Location(file))
     check_version(top.table().value, FORMAT_VERSION, file)
-    top.table("format_version", "phases", "services", "links", "terms", "dependencies", "nodes")
+    top.table("format_version", *_TOP_KEYS)
     return _Parser(top).application()
 
 
@@ -77,7 +78,10 @@ class _Parser:
             name: _balancer(own["balancer"]) for name, own in services if "balancer" in own
         }
         terms = self._top.get("terms", []).read(Terms)
-        application = Application(tuple(self._replicas), endpoints, tuple(links), balancers, terms)
+        changes = self._top.get("changes", []).read(tuple[str, ...])
+        application = Application(
+            tuple(self._replicas), endpoints, tuple(links), balancers, terms, changes=changes
+        )
         application = _with_limits(application, self._top)
         if not application.entries:
             raise self._top.error("no requests arrive. Give a service or an endpoint a `rate`.")
@@ -283,7 +287,7 @@ Table = dict[str, Any]
 
 
 def describe_application(application: Application, *, samples: bool) -> Table:
-    """With `samples`, fitted distributions keep their measurements, as arrays."""
+    """With `samples`, it keeps its measurements, as arrays, and what was changed since."""
 
     def time(distribution: Distribution) -> Table:
         table: Table = {"rates": list(distribution.rates), "advance": list(distribution.advance)}
@@ -336,6 +340,7 @@ def describe_application(application: Application, *, samples: bool) -> Table:
             name: {"slots": slots.described()} for name, slots in application.dependencies.items()
         },
         "nodes": {name: {"cores": cores} for name, cores in application.nodes.items()},
+        "changes": list(application.changes) if samples else [],
     }
     used = {key: table for key, table in shared.items() if table}
     return {"format_version": FORMAT_VERSION, **used, "services": services, "links": links}

@@ -6,11 +6,14 @@ from cloudrudder.errors import InputError, option, unknown_name
 from cloudrudder.julia.extensions import Extension
 from cloudrudder.julia.files import completed
 from cloudrudder.model.application.balancer import Balancer
-from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.application.call_tree import Application, EndpointKey
 from cloudrudder.model.application.names import Members, Names
+from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.units import parse_number
 
 Rate = float | str | None
+Mix = Mapping[str, float | str]
+"""Rates by entry, or by a service for all of its entries. `*` is as a rate for the whole."""
 Weights = Mapping[str, float | Mapping[str, float]]
 """By NAME, or nested by service as results give them."""
 Balancers = str | Extension | Mapping[str, str | Extension] | None
@@ -21,9 +24,53 @@ def resolve_rate(application: Application, rate: Rate) -> float:
     """Requests a second. `"2x"` is twice the application's own rate, and None is that rate."""
     if rate is None:
         return application.rate
-    if isinstance(rate, str) and rate.rstrip().endswith(("x", "X")):
-        return application.rate * parse_number(rate.rstrip()[:-1], option("rate", rate))
+    if _is_factor(rate):
+        return application.rate * parse_number(str(rate).rstrip()[:-1], option("rate", rate))
     return parse_number(rate, option("rate"))
+
+
+def _is_factor(rate: Rate) -> bool:
+    return isinstance(rate, str) and rate.rstrip().endswith(("x", "X"))
+
+
+def resolve_mix(application: Application, mix: Mix) -> dict[EndpointKey, float]:
+    """The rate of each entry. Those not named keep theirs, unless `*` changes the whole."""
+    before = {key: application.endpoints[key].rate for key in application.entries}
+    named = {name: _entries_named(application, name) for name in mix if name != "*"}
+    rates: dict[EndpointKey, float] = {}
+    for name, keys in named.items():
+        place, own = option("rate", key=name), sum(before[key] for key in keys)
+        if rates.keys() & keys:
+            raise InputError(f"{place}: one of its entries has a rate already. Give just one.")
+        if _is_factor(mix[name]):
+            factor = parse_number(str(mix[name]).rstrip()[:-1], place)
+        else:
+            factor = parse_number(mix[name], place) / own
+        rates |= {key: factor * before[key] for key in keys}
+
+    rest = {key: rate for key, rate in before.items() if key not in rates}
+    factor = resolve_rate(application, whole := mix.get("*")) / application.rate
+    if whole is not None and not rest:
+        raise InputError(
+            f"{option('rate', whole)}: every entry has a rate of its own already. Leave it out."
+        )
+    if whole is not None and not _is_factor(whole):
+        factor = (factor * application.rate - sum(rates.values())) / sum(rest.values())
+        if factor <= 0:
+            raise InputError(
+                f"{option('rate', whole)}: the entries that are named get "
+                f"{sum(rates.values()):.4g} a second, which leaves the others none. Raise it."
+            )
+    return rates | {key: factor * rate for key, rate in rest.items()}
+
+
+def _entries_named(application: Application, name: str) -> list[EndpointKey]:
+    keys = application.entries
+    found = [key for key in keys if name == entry_name(*key)] or [k for k in keys if name in k]
+    if not found:
+        known = (entry_name(*key) for key in keys)
+        raise unknown_name(option("rate", key=name), "entry", name, known)
+    return found
 
 
 def resolve_balancers(
