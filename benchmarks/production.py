@@ -88,7 +88,7 @@ def score(reference: Reference, case: Case, folder: Path, parts: Iterable[str]) 
     if "predict" in parts:
         for rate, truth in facts.by_rate.items():
             prediction = model.predict(rate)
-            failed.append((100 * getattr(prediction, "failed", 0.0), 100 * truth.failed))
+            failed.append((100 * prediction.failed, 100 * truth.failed))
             if isfinite(truth.p95):
                 points.append(_point(prediction, truth.p95))
     if "capacity" in parts:
@@ -135,9 +135,10 @@ def summary(scores: list[Score]) -> list[Row]:
             "intervals that cover the truth": 100 * np.mean([p.is_covered for p in points]),
             "median width of an interval": _quantile([point.width for point in points], 0.5),
         }
-    if misses := [abs(ours - true) for one in scores for ours, true in one.failed if ours or true]:
+    pairs = [pair for one in scores for pair in one.failed]
+    if misses := [abs(ours - true) for ours, true in pairs if max(ours, true) > 0.1]:
         figures |= {
-            "median error of a failed share, where either is over 0": _quantile(misses, 0.5),
+            "median error of a failed share, where either is over 0.1%": _quantile(misses, 0.5),
             "worst error of a failed share": max(misses),
         }
     for name in scores[0].excesses:
