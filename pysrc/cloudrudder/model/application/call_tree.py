@@ -16,7 +16,7 @@ from cloudrudder.model.application.call_policy import CallPolicy
 from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.names import Members, Names
 from cloudrudder.model.application.replica import Replica
-from cloudrudder.model.application.slots import Semaphore, Slots
+from cloudrudder.model.application.slots import Semaphore, Slots, SlotsSource
 
 Mode = Literal["sequential", "parallel", "async"]
 EndpointKey = tuple[str, str]
@@ -119,6 +119,8 @@ class Application:
     """By the calling service or `CLIENTS`, and the peer."""
     nodes: dict[str, float] = field(default_factory=dict)
     """The cores of each."""
+    nodes_at_least: dict[str, float] = field(default_factory=dict)
+    """The cores that a recording proved of those not given. One that never filled is only here."""
     changes: tuple[str, ...] = ()
     """What a what-if question changed, such as `workers api=8`, since it was fitted or written."""
 
@@ -172,16 +174,31 @@ class Application:
         return [policy.timeout for policy in self.policies.values() if policy.timeout < inf]
 
     def as_proven(self) -> "Application":
-        """With no more slots anywhere than the recording showed in use."""
+        """With no more slots or processor anywhere than the recording showed in use."""
 
         def proven(by_peer: dict[str, Slots]) -> dict[str, Slots]:
             return {peer: slots.as_proven() for peer, slots in by_peer.items()}
 
         replicas = tuple(
-            replace(one, workers=one.workers.as_proven(), connections=proven(one.connections))
+            replace(
+                one,
+                workers=one.workers.as_proven(),
+                connections=proven(one.connections),
+                cpu_limit=one.cpu_limit_at_least or one.cpu_limit,
+            )
             for one in self.replicas
         )
-        return replace(self, replicas=replicas, dependencies=proven(self.dependencies))
+        nodes = self.nodes | self.nodes_at_least
+        return replace(self, replicas=replicas, dependencies=proven(self.dependencies), nodes=nodes)
+
+    @property
+    def node_names(self) -> list[str]:
+        return list(self.nodes | self.nodes_at_least)
+
+    def node_source(self, node: str) -> SlotsSource:
+        if node not in self.nodes_at_least:
+            return "given"
+        return "estimated" if node in self.nodes else "assumed"
 
     @cached_property
     def has_cost(self) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from cloudrudder.julia.extensions import Extension, as_extension
 from cloudrudder.model.application.place import Place
-from cloudrudder.model.application.slots import Slots, WrittenSlots
+from cloudrudder.model.application.slots import Slots, SlotsSource, WrittenSlots
 from cloudrudder.traces.spans import Whereabouts
 from cloudrudder.validation import (
     AboveZero,
@@ -84,6 +84,8 @@ class Replica:
     """By peer: a service, or a dependency."""
     cpu_limit: Annotated[float, Meta(ge=0.001)] = _key(math.inf, inherited=True, to_julia=float)
     """Cores' worth in each 100 ms, after which it stalls."""
+    cpu_limit_at_least: ZeroOrMore = _key(0.0)
+    """Where none was given: the least that the recording allows it to be."""
     cpu_request: AboveZero = _key(1.0, inherited=True, to_julia=float)
     """A full node is shared in proportion to these."""
     node: str = _key("", inherited=True)
@@ -137,6 +139,12 @@ class Replica:
     @property
     def is_failing(self) -> bool:
         return (self.refuses or 0) >= _FAILING
+
+    @property
+    def cpu_limit_source(self) -> SlotsSource:
+        if not self.cpu_limit_at_least:
+            return "given"
+        return "assumed" if math.isinf(self.cpu_limit) else "estimated"
 
     @property
     def is_guessed(self) -> bool:

@@ -194,12 +194,15 @@ def _with_limits(application: Application, top: Place) -> Application:
         if name not in known:
             raise unknown_name(str(place), noun, name, known)
 
-    dependencies, nodes, policies = {}, {}, {}
+    dependencies, nodes, at_least, policies = {}, {}, {}, {}
     for name, place in top.get("dependencies", {}).items():
         require(place, "name of a wait", name, application.dependency_names)
         dependencies[name] = place.table("slots")["slots"].read(WrittenSlots)
     for name, place in top.get("nodes", {}).items():
-        nodes[name] = place.table("cores")["cores"].read(AboveZero)
+        if "at_least" in place.table("cores", "at_least"):
+            at_least[name] = place["at_least"].read(AboveZero)
+        if "cores" in place or name not in at_least:
+            nodes[name] = place["cores"].read(AboveZero)
     for service, place in top["services"].items():
         for peer, own in place.get("calls", {}).items():
             require(own, f"peer of {service}", peer, application.peers[service])
@@ -210,11 +213,12 @@ def _with_limits(application: Application, top: Place) -> Application:
         place, peers = top["services"][replica.service], application.peers[replica.service]
         for peer in replica.connections:
             require(place.get("connections", {}), f"peer of {replica.service}", peer, peers)
-        if replica.node and replica.node not in nodes:
+        if replica.node and replica.node not in nodes and replica.node not in at_least:
             raise place.error(
                 f"there is no node {replica.node!r}. Give its `cores` in the table `nodes`."
             )
-    return replace(application, dependencies=dependencies, nodes=nodes, policies=policies)
+    application = replace(application, nodes=nodes, nodes_at_least=at_least)
+    return replace(application, dependencies=dependencies, policies=policies)
 
 
 def _replicas(service: str, place: Place) -> list[Replica]:
@@ -334,12 +338,16 @@ def describe_application(application: Application, *, samples: bool) -> Table:
         {"from": _end(*link.caller), "to": _end(*link.callee), "delay": time(link.delay)}
         for link in application.links
     ]
+    sizes = {"cores": application.nodes, "at_least": application.nodes_at_least}
     shared = {
         "terms": write_terms(application.terms),
         "dependencies": {
             name: {"slots": slots.described()} for name, slots in application.dependencies.items()
         },
-        "nodes": {name: {"cores": cores} for name, cores in application.nodes.items()},
+        "nodes": {
+            name: {key: cores[name] for key, cores in sizes.items() if name in cores}
+            for name in application.node_names
+        },
         "changes": list(application.changes) if samples else [],
     }
     used = {key: table for key, table in shared.items() if table}

@@ -122,7 +122,7 @@ def without(application: Application, lost: Iterable[str]) -> Change:
         place = option("without", name)
         on_node = [i for i, replica in enumerate(replicas) if name and replica.node == name]
         if not (members := names.everywhere(name) or on_node or names.services.get(name)):
-            known = [*filter(None, (one.pool for one in replicas)), *application.nodes]
+            known = [*filter(None, (one.pool for one in replicas)), *application.node_names]
             raise unknown_name(place, "pool, node or replica", name, [*known, *names.labels])
         gone.update(members)
         for service, own in names.services.items():
@@ -165,20 +165,25 @@ def _with_cpu_limit(application: Application, cpu_limit: ByName) -> Change:
     limits = application.names.by_replica(cpu_limit, option("cpu_limit"), infinite=True)
     if min(limits.values()) < _LEAST_CPU_LIMIT:
         raise InputError(f"{option('cpu_limit')}: give at least {_LEAST_CPU_LIMIT} cores.")
-    return _of_replicas({i: {"cpu_limit": limit} for i, limit in limits.items()})
+    return _of_replicas(
+        {i: {"cpu_limit": limit, "cpu_limit_at_least": 0.0} for i, limit in limits.items()}
+    )
 
 
 def _with_nodes(application: Application, nodes: ByName) -> Change:
-    if not application.nodes:
+    if not application.node_names:
         raise InputError(
             f"{option('nodes')}: the model has no nodes. Give it with the traces, when fitting, or "
             "write each replica's `node` into the model."
         )
     cores = {name: parse_number(k, option("nodes", key=name)) for name, k in nodes.items()}
-    cores = (dict.fromkeys(application.nodes, cores.pop("*")) if "*" in cores else {}) | cores
-    for name in cores.keys() - application.nodes.keys():
-        raise unknown_name(option("nodes", key=name), "node", name, application.nodes)
-    return _of_application(lambda one: replace(one, nodes=one.nodes | cores))
+    cores = (dict.fromkeys(application.node_names, cores.pop("*")) if "*" in cores else {}) | cores
+    for name in cores.keys() - set(application.node_names):
+        raise unknown_name(option("nodes", key=name), "node", name, application.node_names)
+    unknown = {name: k for name, k in application.nodes_at_least.items() if name not in cores}
+    return _of_application(
+        lambda one: replace(one, nodes=one.nodes | cores, nodes_at_least=unknown)
+    )
 
 
 def _with_speed(application: Application, speed: ByName) -> Change:
