@@ -85,6 +85,7 @@ def assembled(outline: Outline, fitted: FittedReplicas, *, for_simulation: bool)
         replicas = tuple(replace(replica, smoothing=None) for replica in replicas)
     everyone = Application(replicas, endpoints, outline.links, outline.balancers)
     everyone = outline.given.applied_to(everyone)
+    everyone = replace(everyone, nodes=fitted.nodes, nodes_at_least=fitted.nodes_at_least)
     estimate = resized(Estimate(everyone, draws=fitted.draws), outline.remains.astype(int).tolist())
     # What a load-aware balancer gave each replica is its doing, and no weight.
     estimate = replace(estimate, application=estimate.application.evened())

@@ -11,10 +11,10 @@ from cloudrudder.model.application.what_if import Balancers
 from cloudrudder.model.fit.assembly import Outline, assembled, find_outline
 from cloudrudder.model.fit.balancers import choose_balancers
 from cloudrudder.model.fit.calibration import back_tested, calibrated, held_out_from
-from cloudrudder.model.fit.cores import Given, estimate_cores
 from cloudrudder.model.fit.demand import find_demand
 from cloudrudder.model.fit.deploys import last_deploy
 from cloudrudder.model.fit.given_limits import LimitOptions
+from cloudrudder.model.fit.hosts import HostOptions, estimate_hosts
 from cloudrudder.model.fit.replay import keep_replay
 from cloudrudder.model.fit.replicas import FittedReplicas, fit_replicas, fit_replicas_as_thesis
 from cloudrudder.model.fit.survey import Survey, take_survey, usable_traffic
@@ -33,6 +33,8 @@ def fit(
     connections: ByName = None,
     timeout: ByName = None,
     attempts: ByName = None,
+    cpu_limit: ByName = None,
+    nodes: ByName = None,
     balancer: Balancers = None,
     share: ByHolder = None,
     cost: ByHolder = None,
@@ -52,6 +54,8 @@ def fit(
         connections: The calls that a replica may have under way, by `PEER` or `SERVICE:PEER`.
         timeout: Of each attempt at those calls, named likewise, as seconds or as `"800ms"`.
         attempts: How often such a call is tried in all.
+        cpu_limit: Processor limits in cores, named as `cores`. `inf` is none. Others are detected.
+        nodes: The cores of the nodes that the traces name. `*` is all. Others are estimated.
         balancer: The algorithm of all services, or a mapping by service. Others are detected.
         share: Share laws, as for `Model.replace`. Work and cores are recovered under them.
         cost: Cost extensions for the model to hold.
@@ -75,9 +79,10 @@ def fit(
     if method not in METHODS:
         raise unknown_name(option("method"), "method", method, METHODS)
     limits = LimitOptions(workers, connections, timeout, attempts)
+    processors = HostOptions(cores, share, cpu_limit, nodes)
 
     def plain(recordings: Spans | Sequence[Spans]) -> Model:
-        model = _fit(recordings, cores, limits, share, balancer, method, back_test=back_test)
+        model = _fit(recordings, processors, limits, balancer, method, back_test=back_test)
         return model if cost is None and terms is None else model.replace(cost=cost, terms=terms)
 
     if not correct:
@@ -92,9 +97,8 @@ def fit(
 
 def _fit(
     spans: Spans | Sequence[Spans],
-    cores: Mapping[str, float] | None,
+    processors: HostOptions,
     limits: LimitOptions,
-    share: ByHolder,
     balancer: Balancers,
     method: str,
     *,
@@ -104,20 +108,20 @@ def _fit(
     survey = take_survey(thinned(traffic), limits)
     # Of a list, the caller has said which recording stands for today.
     demand = find_demand(traffic, survey, recording=0 if isinstance(spans, Spans) else -1)
-    given = Given.resolve(survey.tree, cores, share)
-    counts = estimate_cores(survey, given)
-    replicas = fit_replicas(survey, counts)
-    balancers = choose_balancers(survey, counts, balancer, detect=method == "auto")
+    given = processors.resolve(survey)
+    hosts = estimate_hosts(survey, given)
+    replicas = fit_replicas(survey, hosts)
+    balancers = choose_balancers(survey, hosts.counts, balancer, detect=method == "auto")
 
     if method == "auto" and (deploy := last_deploy(survey.tree, replicas, demand.since)):
         demand = replace(demand, since=0.0, warnings=(deploy.warning, *demand.warnings))
         survey = survey.of_part(survey.traffic.onwards(deploy.time))
-        counts = estimate_cores(survey, given)
-        replicas = fit_replicas(survey, counts)
+        hosts = estimate_hosts(survey, given)
+        replicas = fit_replicas(survey, hosts)
 
     outline = find_outline(survey, demand, balancers)
     # The work on four cores is recovered now, so that the model need not keep the recording.
-    as_thesis = replace(outline, balancers={}), fit_replicas_as_thesis(survey, counts)
+    as_thesis = replace(outline, balancers={}), fit_replicas_as_thesis(survey, hosts)
     thesis = partial(assembled, *as_thesis, for_simulation=False)
     if method == "thesis":
         return Model(thesis())
@@ -128,7 +132,7 @@ def _fit(
     if back_test and (cut := held_out_from(survey.traffic)):
         part = survey.of_part(survey.traffic.until(cut))
         outline = find_outline(part, find_demand(part.traffic, part, recording=-1), balancers)
-        replicas = fit_replicas(part, estimate_cores(part, given))
+        replicas = fit_replicas(part, estimate_hosts(part, given))
         earlier = _simulated(part, outline, replicas, is_rough=True)
         estimate = back_tested(estimate, earlier, survey, cut, is_paced=demand.is_paced)
     return Model(estimate, thesis)

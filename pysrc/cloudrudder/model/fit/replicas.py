@@ -1,7 +1,7 @@
 """Each replica's smoothing, and the work hidden in its response times, once its cores are known."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cloudrudder.model.application.replica import Replica
 from cloudrudder.model.engine.fitting import DRAWS
 from cloudrudder.model.engine.fluid import poisson_smoothing
 from cloudrudder.model.fit.cores import CoreCounts, Cores
+from cloudrudder.model.fit.hosts import Hosts
 from cloudrudder.model.fit.occupancy import Occupancy
 from cloudrudder.model.fit.stages import Stages, find_stages
 from cloudrudder.model.fit.survey import Survey
@@ -33,6 +34,9 @@ class FittedReplicas:
     draws: Floats | None
     """[draw, (cores, smoothing, speed), replica], as factors on the fitted values."""
     warnings: list[str]
+    nodes: dict[str, float] = field(default_factory=dict)
+    """As in `Application`, and so is the next."""
+    nodes_at_least: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +50,14 @@ class _Sharing:
     draws: Floats
 
 
-def fit_replicas(survey: Survey, counts: CoreCounts) -> FittedReplicas:
-    fitted = _fitted(survey, counts, idle_smoothing=None)
+def fit_replicas(survey: Survey, hosts: Hosts) -> FittedReplicas:
+    fitted = _fitted(survey, hosts.counts, idle_smoothing=None)
     return replace(fitted, warnings=fitted.warnings + _thin_data(survey))
 
 
-def fit_replicas_as_thesis(survey: Survey, counts: CoreCounts) -> FittedReplicas:
+def fit_replicas_as_thesis(survey: Survey, hosts: Hosts) -> FittedReplicas:
     """With the thesis's four cores wherever the user gave no count."""
-    fixed = Cores.exactly(_THESIS_CORES, "assumed")
+    counts, fixed = hosts.counts, Cores.exactly(_THESIS_CORES, "assumed")
     cores = [replace(one, workers=None) if one.source == "given" else fixed for one in counts.cores]
     counts = replace(counts, cores=cores, warnings=[_THESIS_WARNING] if fixed in cores else [])
     idle_smoothing = None if survey.traffic.is_sampled else _THESIS_IDLE_SMOOTHING
