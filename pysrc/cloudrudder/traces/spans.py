@@ -152,6 +152,8 @@ class Spans:
     """As `skipped`, for records that were kept."""
     has_whole_seconds: bool = False
     """A file's clock has no finer step, so it does not tell which requests ran at once."""
+    is_access_log: bool = False
+    """All of it is a proxy's log, which may cover the same requests as some traces."""
     notes: tuple[str, ...] = ()
     entry: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
