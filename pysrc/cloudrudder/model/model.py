@@ -10,16 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats
-from cloudrudder.display import (
-    FIGURES,
-    Block,
-    Table,
-    latency_cells,
-    notebook_html,
-    number,
-    replica_label,
-)
-from cloudrudder.errors import InputError, listing, option
+from cloudrudder.display import notebook_html
+from cloudrudder.errors import InputError, listing
 from cloudrudder.julia.files import generation, include
 from cloudrudder.model.application.extensions import ByHolder
 from cloudrudder.model.application.schema import describe_application, parse_application
@@ -44,15 +36,10 @@ from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.by_simulation import SimulatingPredictor
 from cloudrudder.model.predict.gradient import Differentiator, Gradient, percentile_level
 from cloudrudder.model.predict.methods import choose_method, require_fluid, require_simulator
+from cloudrudder.model.predict.overview import model_blocks
 from cloudrudder.model.predict.predict import predict, sweep_table
-from cloudrudder.model.predict.prediction import Prediction, cores_cell
-from cloudrudder.model.predict.simulate import (
-    Arrivals,
-    Simulation,
-    is_process,
-    simulate,
-    simulate_clients,
-)
+from cloudrudder.model.predict.prediction import Prediction
+from cloudrudder.model.predict.simulate import Arrivals, Experiment, Simulation, simulate
 from cloudrudder.model.predict.trajectory import RateOverTime, Trajectory, follow
 from cloudrudder.units import parse_number
 
@@ -178,25 +165,11 @@ class Model:
             force: Replace that file even if cloudrudder did not write it.
         """
         model, rate = self.what_if(rate, changes)
-        if rate is not None and arrivals is not None and not is_process(arrivals):
-            raise InputError(
-                f"{option('rate')} and {option('arrivals')} both set the rate. Give one of them."
-            )
-        others = {"rate": rate, "arrivals": arrivals, "duration": duration}
-        if clients is not None and (given := [k for k, v in others.items() if v is not None]):
-            raise InputError(
-                f"{option('clients')} set their own pace, for a number of {option('requests')}. "
-                f"Leave out {option(given[0])}."
-            )
-        if clients is None and think:
-            raise InputError(f"{option('think')} is for a closed loop. Give {option('clients')}.")
+        experiment = Experiment(requests, duration, arrivals, clients, think, seed, spans, force)
+        experiment.check(rate)
         predictor = model.simulating_predictor()
         setting = predictor.fluid.setting(*model._resolve(rate, weights))
-        if clients is not None:
-            return simulate_clients(
-                predictor, setting, clients, think, requests, seed, spans, force=force
-            )
-        return simulate(predictor, setting, requests, duration, arrivals, seed, spans, force=force)
+        return simulate(predictor, setting, experiment)
 
     def cdf(
         self,
@@ -339,7 +312,7 @@ class Model:
 
     def _repr_html_(self) -> str:
         warnings = self.recording.warnings if self.recording else ()
-        return notebook_html(_blocks(self.estimate), warnings)
+        return notebook_html(model_blocks(self.estimate), warnings)
 
 
 def load(
@@ -355,34 +328,3 @@ def load(
     for file in [extend] if isinstance(extend, str | os.PathLike) else extend:
         include(file)
     return model
-
-
-def _blocks(estimate: Estimate) -> list[Block]:
-    """From its data alone, since showing a model must not start Julia."""
-    application, recording = estimate.application, estimate.recording
-    rows = [
-        [
-            replica.service,
-            replica_label(replica.name, replica.pool),
-            application.balancer(replica.service).algorithm
-            if len(application.names.services[replica.service]) > 1
-            else "",
-            cores_cell(replica.cores, replica.cores_source),
-            f"{share:.1%}",
-            number(application.rate * application.visits[replica.service] * share),
-        ]
-        for replica, share in zip(application.replicas, application.shares, strict=True)
-    ]
-    replicas = Table(["service", "replica", "balancer", "cores", "share", "req/s"], rows, names=3)
-    opening = f"A model at {application.rate:.4g} requests a second"
-    if not recording:
-        return [f"{opening}, with no recording.", replicas]
-    latencies = {"measured": recording.latency, "fitted, before scaling": recording.fitted_latency}
-    return [
-        f"{opening}, fitted to {recording.requests:,} requests over {recording.seconds:,.1f} s.",
-        replicas,
-        Table(
-            ["latency as recorded", *FIGURES],
-            [[name, *latency_cells(latency)] for name, latency in latencies.items()],
-        ),
-    ]

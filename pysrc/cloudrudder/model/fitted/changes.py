@@ -1,5 +1,6 @@
 """What a what-if question may change in a model: each keyword, and what it does to an estimate."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -176,14 +177,16 @@ def _with_nodes(application: Application, nodes: ByName) -> Change:
             f"{option('nodes')}: the model has no nodes. Give it with the traces, when fitting, or "
             "write each replica's `node` into the model."
         )
-    cores = {name: parse_number(k, option("nodes", key=name)) for name, k in nodes.items()}
+    cores = {n: parse_number(k, option("nodes", key=n), infinite=True) for n, k in nodes.items()}
     cores = (dict.fromkeys(application.node_names, cores.pop("*")) if "*" in cores else {}) | cores
     for name in cores.keys() - set(application.node_names):
         raise unknown_name(option("nodes", key=name), "node", name, application.node_names)
     unknown = {name: k for name, k in application.nodes_at_least.items() if name not in cores}
-    return _of_application(
-        lambda one: replace(one, nodes=one.nodes | cores, nodes_at_least=unknown)
-    )
+    limited = {name: k for name, k in (application.nodes | cores).items() if k < math.inf}
+    freed = [i for i, one in enumerate(application.replicas) if cores.get(one.node) == math.inf]
+    of_replicas = _of_replicas({i: {"node": ""} for i in freed})
+    of_nodes = _of_application(lambda one: replace(one, nodes=limited, nodes_at_least=unknown))
+    return lambda estimate: of_nodes(of_replicas(estimate))
 
 
 def _with_speed(application: Application, speed: ByName) -> Change:

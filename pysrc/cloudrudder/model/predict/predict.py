@@ -11,15 +11,18 @@ from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats
 from cloudrudder.model.application.what_if import balancer_weights, resolve_rate, resolve_shares
-from cloudrudder.model.engine.answers import FIGURES, Answers, standard_questions
+from cloudrudder.model.engine.answers import ALL_ENTRIES, FIGURES, MEAN, Answers, standard_questions
 from cloudrudder.model.engine.setting import Setting
+from cloudrudder.model.predict.assumed_limits import assumed_limits
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.prediction import (
     EntryPrediction,
     LatencyInterval,
+    NodePrediction,
     Prediction,
     ReplicaPrediction,
     SlotsPrediction,
+    timeouts_of,
 )
 from cloudrudder.model.predict.warnings import prediction_warnings, said_once
 from cloudrudder.traces.requests.entries import entry_name
@@ -27,6 +30,8 @@ from cloudrudder.traces.requests.latency import Latency
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_WORTH_SIMULATING, _WORTH_SETTLING = 1.001, 1.1
 
 
 def predict(predictor: Predictor, setting: Setting, *, interval: bool = True) -> Prediction:
@@ -54,7 +59,12 @@ def predict(predictor: Predictor, setting: Setting, *, interval: bool = True) ->
 
 
 def as_prediction(
-    predictor: Predictor, setting: Setting, answers: Answers, bounds: Floats | None
+    predictor: Predictor,
+    setting: Setting,
+    answers: Answers,
+    bounds: Floats | None,
+    *,
+    has_cautious_end: bool = True,
 ) -> Prediction:
     """`answers` and the two rows of `bounds` are for the standard questions."""
     application, rate, stable = predictor.application, setting.rate, answers.is_stable
@@ -68,8 +78,18 @@ def as_prediction(
     shares, utilization, in_flight = (
         column.tolist() for column in (answers.shares, answers.utilization, answers.in_flight)
     )
+    loads = predictor.loads(setting) if application.semaphores or application.nodes else None
+    processors = np.minimum(loads.processors, utilization).tolist() if loads else utilization
+    is_cautious = has_cautious_end and stable and bounds is not None
+    assumed = _assumed(predictor, setting) if is_cautious else []
     warnings = prediction_warnings(
-        predictor.estimate, rate, answers, bounds, is_simulated=predictor.is_simulated
+        predictor.estimate,
+        rate,
+        answers,
+        bounds,
+        loads,
+        assumed,
+        is_simulated=predictor.is_simulated,
     )
     if predictor.note:
         warnings.append(predictor.note)
@@ -81,8 +101,14 @@ def as_prediction(
         SlotsPrediction(one.name, one.kind, int(one.slots.size), one.slots.source, level)
         for one, level in zip(application.semaphores, answers.slots.tolist(), strict=True)
     )
+    nodes = tuple(
+        NodePrediction(name, cores, application.node_source(name), float(loads.nodes[i]))
+        for i, (name, cores) in enumerate(application.nodes.items())
+        if loads
+    )
     overloaded = [labels[i] for i in np.flatnonzero(np.isinf(in_flight))]
     overloaded += [one.name for one in slots if one.kind == "dependency" and one.utilization >= 1]
+    overloaded += [one.name for one in nodes if one.utilization >= 1 and not stable]
     return Prediction(
         latency=latencies[0],
         latency_interval=intervals[0],
@@ -108,11 +134,17 @@ def as_prediction(
                 cores_source=replica.cores_source,
                 workers=replica.workers.size,
                 workers_source=replica.workers.source,
+                processor_utilization=processors[i],
+                cpu_limit=replica.cpu_limit,
+                cpu_limit_source=replica.cpu_limit_source,
+                node=replica.node or None,
                 refuses=replica.refuses,
             )
             for i, replica in enumerate(application.replicas)
         },
         slots=slots,
+        nodes=nodes,
+        timeouts=timeouts_of(application),
         in_transit=answers.in_transit,
         entries={
             entry_name(*key): EntryPrediction(
@@ -128,8 +160,26 @@ def as_prediction(
         states=dict(zip(predictor.fluid.state_names, answers.states.tolist(), strict=True)),
         method=predictor.method,
         extensions=predictor.extensions,
+        changes=application.changes,
         warnings=said_once(warnings),
     )
+
+
+def _assumed(predictor: Predictor, setting: Setting) -> list[str]:
+    """The sentence on limits that are only assumed, if they would raise the latency much."""
+    if (cautious := predictor.cautious) is predictor:
+        return []
+    own, theirs = (
+        one.fluid_answer(setting, [(ALL_ENTRIES, MEAN)]).values[0] for one in (predictor, cautious)
+    )
+    if theirs <= _WORTH_SIMULATING * own:
+        return []
+    own, theirs = (
+        one.answer(setting, [(ALL_ENTRIES, 0.95)]).values[0] for one in (predictor, cautious)
+    )
+    if theirs <= _WORTH_SETTLING * own:
+        return []
+    return assumed_limits(predictor.application, cautious.loads(setting))
 
 
 def sweep_table(

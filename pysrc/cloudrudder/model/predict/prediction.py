@@ -1,5 +1,6 @@
 """A prediction, and its sentences and tables. Times are seconds and rates are per second."""
 
+import math
 from dataclasses import asdict, astuple, dataclass
 from typing import TYPE_CHECKING
 
@@ -13,13 +14,14 @@ from cloudrudder.display import (
     replica_label,
 )
 from cloudrudder.errors import listing
+from cloudrudder.model.application.call_tree import Application
 from cloudrudder.traces.requests.latency import Latency
 from cloudrudder.units import format_duration
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MOST_SLOTS_SHOWN = 20
+_MOST_LIMITS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,12 @@ class ReplicaPrediction:
     """Infinite if no limit is known."""
     workers_source: str
     """`given`, `estimated`, or `assumed` where the recording showed no limit."""
+    processor_utilization: float
+    """Of its cores alone, or of its processor limit if that is less."""
+    cpu_limit: float
+    """In cores. Infinite if no limit is known."""
+    cpu_limit_source: str
+    node: str | None
     refuses: float | None
     """The share of its requests that it refused, unlike its siblings. 0 if it was only too fast to
     be serving them, and None if it is like them."""
@@ -65,6 +73,26 @@ class SlotsPrediction:
     source: str
     utilization: float
     """The part that is in use on average. From 1, it is overload."""
+
+
+@dataclass(frozen=True)
+class NodePrediction:
+    name: str
+    cores: float
+    source: str
+    utilization: float
+    """What its replicas are offered together. From 1, it is overload."""
+
+
+@dataclass(frozen=True)
+class Timeout:
+    caller: str | None
+    """A service, or None for the clients outside."""
+    peer: str
+    seconds: float
+    """Infinite where only failed attempts are repeated."""
+    attempts: int
+    source: str
 
 
 @dataclass(frozen=True)
@@ -88,9 +116,9 @@ class Prediction:
     failed: float
     """The share of requests that fail. Those that the load makes fail also count as the slowest."""
     stable: bool
-    """False if a replica or a dependency gets more work than it can do, or retries tip over."""
+    """False if a replica, a dependency or a node gets too much work, or retries tip over."""
     overloaded: tuple[str, ...]
-    """The names of such replicas and dependencies."""
+    """The names of such replicas, dependencies and nodes."""
     rate: float
     """Requests a second over all entries."""
     weights: dict[str, dict[str, float]]
@@ -100,6 +128,9 @@ class Prediction:
     replicas: dict[str, ReplicaPrediction]
     slots: tuple[SlotsPrediction, ...]
     """Every limit on workers, on connections and inside a dependency."""
+    nodes: tuple[NodePrediction, ...]
+    """Those whose cores are known."""
+    timeouts: tuple[Timeout, ...]
     in_transit: float
     """The mean number of requests on links or waiting for external calls."""
     entries: dict[str, EntryPrediction]
@@ -113,6 +144,8 @@ class Prediction:
     """`simulation`, `fluid` or `thesis`."""
     extensions: tuple[str, ...]
     """The extensions that took part, and where they act."""
+    changes: tuple[str, ...]
+    """What was changed in the model since it was fitted or written, such as `workers api=8`."""
     warnings: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
@@ -146,13 +179,22 @@ def prediction_blocks(prediction: Prediction, label: str = "predicted") -> list[
     )
     for name, entry in entries.items():
         rows += interval_rows(name, entry.latency, entry.latency_interval)
-    has_failures = prediction.stable and prediction.failed > 0
     return [
         f"At {coverage(prediction)}.",
         *replica_blocks(prediction),
         Table(["latency", *FIGURES], rows),
-        *([f"Failed: {percentage(prediction.failed)} of requests."] if has_failures else []),
+        *failures(prediction),
     ]
+
+
+def failures(prediction: Prediction) -> list[str]:
+    """A sentence, if any requests fail or could."""
+    if not prediction.stable or not (prediction.failed or prediction.timeouts):
+        return []
+    ranked = sorted(prediction.entries.items(), key=lambda item: -item[1].failed)
+    shares = [f"{percentage(one.failed)} of {name}" for name, one in ranked if one.failed]
+    by_entry = f" ({listing(shares, 3)})" if shares and len(ranked) > 1 else ""
+    return [f"Failed: {percentage(prediction.failed)} of requests{by_entry}."]
 
 
 def percentage(share: float) -> str:
@@ -161,15 +203,53 @@ def percentage(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
-def slots_table(slots: tuple[SlotsPrediction, ...]) -> Table:
-    """The busiest, if there are many."""
-    shown = sorted(slots, key=lambda one: -one.utilization)[:_MOST_SLOTS_SHOWN]
-    rows = [
-        [one.kind, one.name, one.source, str(one.size), f"{one.utilization:.0%}"]
-        for one in slots
-        if one in shown
+def limit_tables(prediction: Prediction) -> list[Table]:
+    """Slots, processor limits and nodes, of which the busiest if there are many; and timeouts."""
+    limits = [
+        *((s.kind, s.name, s.source, s.size, s.utilization) for s in prediction.slots),
+        *(
+            ("processor", name, r.cpu_limit_source, r.cpu_limit, r.processor_utilization)
+            for name, r in prediction.replicas.items()
+            if r.cpu_limit < math.inf
+        ),
+        *(("node", n.name, n.source, n.cores, n.utilization) for n in prediction.nodes),
     ]
-    return Table(["slots", "of", "source", "size", "busy"], rows, names=3)
+    shown = sorted(limits, key=lambda row: -row[-1])[:_MOST_LIMITS_SHOWN]
+    rows = [[*row[:3], size_cell(row[3]), f"{row[4]:.0%}"] for row in limits if row in shown]
+    hidden = (
+        [[f"and {len(limits) - len(rows)} more", "", "", "", ""]] if limits[len(rows) :] else []
+    )
+    tables = [
+        Table(["limit", "of", "source", "size", "busy"], rows + hidden, names=3),
+        timeouts_table(prediction.timeouts),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def size_cell(size: float) -> str:
+    return f"{size:.0f}" if size >= 100 else f"{size:.3g}"
+
+
+def timeouts_of(application: Application) -> tuple[Timeout, ...]:
+    return tuple(
+        Timeout(caller or None, peer, policy.timeout, policy.attempts, policy.source)
+        for (caller, peer), policy in application.policies.items()
+        if policy.timeout < math.inf or policy.attempts > 1
+    )
+
+
+def timeouts_table(timeouts: tuple[Timeout, ...]) -> Table:
+    rows = [
+        [
+            one.caller or "clients",
+            one.peer,
+            one.source,
+            format_duration(one.seconds) if one.seconds < math.inf else "none",
+            str(one.attempts),
+        ]
+        for one in timeouts
+    ]
+    return Table(["calls from", "to", "source", "timeout", "attempts"], rows, names=3)
 
 
 def replica_blocks(prediction: Prediction) -> list[Block]:
@@ -186,9 +266,7 @@ def replica_blocks(prediction: Prediction) -> list[Block]:
         for name, replica in prediction.replicas.items()
     ]
     headings = ["service", "replica", "cores", "share", "req/s", "busy", "in\nflight"]
-    blocks: list[Block] = [Table(headings, rows, names=2)]
-    if prediction.slots:
-        blocks.append(slots_table(prediction.slots))
+    blocks: list[Block] = [Table(headings, rows, names=2), *limit_tables(prediction)]
     blocks += assumptions(prediction)
     figures = prediction.states | ({} if prediction.cost is None else {"Cost": prediction.cost})
     if figures and prediction.stable:

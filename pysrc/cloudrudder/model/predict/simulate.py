@@ -11,6 +11,7 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.display import notebook_html
 from cloudrudder.errors import InputError, option, unknown_name
+from cloudrudder.model.application.what_if import Rate
 from cloudrudder.model.engine.answers import standard_questions
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.simulator import Runs, Schedule
@@ -34,6 +35,7 @@ _PROCESSES = ("poisson", "recorded")
 _USUAL_REQUESTS, _USUAL_TRACED_REQUESTS = 200_000, 10_000
 _MOST_REQUESTS, _MOST_TRACED_EVENTS = 50_000_000, 30_000_000
 _LONGEST_RUN = 2_000_000
+_MOST_CLIENTS = 10**6
 _STEPS_OF_A_FUNCTION = 2000
 
 
@@ -73,90 +75,92 @@ class Simulation(Prediction):
         return notebook_html([run, *blocks] if self.requests else blocks, self.warnings)
 
 
-def simulate(
-    predictor: SimulatingPredictor,
-    setting: Setting,
-    requests: int | None,
-    duration: float | str | None,
-    arrivals: Arrivals,
-    seed: int,
-    spans: str | os.PathLike[str] | None,
-    *,
-    force: bool = False,
-) -> Simulation:
-    if spans:
-        TRACES.check(spans, force=force)
-    seed, seconds = parse_count(seed, option("seed"), 0, 2**40), _seconds(duration)
-    if requests is not None and seconds is not None:
-        raise InputError(
-            f"{option('requests')} and {option('duration')} both set the length. Give one of them."
-        )
-    traced, steady = bool(spans), arrivals is None or is_process(arrivals)
-    is_overloaded = steady and predictor.is_overloaded(setting)
+@dataclass(frozen=True)
+class Experiment:
+    """As the user gave it. See `Model.simulate`."""
 
-    if steady and seconds is None:
-        usual = _USUAL_TRACED_REQUESTS if traced else _USUAL_REQUESTS
-        count = parse_count(
-            usual if requests is None else requests, option("requests"), 1, _MOST_REQUESTS
-        )
-        if is_overloaded and not traced:
-            return _overload(predictor, setting, seed)
-        schedule = Schedule(count, gaps=_gaps(predictor, arrivals, setting.rate))
-        runs = _steady_runs(predictor, setting, schedule, seed, traced=traced)
-    else:
-        if requests is not None:
+    requests: int | None = None
+    duration: float | str | None = None
+    arrivals: Arrivals = None
+    clients: int | None = None
+    think: float | str = 0
+    seed: int = 0
+    spans: str | os.PathLike[str] | None = None
+    force: bool = False
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether requests arrive at the setting's rate."""
+        is_process = isinstance(self.arrivals, str) and self.arrivals in _PROCESSES
+        return self.clients is None and (self.arrivals is None or is_process)
+
+    def check(self, rate: Rate) -> None:
+        """That the arguments go together."""
+        pace = {"rate": rate, "arrivals": self.arrivals, "duration": self.duration}
+        if self.clients is not None and (given := [k for k, v in pace.items() if v is not None]):
+            raise InputError(
+                f"{option('clients')} set their own pace, for a number of {option('requests')}. "
+                f"Leave out {option(given[0])}."
+            )
+        if self.clients is None and self.think:
+            raise InputError(f"{option('think')} is for a closed loop. Give {option('clients')}.")
+        if rate is not None and not self.is_steady:
+            raise InputError(
+                f"{option('rate')} and {option('arrivals')} both set the rate. Give one of them."
+            )
+        if self.requests is not None and self.duration is not None:
+            raise InputError(
+                f"{option('requests')} and {option('duration')} both set the length. Give one of "
+                "them."
+            )
+        if self.requests is not None and self.clients is None and not self.is_steady:
             raise InputError(
                 f"{option('requests')}: with a rate that changes, give {option('duration')} "
                 "instead."
             )
+        if self.spans:
+            TRACES.check(self.spans, force=self.force)
+
+    def count(self) -> int:
+        usual = _USUAL_TRACED_REQUESTS if self.spans else _USUAL_REQUESTS
+        requests = usual if self.requests is None else self.requests
+        return parse_count(requests, option("requests"), 1, _MOST_REQUESTS)
+
+
+def simulate(
+    predictor: SimulatingPredictor, setting: Setting, experiment: Experiment
+) -> Simulation:
+    seed = parse_count(experiment.seed, option("seed"), 0, 2**40)
+    seconds, arrivals = _seconds(experiment.duration), experiment.arrivals
+    traced, steady = bool(experiment.spans), experiment.is_steady
+    is_overloaded = steady and predictor.is_overloaded(setting)
+    has_no_figures = is_overloaded and seconds is None
+
+    if experiment.clients is not None:
+        runs = _closed_run(predictor, setting, experiment, seed)
+        setting = replace(setting, rate=np.count_nonzero(runs.entries) / runs.seconds)
+    elif steady and seconds is None:
+        schedule = Schedule(experiment.count(), gaps=_gaps(predictor, arrivals, setting.rate))
+        if has_no_figures and not traced:
+            return _overload(predictor, setting, seed)
+        runs = _steady_runs(predictor, setting, schedule, seed, traced=traced)
+    else:
         schedule = _changing([(0, setting.rate)] if steady else arrivals, seconds)
         if steady:
             schedule = replace(schedule, gaps=_gaps(predictor, arrivals, setting.rate))
         setting = replace(setting, rate=_expected_requests(schedule) / schedule.duration)
         runs = _timed_run(predictor, setting, schedule, seed, traced=traced)
-    if spans:
+
+    if experiment.spans:
         assert runs.log is not None
-        write_otlp(spans, as_spans(predictor.application, runs.log), force=force)
-    if is_overloaded and seconds is None:
+        spans = as_spans(predictor.application, runs.log)
+        write_otlp(experiment.spans, spans, force=experiment.force)
+    if has_no_figures:
         return _overload(predictor, setting, seed)
-    return _result(predictor, setting, runs, seed, steady=steady and not is_overloaded)
-
-
-def simulate_clients(
-    predictor: SimulatingPredictor,
-    setting: Setting,
-    clients: int,
-    think: float | str,
-    requests: int | None,
-    seed: int,
-    spans: str | os.PathLike[str] | None,
-    *,
-    force: bool = False,
-) -> Simulation:
-    """A closed loop, as a load test makes it. Its rate is a result."""
-    if spans:
-        TRACES.check(spans, force=force)
-    usual = _USUAL_TRACED_REQUESTS if spans else _USUAL_REQUESTS
-    count = parse_count(
-        usual if requests is None else requests, option("requests"), 1, _MOST_REQUESTS
+    is_closed = experiment.clients is not None
+    return _result(
+        predictor, setting, runs, seed, steady=steady and not is_overloaded, is_closed=is_closed
     )
-    _check_size(predictor, count, traced=bool(spans))
-    clients, seed = (
-        parse_count(clients, option("clients"), 1, 10**6),
-        parse_count(seed, option("seed"), 0, 2**40),
-    )
-    pause = 0.0 if think in (0, "0") else _seconds(think, "think") or 0.0
-    schedule = Schedule(count, 0 if spans else 10 * clients, clients=clients, think=pause)
-    runs = predictor.simulator.run(setting, [seed << 16], schedule, spans=bool(spans))
-    if spans:
-        assert runs.log is not None
-        write_otlp(spans, as_spans(predictor.application, runs.log), force=force)
-    if runs.seconds < 1e-9:
-        raise InputError(
-            f"All were sent at once. Raise {option('requests')}, or give {option('think')}."
-        )
-    setting = replace(setting, rate=np.count_nonzero(runs.entries) / runs.seconds)
-    return _result(predictor, setting, runs, seed, steady=False, is_closed=True)
 
 
 def _seconds(duration: float | str | None, argument: str = "duration") -> float | None:
@@ -168,11 +172,6 @@ def _seconds(duration: float | str | None, argument: str = "duration") -> float 
 def _overload(predictor: SimulatingPredictor, setting: Setting, seed: int) -> Simulation:
     """Its latency would only say how long the run was."""
     return Simulation(**vars(predict(predictor, setting)), requests=0, seconds=0, seed=seed)
-
-
-def is_process(arrivals: Arrivals) -> bool:
-    """Whether it names a kind of steady arrivals, and so gives no rate."""
-    return isinstance(arrivals, str) and arrivals in _PROCESSES
 
 
 def record(predictor: SimulatingPredictor, setting: Setting, seconds: float, seed: int) -> Spans:
@@ -262,12 +261,29 @@ def _steady_runs(
         else RUNS * math.ceil(requests / (RUNS * _LONGEST_RUN))
     )
     each = replace(schedule, requests=math.ceil(requests / count), warmup=warmup)
-    if not (traced or schedule.clients):
+    if not traced:
         each = replace(each, most_abandoned=usual.most_abandoned)
     runs = predictor.simulator.run(
         setting, [seed << 16 | i for i in range(count)], each, spans=traced
     )
     runs.entries.ravel()[requests:] = 0
+    return runs
+
+
+def _closed_run(
+    predictor: SimulatingPredictor, setting: Setting, experiment: Experiment, seed: int
+) -> Runs:
+    """As a load test makes it. Its rate is a result."""
+    count, traced, think = experiment.count(), bool(experiment.spans), experiment.think
+    _check_size(predictor, count, traced=traced)
+    clients = parse_count(experiment.clients, option("clients"), 1, _MOST_CLIENTS)
+    pause = 0.0 if think in (0, "0") else _seconds(think, "think") or 0.0
+    schedule = Schedule(count, 0 if traced else 10 * clients, clients=clients, think=pause)
+    runs = predictor.simulator.run(setting, [seed << 16], schedule, spans=traced)
+    if runs.seconds < 1e-9:
+        raise InputError(
+            f"All were sent at once. Raise {option('requests')}, or give {option('think')}."
+        )
     return runs
 
 
@@ -295,15 +311,15 @@ def _result(
     seed: int,
     *,
     steady: bool,
-    is_closed: bool = False,
+    is_closed: bool,
 ) -> Simulation:
     entries = predictor.application.entries
     questions = standard_questions(len(entries))
     answers, bounds = predictor.summarise(setting, runs, questions, steady=steady), None
+    # Under a changing rate, the other fits are compared at its mean.
+    is_carried = not is_closed and predictor.loads(setting).peak < 1
     if answers.is_stable:
         errors, calibration = answers.noise, predictor.estimate.calibration
-        # Under a changing rate, the other fits are compared at its mean.
-        is_carried = predictor.loads(setting).peak < 1 and not is_closed
         fits = predictor.spread_of_fits(setting, questions) if is_carried else np.zeros((2, 1))
         if calibration:
             scaled = answers.values * calibration.factors(questions)
@@ -311,8 +327,11 @@ def _result(
         bounds = widened(answers.values, fits, errors)
         if steady and is_carried:
             bounds = predictor.with_cautious_end(setting, questions, bounds)
+    prediction = as_prediction(
+        predictor, setting, answers, bounds, has_cautious_end=steady and is_carried
+    )
     return Simulation(
-        **vars(as_prediction(predictor, setting, answers, bounds)),
+        **vars(prediction),
         requests=int(np.count_nonzero(runs.entries)),
         seconds=runs.seconds,
         seed=seed,

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from cloudrudder.model.application.call_tree import Application, Group
 from cloudrudder.model.application.slots import Semaphore
 from cloudrudder.model.engine.answers import FIGURES, Answers
 from cloudrudder.model.engine.correction import LearnedCorrection
+from cloudrudder.model.engine.fluid import Loads
 from cloudrudder.model.fitted.estimate import Estimate
+from cloudrudder.model.predict.prediction import percentage
 from cloudrudder.traces.requests.entries import entry_name
+from cloudrudder.traces.requests.latency import LEVELS
 from cloudrudder.units import format_duration
 
 _P95 = FIGURES.index(0.95)
-_BUSY_FOR_FLUID, _NEARLY_FULL = 0.6, 0.9
+_BUSY_FOR_FLUID, _NEARLY_FULL = 0.6 + 1e-9, 0.9 + 1e-9
 _FAR_FROM_RECORDED, _FAR_HIGHER_RATE = 0.2, 1.5
 _WIDE_RANGE = 1.4
 _NEAR_THE_TRAINING = 0.05
@@ -30,23 +34,6 @@ def overloaded_levels(application: Application, utilization: Floats) -> str:
     return _levels(application, utilization, utilization >= 1)
 
 
-def overload_message(application: Application, levels: Floats, slots: Floats) -> str:
-    """From the utilisation of each replica and of each semaphore."""
-    labels = application.names.labels
-    full = {labels[i]: (labels[i], levels[i]) for i in np.flatnonzero(levels >= 1)}
-    for semaphore, level in zip(application.semaphores, slots, strict=True):
-        holder = semaphore.replica
-        if level >= (1 if holder is None else max(levels[holder], 1)):
-            key = semaphore.name if holder is None else labels[holder]
-            full[key] = slots_words(application, semaphore), level
-    if not full:
-        return "The equations have no stationary point: a state grows without end, or swings."
-    return (
-        f"Overloaded: {listing(f'{name} at {level:.0%}' for name, level in full.values())} of "
-        "capacity. Queues grow without end, so requests that wait there have no latency to give."
-    )
-
-
 def slots_words(application: Application, semaphore: Semaphore) -> str:
     """Such as `the 2 connections from api to db`."""
     size, holder = int(semaphore.slots.size), semaphore.replica
@@ -57,12 +44,52 @@ def slots_words(application: Application, semaphore: Semaphore) -> str:
     return f"{counted} of {semaphore.name}"
 
 
+def busy_resources(
+    application: Application, levels: Floats, slots: Floats, loads: Loads | None, least: float
+) -> str:
+    """Such as `b1 at 95%, the node n1 at 92%`: what is that busy, by replica and by semaphore.
+
+    A replica is named for what it has least of, and not at all if only its node is busy.
+    """
+    labels, crowded = application.names.labels, {}
+    if loads:
+        crowded = {n: x for n, x in zip(application.nodes, loads.nodes, strict=True) if x >= least}
+    own: dict[int, tuple[str, float]] = {}
+    for i in np.flatnonzero(levels >= least).tolist():
+        replica = application.replicas[i]
+        if not (loads and replica.node in crowded and loads.processors[i] < least):
+            limit = "the processor limit of " if replica.cpu_limit < replica.cores else ""
+            own[i] = limit + labels[i], levels[i]
+    shared = [(f"the node {name}", level) for name, level in crowded.items()]
+    for semaphore, level in zip(application.semaphores, slots, strict=True):
+        if (holder := semaphore.replica) is None and level >= least:
+            shared.append((slots_words(application, semaphore), level))
+        elif holder is not None and level >= max(levels[holder], least):
+            own[holder] = slots_words(application, semaphore), level
+    return listing(f"{name} at {level:.0%}" for name, level in [*shared, *own.values()])
+
+
+def overload_message(
+    application: Application, levels: Floats, slots: Floats, loads: Loads | None = None
+) -> str:
+    """From the utilisation of each replica and of each semaphore. `loads` tell of the nodes."""
+    if not (full := busy_resources(application, levels, slots, loads, 1)):
+        return "The equations have no stationary point: a state grows without end, or swings."
+    return (
+        f"Overloaded: {full} of capacity. Queues grow without end, so requests that wait there "
+        "have no latency to give."
+    )
+
+
 def cores_flags(services: Iterable[str]) -> str:
     return " ".join(f"--cores {shlex.quote(s + '=N')}" for s in list(dict.fromkeys(services))[:6])
 
 
 def said_once(warnings: Iterable[str]) -> tuple[str, ...]:
-    """Of those that ask for core counts, the first stays, which is the nearest to the answer."""
+    """Of those that ask for core counts, the first stays, which is the nearest to the answer.
+
+    A model file holds its recording's warnings as text, so only their text tells which those are.
+    """
     firsts: dict[str, str] = {}
     for warning in warnings:
         firsts.setdefault("--cores" if _ASKS_FOR_CORES.search(warning) else warning, warning)
@@ -70,15 +97,24 @@ def said_once(warnings: Iterable[str]) -> tuple[str, ...]:
 
 
 def prediction_warnings(
-    estimate: Estimate, rate: float, answers: Answers, bounds: Floats | None, *, is_simulated: bool
+    estimate: Estimate,
+    rate: float,
+    answers: Answers,
+    bounds: Floats | None,
+    loads: Loads | None,
+    assumed: list[str],
+    *,
+    is_simulated: bool,
 ) -> list[str]:
+    """`assumed` is the sentence of `assumed_limits`, where those widen the interval."""
     application, recording = estimate.application, estimate.recording
     is_fluid = not (is_simulated or estimate.correction)
-    warnings = _instability(application, answers, is_simulated=is_simulated) + _odd(estimate)
+    warnings = _instability(application, answers, loads, is_simulated=is_simulated)
+    warnings += _among_failures(application, answers) + _odd(estimate) + assumed
     warnings += _range_of_cores(application, answers, bounds)
     if answers.is_stable:
         warnings += _extrapolation(estimate, rate, answers)
-        warnings += _crowding(application, answers.utilization, is_fluid=is_fluid)
+        warnings += _crowding(application, answers, loads, is_fluid=is_fluid)
     if is_fluid:
         warnings += _beyond_the_fluid_model(application)
     warnings += list(recording.warnings) if recording else _unknown_cores(application)
@@ -91,7 +127,9 @@ def prediction_warnings(
     return warnings
 
 
-def _instability(application: Application, answers: Answers, *, is_simulated: bool) -> list[str]:
+def _instability(
+    application: Application, answers: Answers, loads: Loads | None, *, is_simulated: bool
+) -> list[str]:
     utilization = answers.utilization
     if answers.is_stable:
         return []
@@ -101,13 +139,29 @@ def _instability(application: Application, answers: Answers, *, is_simulated: bo
             "time out too. In the simulation this did not end. Lower the rate, make fewer "
             "attempts, or bound the queues."
         ]
-    if not is_simulated or max(utilization.max(), answers.slots.max(initial=0)) >= 1:
-        return [overload_message(application, utilization, answers.slots)]
+    if not is_simulated or busy_resources(application, utilization, answers.slots, loads, 1):
+        return [overload_message(application, utilization, answers.slots, loads)]
     return [
         f"Collapse: {_levels(application, utilization, np.isinf(answers.in_flight))} of "
         "capacity. By its share law a crowd gets less work done, and in the simulation one "
         f"burst tipped it over for good. {option('method', 'fluid')} shows the time before that."
     ]
+
+
+def _among_failures(application: Application, answers: Answers) -> list[str]:
+    """For all entries together, or else for the one that fails most."""
+    if answers.failed is None or not answers.is_stable:
+        return []
+    names = ["", *(f" to {entry_name(*key)}" for key in application.entries)]
+    for entry in (0, int(answers.failed.argmax())):
+        share = float(answers.failed[entry])
+        if among := [f"p{100 * level:g}" for level in LEVELS if share > 1 - level]:
+            return [
+                f"The load makes {percentage(share)} of requests{names[entry]} time out or be "
+                f"refused, so the {' and '.join(among)} {'lie' if among[1:] else 'lies'} among "
+                "failed ones. They count as the slowest, and no limit on such a figure is met."
+            ]
+    return []
 
 
 def _odd(estimate: Estimate) -> list[str]:
@@ -118,17 +172,19 @@ def _odd(estimate: Estimate) -> list[str]:
     return [f"The model marks {odd} with `refuses`, so no plan moves traffic there."] if odd else []
 
 
-def _crowding(application: Application, utilization: Floats, *, is_fluid: bool) -> list[str]:
-    if is_fluid and (busy := utilization > _BUSY_FOR_FLUID).any():
+def _crowding(
+    application: Application, answers: Answers, loads: Loads | None, *, is_fluid: bool
+) -> list[str]:
+    busier_than = partial(busy_resources, application, answers.utilization, answers.slots, loads)
+    if is_fluid and (busy := busier_than(_BUSY_FOR_FLUID)):
         return [
-            f"Busy: {_levels(application, utilization, busy)} of capacity. The fluid model gives "
-            "every request the average processor share, so the real p95 and p99 are likely to be "
-            "higher."
+            f"Busy: {busy} of capacity. The fluid model gives every request the average processor "
+            "share, so the real p95 and p99 are likely to be higher."
         ]
-    if (full := utilization > _NEARLY_FULL).any():
+    if full := busier_than(_NEARLY_FULL):
         return [
-            f"Nearly full: {_levels(application, utilization, full)} of capacity. A little more "
-            "load, or a little less speed, gives a far higher latency."
+            f"Nearly full: {full} of capacity. A little more load, or a little less speed, gives "
+            "a far higher latency."
         ]
     return []
 

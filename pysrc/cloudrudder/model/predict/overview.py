@@ -1,0 +1,56 @@
+"""A model in sentences and tables. From its data alone, since showing it must not start Julia."""
+
+import math
+
+from cloudrudder.display import FIGURES, Block, Table, latency_cells, number, replica_label
+from cloudrudder.errors import listing
+from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.fitted.estimate import Estimate
+from cloudrudder.model.predict.prediction import cores_cell, size_cell, timeouts_of, timeouts_table
+
+
+def model_blocks(estimate: Estimate) -> list[Block]:
+    application, recording = estimate.application, estimate.recording
+    data = "with no recording"
+    if recording:
+        data = f"fitted to {recording.requests:,} requests over {recording.seconds:,.1f} s"
+    blocks: list[Block] = [f"A model at {application.rate:.4g} requests a second, {data}."]
+    if application.changes:
+        blocks.append(f"Changed since: {listing(application.changes, 12)}.")
+    tables = _replicas(application), _limits(application), timeouts_table(timeouts_of(application))
+    blocks += [table for table in tables if table.rows]
+    if recording:
+        rows = [
+            ["measured", *latency_cells(recording.latency)],
+            ["fitted, before scaling", *latency_cells(recording.fitted_latency)],
+        ]
+        blocks.append(Table(["latency as recorded", *FIGURES], rows))
+    return blocks
+
+
+def _replicas(application: Application) -> Table:
+    rows = [
+        [
+            replica.service,
+            replica_label(replica.name, replica.pool),
+            application.balancer(replica.service).algorithm
+            if len(application.names.services[replica.service]) > 1
+            else "",
+            cores_cell(replica.cores, replica.cores_source),
+            f"{share:.1%}",
+            number(application.rate * application.visits[replica.service] * share),
+        ]
+        for replica, share in zip(application.replicas, application.shares, strict=True)
+    ]
+    return Table(["service", "replica", "balancer", "cores", "share", "req/s"], rows, names=3)
+
+
+def _limits(application: Application) -> Table:
+    replicas = zip(application.names.labels, application.replicas, strict=True)
+    limits: list[tuple[str, str, str, float]] = [
+        *((one.kind, one.name, one.slots.source, one.slots.size) for one in application.semaphores),
+        *(("processor", name, one.cpu_limit_source, one.cpu_limit) for name, one in replicas),
+        *(("node", n, application.node_source(n), cores) for n, cores in application.nodes.items()),
+    ]
+    rows = [[*words, size_cell(size)] for *words, size in limits if size < math.inf]
+    return Table(["limit", "of", "source", "size"], rows, names=3)
