@@ -114,6 +114,7 @@ class SpanBuilder:
         self.may_be_coarse: set[str] = set()
         """The files whose format leaves the clock's step to the operator."""
         self.whereabouts: dict[tuple[str, str], Whereabouts] = {}
+        self.is_access_log = False
 
     def number(self, label: Label) -> int:
         return self.labels.setdefault(label, len(self.labels))
@@ -218,6 +219,7 @@ def linked(table: SpanBuilder, source: str) -> Spans:
         skipped=table.skipped,
         remarks=table.remarks,
         has_whole_seconds=is_coarse,
+        is_access_log=table.is_access_log,
         whereabouts={
             (without_surrogates(service), without_surrogates(replica)): one
             for (service, replica), one in table.whereabouts.items()

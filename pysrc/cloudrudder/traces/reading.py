@@ -9,6 +9,7 @@ import numpy as np
 
 from cloudrudder.errors import InputError, listing, option, unknown_name
 from cloudrudder.traces.builder import SpanBuilder, linked
+from cloudrudder.traces.edge_log import with_log
 from cloudrudder.traces.formats.dispatch import (
     FORMATS,
     Dispatcher,
@@ -87,13 +88,16 @@ def read_traces(
     table, pools = SpanBuilder(), PoolFinder(pool_by)
     readers = Dispatcher(table, fields, pools, format, log_format)
     source, notes = _read_all(files, readers)
-    readers.finish()
+    logged = readers.finish()
     if not len(spans := linked(table, source)):
         raise InputError(f"{source}: {table.why_nothing_is_usable(table.skipped)}")
 
     # From here on, all formats are alike.
     if sample_rate is not None:
         spans = replace(spans, kept=np.full(len(spans), float(sample_rate)))
+    if logged and logged.rows:
+        spans = with_log(spans, linked(logged, listing(logged.files, 3)))
+        spans = replace(spans, source=source)
     spans = between(spans, since, until)
     spans = pools.applied(spans)
     spans = table.replicas.applied(spans)

@@ -25,6 +25,8 @@ class SiteGroup:
     """The calls of each site."""
     stage: int
     """The compute stage that it follows."""
+    at_once: int | None = None
+    """The most calls of a parallel group that one visit has under way."""
 
 
 @dataclass(frozen=True, eq=False)

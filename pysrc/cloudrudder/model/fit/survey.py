@@ -13,6 +13,7 @@ from cloudrudder.model.fit.shapes import Shapes, find_shapes
 from cloudrudder.model.fit.stretches import Stretches, find_stretches
 from cloudrudder.model.fit.timeouts import as_if_awaited
 from cloudrudder.model.fit.tree import Tree, build_tree
+from cloudrudder.traces.edge_log import with_logs_joined
 from cloudrudder.traces.requests.connection_limits import connection_limits
 from cloudrudder.traces.requests.resampling import equally_weighted
 from cloudrudder.traces.requests.summary import no_entries_advice
@@ -65,7 +66,7 @@ def usable_traffic(spans: Spans | Sequence[Spans]) -> Traffic:
     tables = [one for one in recordings if isinstance(one, Spans)]
     if not tables or len(tables) < len(recordings):
         raise InputError("fit takes a span table, or a list of them. Call fit(read_traces(files)).")
-    table = one_after_another(tables)
+    table = one_after_another(with_logs_joined(tables))
     traffic = equally_weighted(find_traffic(table))
     if traffic.wrong_units:
         raise InputError(

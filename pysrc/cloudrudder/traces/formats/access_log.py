@@ -107,9 +107,8 @@ class AccessLog(Reader):
         )
 
 
-def add_logged(readers: Iterable[Reader], table: SpanBuilder) -> None:
+def add_logged(logs: list[AccessLog], table: SpanBuilder) -> None:
     """Take the requests out of all readers of access logs, and add their spans to the table."""
-    logs = [one for one in readers if isinstance(one, AccessLog)]
     if not any(log.lines for log in logs):
         return
     lines, routes = _gathered(logs)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cloudrudder.errors import InputError, option
 from cloudrudder.traces.builder import SpanBuilder
 from cloudrudder.traces.formats import table_files
-from cloudrudder.traces.formats.access_log import add_logged
+from cloudrudder.traces.formats.access_log import AccessLog, add_logged
 from cloudrudder.traces.formats.alb import AlbReader
 from cloudrudder.traces.formats.console import ConsoleReader
 from cloudrudder.traces.formats.envoy import EnvoyReader
@@ -114,10 +114,23 @@ class Dispatcher:
         if self._tables:
             self._tables.begin_file()
 
-    def finish(self) -> None:
+    def finish(self) -> SpanBuilder | None:
+        """Returns the access logs' own table, if traces have filled the other."""
+        logs = [one for one in self._readers if isinstance(one, AccessLog)]
         for reader in self._readers:
-            reader.finish()
-        add_logged(self._readers, self._table)
+            if not isinstance(reader, AccessLog):
+                reader.finish()
+        has_traces = bool(self._table.rows)
+        for log in logs:
+            log.finish()
+        if not has_traces:
+            add_logged(logs, self._table)
+            self._table.is_access_log = True
+            return None
+        logged = SpanBuilder()
+        logged.may_be_coarse = self._table.may_be_coarse
+        add_logged(logs, logged)
+        return logged
 
     def read_file(self, file: InputFile, advance: Callable[[int], None] = lambda _: None) -> None:
         self._begin()
