@@ -118,11 +118,6 @@ def estimate_cores(survey: Survey, given: Given) -> CoreCounts:
         siblings = [replicas[member] for member in members]
         as_workers = None if is_sampled else _as_worker_pools(siblings, tree.resolution / 1e9)
         cores += as_workers or _as_shared(siblings, is_sampled=is_sampled)
-    # Behind a proxy's limit a server never slows down, but serves no more at once.
-    for number, key in enumerate(tree.keys):
-        limit = survey.connection_limits.get(key, math.inf)
-        if key not in given.cores and cores[number].count > limit:
-            cores[number] = Cores.exactly(limit, "estimated")
     warnings = _contradictions(tree, replicas, cores) + _unknown_cores(survey, cores)
     return CoreCounts(occupancies, cores, warnings)
 

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import astuple, replace
-from functools import cached_property
+from functools import cache, cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from cloudrudder.model.engine.answers import (
 from cloudrudder.model.engine.fluid import Fluid, HeldCosts, Loads
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.fitted.estimate import Estimate
+from cloudrudder.model.predict.holding import held_waits
 from cloudrudder.model.predict.warnings import overload_message
 from cloudrudder.traces.requests.entries import entry_name
 
@@ -52,9 +54,17 @@ class Predictor:
 
     @cached_property
     def cautious(self) -> "Predictor":
-        """One with no more slots anywhere than the recording showed in use. Settings suit both."""
-        proven = self.application.as_proven()
-        if len(proven.semaphores) == len(self.application.semaphores) or self.method == "thesis":
+        """One with no more slots or processor than the recording proved. Settings suit both."""
+        own, proven = self.application, self.application.as_proven()
+        is_same = (
+            len(proven.semaphores) == len(own.semaphores)
+            and proven.nodes == own.nodes
+            and all(
+                theirs.cpu_limit == ours.cpu_limit
+                for theirs, ours in zip(proven.replicas, own.replicas, strict=True)
+            )
+        )
+        if is_same or self.method == "thesis":
             return self
         return self.like(replace(self.estimate, application=proven))
 
@@ -145,6 +155,20 @@ class Predictor:
             by_load = np.full(len(names), 1.0 if gives_up else 1 - 1 / peak)
         return np.asarray(others + (1 - others) * by_load)
 
+    def most_failed_shares(self, setting: Setting, answers: Answers) -> Floats:
+        """The high ends of their 90% intervals."""
+        shares, cautious = self.failed_shares(setting, answers), self.cautious
+        if not self.recording:
+            return shares
+        if self.application.timeouts or self.application.sheds_load:
+            drawn = sorted(cautious.redrawn(setting), key=lambda one: cautious.loads(one).peak)
+            poor = drawn[-2] if len(drawn) > 1 else setting
+            shares = np.maximum(shares, cautious.failed_shares(poor, cautious.answer(poor, _MEAN)))
+        rates = np.array([self.application.endpoints[key].rate for key in self.application.entries])
+        recorded = self.recording.requests * np.append(1, rates / rates.sum())
+        # A share is known no better than if it had been counted in the recording.
+        return np.minimum(shares + NORMAL_95 * np.sqrt(shares * (1 - shares) / recorded), 1)
+
     def relief(self, setting: Setting) -> Relief | None:
         """None unless replicas are overloaded, and some entry waits for none of them."""
         application, is_full = self.application, self.loads(setting).processors >= 1
@@ -170,19 +194,37 @@ class Predictor:
 
     def require_stable(self, setting: Setting) -> None:
         if not (state := self.fluid_answer(setting, [])).is_stable:
-            message = overload_message(self.application, state.utilization, state.slots)
+            loads = self.loads(setting)
+            message = overload_message(self.application, state.utilization, state.slots, loads)
             raise InputError(f"{message} Lower the rate.")
 
     def redrawn(self, setting: Setting) -> Iterator[Setting]:
-        """The setting under each of the other fits that the data allows."""
-        draws = None if self.estimate.correction else self.estimate.draws
-        for cores, smoothing, speed in () if draws is None else draws:
+        """The setting under each of the other fits that the data allows.
+
+        To a slot, a dependency that is a little slower is the same as a rate that much higher.
+        """
+        if self.estimate.correction or (draws := self.estimate.draws) is None:
+            return
+        rates = setting.rate * np.exp(self._holding_error(setting) * _deviates(len(draws)))
+        for (cores, smoothing, speed), rate in zip(draws, rates.tolist(), strict=True):
             yield replace(
                 setting,
+                rate=rate,
                 cores=setting.cores * cores,
                 smoothing=np.maximum(setting.smoothing * smoothing, 1),
                 speed=setting.speed * speed,
             )
+
+    def _holding_error(self, setting: Setting) -> float:
+        """The relative standard error of the load on the fullest slots, as far as they decide."""
+        semaphores = self.application.semaphores
+        if not semaphores or not (loads := self.loads(setting)).slots.any():
+            return 0.0
+        level, fullest = float(loads.slots.max()), semaphores[int(loads.slots.argmax())]
+        waits, error = held_waits(self.application, fullest)
+        share = 1 if fullest.replica is None else self.levelled(setting).weights[fullest.replica]
+        held = level * fullest.slots.size / (setting.rate * share)
+        return float(error / max(held, waits) * level / loads.peak)
 
     def fluid_answer(self, setting: Setting, questions: Questions) -> Answers:
         outputs = self.fluid.evaluate(levelled := self.levelled(setting), questions)
@@ -254,3 +296,10 @@ class Predictor:
         quantiles = self.answer(setting, [(entry, level) for level in levels]).values
         rising = np.maximum.accumulate(np.append(0, quantiles))
         return np.asarray(np.interp(times, rising, np.append(0, levels), right=1))
+
+
+@cache
+def _deviates(count: int) -> Floats:
+    """Evenly spaced quantiles of the normal distribution, in no order."""
+    levels = (np.random.default_rng(0).permutation(count) + 0.5) / count
+    return np.array([NormalDist().inv_cdf(level) for level in levels])
