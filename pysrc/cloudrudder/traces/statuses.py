@@ -37,10 +37,13 @@ _CODES = np.arange(TIMEOUT + 1)
 IS_TIMEOUT = np.isin(_CODES, _TIMEOUTS)
 """By status, as are those below."""
 IS_FAILURE = (_CODES >= 500) | IS_TIMEOUT | np.isin(_CODES, [*_GIVEN_UP, *_GRPC_FAILURES])
+IS_CANCELLED = np.isin(_CODES, (_GRPC["CANCELLED"], _GRPC["DEADLINE_EXCEEDED"]))
+"""On a server's span: it learned that its caller had left."""
 IS_SHEDDING = np.isin(_CODES, (429, _GRPC["RESOURCE_EXHAUSTED"]))
 IS_BUSY = IS_SHEDDING | np.isin(_CODES, (503, _GRPC["UNAVAILABLE"]))
 
 _TIMEOUT_WORDS = re.compile(r"time[d_ -]{0,2}out|deadline", re.IGNORECASE)
+_CANCEL_WORDS = re.compile(r"cancell?(ed|ation)", re.IGNORECASE)
 _ENVOY_TIMEOUTS = frozenset(("UT", "SI", "DT", "UMSDR"))
 _ENVOY_FAILURES = frozenset(
     ("UH", "UF", "UO", "UR", "UC", "URX", "UPE", "LR", "NC", "OM", "DF", "DO", "UDO")
@@ -82,7 +85,9 @@ def status_of(http: str = "", grpc: str = "", flags: str = "", error: str | None
         return status
     # Zipkin's error tag and OpenTelemetry's `error.type` may hold the code itself.
     status = status or http_status(error) or ERROR
-    return TIMEOUT if IS_FAILURE[status] and _TIMEOUT_WORDS.search(error) else status
+    if IS_FAILURE[status] and _TIMEOUT_WORDS.search(error):
+        return TIMEOUT
+    return _GRPC["CANCELLED"] if status == ERROR and _CANCEL_WORDS.search(error) else status
 
 
 def is_local_reply(flags: str) -> bool:

@@ -11,6 +11,7 @@ from cloudrudder.model.fit.balancers import ChosenBalancers
 from cloudrudder.model.fit.calibration import misfit_warnings, period_to_calibrate_on
 from cloudrudder.model.fit.demand import Demand
 from cloudrudder.model.fit.endpoints import EndpointOutline, outline_endpoints
+from cloudrudder.model.fit.failures import Failures
 from cloudrudder.model.fit.links import fit_links
 from cloudrudder.model.fit.replicas import FittedReplicas
 from cloudrudder.model.fit.routing import find_alternatives, grouping_advice, routing_warnings
@@ -35,6 +36,7 @@ class Outline:
     links: tuple[Link, ...]
     balancers: dict[str, Balancer]
     given: GivenLimits
+    failures: Failures
     remains: Mask
     """By replica."""
     recording: Recording
@@ -61,16 +63,29 @@ def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> 
         warnings=(*_few(len(today)), *routing_warnings(tree, presence), *balancers.warnings),
         rates=tuple(traffic.rates.tolist()),
         arrivals="recorded" if demand.is_bursty else "poisson",
-        timeouts=demand.timeouts,
+        timeouts=survey.failures.timeouts,
         odd=tuple(one for one in traffic.odd if (one.service, one.name) in remaining),
         is_rate_known=traffic.is_rate_known,
         busiest_rate=demand.rate,
+        other_failures=survey.failures.others,
+        failed=survey.failures.share,
     )
     notes = [*demand.warnings, *traffic.warnings, *presence.warnings, *link_warnings]
+    notes += survey.failures.warnings
     notes += map(grouping_advice, alternatives)
     own = {s: one for s, one in balancers.by_service.items() if s in tree.names.services}
     endpoints = outline_endpoints(survey, demand)
-    return Outline(demand, endpoints, links, own, survey.given, presence.remains, recording, notes)
+    return Outline(
+        demand,
+        endpoints,
+        links,
+        own,
+        survey.given,
+        survey.failures,
+        presence.remains,
+        recording,
+        notes,
+    )
 
 
 def assembled(outline: Outline, fitted: FittedReplicas, *, for_simulation: bool) -> Estimate:
@@ -84,7 +99,7 @@ def assembled(outline: Outline, fitted: FittedReplicas, *, for_simulation: bool)
     if is_paced:  # their queues say nothing of those that independent users form
         replicas = tuple(replace(replica, smoothing=None) for replica in replicas)
     everyone = Application(replicas, endpoints, outline.links, outline.balancers)
-    everyone = outline.given.applied_to(everyone)
+    everyone = outline.given.applied_to(outline.failures.applied_to(everyone))
     everyone = replace(everyone, nodes=fitted.nodes, nodes_at_least=fitted.nodes_at_least)
     estimate = resized(Estimate(everyone, draws=fitted.draws), outline.remains.astype(int).tolist())
     # What a load-aware balancer gave each replica is its doing, and no weight.

@@ -19,6 +19,7 @@ from cloudrudder.model.fit.shapes import SiteGroup
 from cloudrudder.model.fit.stretches import Period
 from cloudrudder.model.fit.survey import Survey
 from cloudrudder.model.fit.tree import Tree
+from cloudrudder.traces.columns import rows_by_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,26 +49,41 @@ def outline_endpoints(survey: Survey, demand: Demand) -> dict[EndpointKey, Endpo
     is_served[tree.calls.visit] = True
     served = np.bincount(tree.visits.endpoint, is_served).astype(int)
     outlines = {}
+    logical = survey.logical_calls
+    # A site's calls are made by one endpoint, so any of their rows finds their visits.
+    site = np.zeros(len(tree.calls.visit), np.int64)
+    for rows in (rows for own in survey.shapes.groups for group in own for rows in group.sites):
+        site[rows] = rows[0]
+    callers = {
+        first: logical.visit[own] for first, own in rows_by_number(site[logical.row]).items()
+    }
     for n, (key, sites) in enumerate(zip(tree.endpoints, survey.shapes.groups, strict=True)):
-        groups = [(group.stage, _fit_group(tree, group, served[n])) for group in sites]
+        groups = [(group.stage, _fit_group(tree, group, callers, served[n])) for group in sites]
         outlines[key] = EndpointOutline(n, groups, float(rates[n]), float(background_rates[n]))
     return {key: outlines[key] for key in sorted(_needed(outlines, tree.failed))}
 
 
-def _fit_group(tree: Tree, group: SiteGroup, visit_count: int) -> Group:
-    """`visit_count` is the number of visits to the calling endpoint, with or without calls."""
+def _fit_group(tree: Tree, group: SiteGroup, callers: dict[int, Ints], visit_count: int) -> Group:
+    """`callers` has the visit of each logical call, by its site's first row.
+
+    `visit_count` is the number of visits to the calling endpoint, with or without calls.
+    """
     calls: list[Call | Wait] = []
     for rows in group.sites:
-        frequencies = np.bincount(np.unique(tree.calls.visit[rows], return_counts=True)[1])
+        made = np.unique(callers.get(rows[0], rows[:0]), return_counts=True)[1]
+        frequencies = np.bincount(made, minlength=2)
         frequencies[0] = visit_count - frequencies.sum()
         counts, target = tuple((frequencies / visit_count).tolist()), tree.calls.target[rows[0]]
         if target < len(tree.endpoints):
             calls.append(Call(tree.endpoints[target], counts))
         else:
-            delay = fit_and_keep(tree.calls.duration[rows] / 1e9)
+            let_in = (
+                rows if (is_refused := tree.calls.is_refused[rows]).all() else rows[~is_refused]
+            )
+            delay = fit_and_keep((tree.calls.duration[let_in] + tree.calls.unseen[let_in]) / 1e9)
             external = tree.externals[target - len(tree.endpoints)]
             calls.append(Wait(external.name, delay, counts, external.dependency))
-    return Group(group.mode, tuple(calls))
+    return Group(group.mode, tuple(calls), group.at_once)
 
 
 def _needed(

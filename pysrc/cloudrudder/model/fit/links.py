@@ -12,7 +12,7 @@ from cloudrudder.traces.columns import number_rows, rows_by_number
 def fit_links(tree: Tree, shapes: Shapes) -> tuple[tuple[Link, ...], list[str]]:
     """Half of what a call took beyond its callee's span. Clocks are never compared."""
     visits, calls = tree.visits, tree.calls
-    timed = shapes.is_awaited & calls.on_own_clock & (calls.callee >= 0)
+    timed = shapes.is_awaited & calls.on_own_clock & (calls.callee >= 0) & ~calls.is_abandoned
     excess = calls.duration[timed] - visits.duration[calls.callee[timed]]
     one_way = np.maximum(excess, 0) / 2e9
     caller, callee = visits.replica[calls.visit[timed]], visits.replica[calls.callee[timed]]

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
 from cloudrudder.model.application.limits import GivenLimits
+from cloudrudder.model.fit.failures import FailedRequests, Failures, explain_failures
 from cloudrudder.model.fit.given_limits import LimitOptions, carried_over
+from cloudrudder.model.fit.logical_calls import LogicalCalls, find_logical_calls
 from cloudrudder.model.fit.presence import Presence, find_presence
 from cloudrudder.model.fit.shapes import Shapes, find_shapes
 from cloudrudder.model.fit.stretches import Stretches, find_stretches
-from cloudrudder.model.fit.timeouts import as_if_awaited
 from cloudrudder.model.fit.tree import Tree, build_tree
 from cloudrudder.traces.edge_log import with_logs_joined
 from cloudrudder.traces.requests.connection_limits import connection_limits
@@ -37,6 +38,12 @@ class Survey:
     connection_limits: dict[tuple[str, str], int]
     """By service and replica."""
     given: GivenLimits
+    failures: Failures
+    failed_requests: FailedRequests
+
+    @cached_property
+    def logical_calls(self) -> LogicalCalls:
+        return find_logical_calls(self.tree, self.shapes)
 
     def of_part(self, traffic: Traffic) -> "Survey":
         return _survey(traffic, partial(carried_over, self.given, self.tree))
@@ -47,16 +54,19 @@ def take_survey(traffic: Traffic, limits: LimitOptions | None = None) -> Survey:
 
 
 def _survey(traffic: Traffic, given_for: Callable[[Tree], GivenLimits]) -> Survey:
-    awaited = as_if_awaited(traffic)
+    given = given_for(plain := build_tree(traffic))
+    tree, failures, failed_requests = explain_failures(traffic, plain, given.timeouts)
     return Survey(
         traffic,
-        tree := build_tree(awaited),
+        tree,
         traffic.durations[traffic.in_window],
         find_shapes(tree),
         find_stretches(traffic),
         find_presence(traffic, tree),
-        connection_limits(awaited.spans),
-        given_for(tree),
+        connection_limits(traffic.spans),
+        given,
+        failures,
+        failed_requests,
     )
 
 

@@ -1,17 +1,17 @@
-"""Requests that were given up on. They are late, and their recorded time is only a lower bound."""
-
-from dataclasses import replace
+"""Timeouts, from what ended in error at one duration, and the time that they hid."""
 
 import numpy as np
 
-from cloudrudder.arrays import Floats, Ints, Mask
+from cloudrudder.arrays import Ints, Mask
 from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.traces.requests.traffic import Traffic
 
 _FEWEST = 5
 _STRAYS = 0.1
 """So many successes for each timeout may be slower, or else there is no one timeout."""
-_SAME_TIME = 0.02
+SAME_TIME = 0.03
+_FAR_BEYOND = 2
+"""Times the median. Errors that take about as long as answers do are answers."""
 _FEWEST_NEAR_MISSES = 0.2
 """For each timeout. With fewer, requests hung, and were not merely slow."""
 
@@ -33,50 +33,68 @@ def find_timeouts(traffic: Traffic) -> dict[str, float]:
     return found
 
 
-def as_if_awaited(traffic: Traffic) -> Traffic:
-    """With the time that each timed-out request would have taken, had nobody given up on it."""
-    spans, visits, calls = traffic.spans, traffic.visits, traffic.calls
-    is_given_up = traffic.is_late & traffic.is_timed_out[visits.root]
-    if not is_given_up.any():
-        return traffic
-    is_failed_call = spans.failed[calls.row] | ((calls.callee >= 0) & traffic.is_late[calls.callee])
-    failed_calls = np.flatnonzero(is_failed_call & is_given_up[calls.visit])
-    # Of several attempts, the last is the one that the request would have waited for.
-    failed_calls = failed_calls[np.argsort(-spans.end[calls.row[failed_calls]], kind="stable")]
-    waiters, firsts = np.unique(calls.visit[failed_calls], return_index=True)
-    last = failed_calls[firsts][calls.callee[failed_calls[firsts]] >= 0]
-
-    is_innermost = is_given_up.copy()
-    is_innermost[waiters] = False
-    end = spans.end.copy()
-    end[visits.row] += _unseen_rest(traffic, is_innermost)
-    for depth in range(visits.depth.max(), -1, -1):
-        level = last[visits.depth[calls.visit[last]] == depth]
-        row, callee = calls.row[level], visits.row[calls.callee[level]]
-        waited = spans.end[row] - spans.start[row]
-        overshoot = np.maximum(end[callee] - spans.start[callee] - waited, 0)
-        end[row] = spans.end[row] + overshoot
-        end[visits.row[calls.visit[level]]] += overshoot
-    return replace(traffic, spans=replace(spans, end=end))
+def common_duration(durations: Ints, resolution: int) -> float | None:
+    """One that most of them have."""
+    ordered = np.sort(durations)
+    beyond = ordered.searchsorted((1 + SAME_TIME) * ordered + resolution, "right")
+    first = int(np.argmax(beyond - np.arange(len(ordered))))
+    pile = ordered[first : beyond[first]]
+    # A timer is never early, and often a little late.
+    return float(pile[len(pile) // 4]) if 2 * len(pile) > len(ordered) else None
 
 
-def _unseen_rest(traffic: Traffic, is_cut: Mask) -> Ints:
-    """Nanoseconds by visit. Where many end at one time, the tail before it is carried on."""
-    rest, seconds = np.zeros(len(is_cut)), traffic.durations
-    service = traffic.spans.service[traffic.visits.row]
-    for code in np.unique(service[is_cut]):
-        timeout = float(np.median(seconds[is_cut & (service == code)]))
-        piled = is_cut & (service == code) & (np.abs(seconds - timeout) <= _SAME_TIME * timeout)
-        if piled.sum() >= max(_FEWEST, (is_cut & (service == code)).sum() / 2):
-            own = seconds[(service == code) & ~is_cut]
-            scale = _tail_scale(own, timeout, int(piled.sum()))
-            rest[piled] = np.random.default_rng(0).exponential(scale, piled.sum())
-    return (1e9 * rest).astype(np.int64)
+def find_timeout(failures: Ints, is_named: Mask, successes: Ints, resolution: int) -> float | None:
+    """From the durations of attempts. `is_named` is by failure: its status says that it timed out.
+
+    A wait for a connection may lie inside the span, so those that are named need not agree.
+    """
+    usual = float(np.median(successes)) if len(successes) else 0.0
+    if len(named := failures[is_named & (failures > usual)]):
+        timeout = common_duration(named, resolution) or float(np.sort(named)[len(named) // 20])
+        count = len(named)
+    else:
+        slow = failures[failures > _FAR_BEYOND * usual]
+        if len(slow) < _FEWEST or not (common := common_duration(slow, resolution)):
+            return None
+        timeout, count = common, int(are_at(slow, common, resolution).sum())
+        if count < _FEWEST or not len(successes):
+            return None
+    strays = (successes > (1 + SAME_TIME) * timeout + resolution).sum()
+    return timeout if strays <= _STRAYS * count else None
 
 
-def _tail_scale(finished: Floats, timeout: float, cut_off: int) -> float:
-    """The likeliest mean of an exponential tail from half of the timeout on."""
-    near = finished[(finished > timeout / 2) & (finished < timeout)] - timeout / 2
-    if len(near) < _FEWEST_NEAR_MISSES * cut_off:
-        return 0.0
-    return float((near.sum() + cut_off * timeout / 2) / len(near))
+def are_at(durations: Ints, timeout: float, resolution: int) -> Mask:
+    return np.asarray(np.abs(durations - timeout) <= SAME_TIME * timeout + resolution)
+
+
+def have_hung(finished: Ints, timeout: float, cut_off: int) -> bool:
+    """Whether so few answers came near the timeout that no longer one would have helped."""
+    return bool((finished > timeout / 2).sum() < _FEWEST_NEAR_MISSES * cut_off)
+
+
+def unseen_rests(finished: Ints, cut: Ints) -> Ints:
+    """What each of the `cut` durations would still have taken.
+
+    The tail from half of the timeout on is carried on as an exponential. What hung gets only enough
+    to time out again, since nobody holds a slot for it after that.
+    """
+    timeout = float(np.median(cut))
+    rests = np.full(len(cut), SAME_TIME * timeout)
+    if not have_hung(finished, timeout, len(cut)):
+        near = finished[finished > timeout / 2] - timeout / 2
+        scale = (near.sum() + len(cut) * timeout / 2) / len(near)
+        rests = np.random.default_rng(0).exponential(scale, len(cut))
+    return rests.astype(np.int64)
+
+
+def cut_off_rests(durations: Ints, is_cut: Mask, service: Ints, resolution: int) -> Ints:
+    """By visit. Only many that end at one time were cut off. Others ran to their end."""
+    rests = np.zeros(len(is_cut), np.int64)
+    for number in np.unique(service[is_cut]):
+        own = is_cut & (service == number)
+        if timeout := common_duration(durations[own], resolution):
+            piled = own & are_at(durations, timeout, resolution)
+            if piled.sum() >= _FEWEST:
+                finished = durations[(service == number) & ~is_cut]
+                rests[piled] = unseen_rests(finished, durations[piled])
+    return rests

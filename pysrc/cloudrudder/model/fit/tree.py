@@ -14,6 +14,7 @@ from cloudrudder.traces.columns import number_rows, rows_by_number
 from cloudrudder.traces.requests.traffic import Traffic
 from cloudrudder.traces.requests.visits import are_marked
 from cloudrudder.traces.spans import Kind, Role, Spans
+from cloudrudder.traces.statuses import IS_FAILURE
 
 # Names that hold an id or a query would otherwise make an endpoint of every request.
 _MOST_NAMES_PER_SERVICE = 30
@@ -35,16 +36,25 @@ class VisitTable:
     is_entry: Mask
     is_background: Mask
     is_refused: Mask
-    """By an odd replica, so its time is no work."""
+    """By an odd replica or a full queue, so its time is no work."""
     wanted: Ints
     """For a request that must be served, the entry's endpoint that serves its like. Else -1."""
+    status: Ints
+    """In its own view."""
+    stand_in: Ints
+    """Itself. Where a failure cut it short, a whole visit that shows what it would have done."""
 
 
 @dataclass(frozen=True, eq=False)
 class CallTable:
+    """Each attempt has a row. `explain_failures` fills in the last five columns."""
+
     visit: Ints
     target: Ints
     """An endpoint's number, or that of an external name after the last endpoint."""
+    peer: Ints
+    """Among `Tree.peer_names`."""
+    operation: Ints
     callee: Ints
     """The visit that served the call, or -1."""
     start: Ints
@@ -53,8 +63,22 @@ class CallTable:
     on_own_clock: Mask
     """Timed by the caller. Otherwise the times are the callee's."""
     is_message: Mask
-    """Not waited for: a message, a mirror, or a call that timed out."""
+    """Not waited for: a message, a mirror, or a call that was given up under no policy."""
+    status: Ints
+    """As the caller saw it, or else the callee."""
     is_retry: Mask
+    is_simulated: Mask
+    """A retry that the model makes by itself, so that it is no call of its own."""
+    is_abandoned: Mask
+    """The caller gave up, so `duration` is only a lower bound."""
+    is_refused: Mask
+    """By a full queue."""
+    unseen: Ints
+    """The nanoseconds that a wait would still have taken, had it not been given up."""
+
+    @property
+    def has_failed(self) -> Mask:
+        return IS_FAILURE[self.status]
 
 
 class External(NamedTuple):
@@ -62,6 +86,8 @@ class External(NamedTuple):
 
     name: str
     dependency: str
+    is_failure: bool = False
+    """It stands for failed calls to a traced service, and so has no slots."""
 
     @property
     def peer(self) -> str:
@@ -76,6 +102,8 @@ class Tree:
     failed: frozenset[EndpointKey]
     """The endpoints of failed requests."""
     externals: list[External]
+    peer_names: list[str]
+    """The services in their order, and then the dependencies."""
     visits: VisitTable
     calls: CallTable
     resolution: int
@@ -116,15 +144,8 @@ def build_tree(traffic: Traffic) -> Tree:
     call_rows, visit = traffic.calls.row[made], renumbered[traffic.calls.visit[made]]
     callee = np.where(traffic.calls.callee[made] >= 0, renumbered[traffic.calls.callee[made]], -1)
 
-    # A call that timed out becomes two: a wait of that length, and work that nobody waits for.
     origin, durations = spans.start[0], spans.end - spans.start
-    is_late = (callee >= 0) & (durations[rows[callee]] > 1.1 * durations[call_rows] + 10**6)
-    timeouts = np.flatnonzero(is_late & spans.failed[call_rows])
-    is_abandoned = np.isin(np.arange(len(visit) + len(timeouts)), timeouts)
-    call_rows, visit = np.append(call_rows, call_rows[timeouts]), np.append(visit, visit[timeouts])
-    callee = np.append(callee, np.full(len(timeouts), -1))
     is_traced = callee >= 0
-    is_lost = np.append(traffic.calls.is_lost[made], np.zeros(len(timeouts), bool))
 
     operation = _common_names(spans.service[rows], spans.operation[rows])
     # Failed requests take other paths and times, so they get endpoints of their own.
@@ -142,16 +163,28 @@ def build_tree(traffic: Traffic) -> Tree:
 
     target = np.where(is_traced, endpoint[callee], -1)
     # A call whose callee's span was lost counts like the others that its endpoint makes there.
+    # So does one that failed on its way.
+    is_unserved = ~is_traced & spans.failed[call_rows]
     usual = _usual_targets(spans, call_rows, endpoint[visit], target)
-    target = np.where(is_lost, usual, target)
+    target = np.where(traffic.calls.is_lost[made] | is_unserved, usual, target)
     external, externals = _number_externals(spans, call_rows[target < 0])
+    called = target.copy()
+    if (is_stray := is_unserved & (target < 0)).any():
+        called[is_stray] = _usual_targets(spans, call_rows, spans.service[call_rows], target)[
+            is_stray
+        ]
     target[target < 0] = len(endpoints) + external
+    by_target = [service for service, _ in endpoints] + [one.peer for one in externals]
+    peer_names = list(dict.fromkeys([service for service, _, _ in replicas] + by_target))
+    peer = np.array([peer_names.index(name) for name in by_target])[
+        np.where(called < 0, target, called)
+    ]
 
     is_client = np.isin(spans.kind[call_rows], (Kind.CLIENT, Kind.PRODUCER))
     is_message = np.isin(spans.kind[call_rows], (Kind.PRODUCER, Kind.CONSUMER))
     is_mirror = is_traced & are_marked(spans, traffic.visits, Role.MIRROR)[inside][callee]
     is_message |= is_mirror | (spans.role[call_rows] == Role.MIRROR)
-    has_failed = spans.failed[call_rows] | (is_traced & spans.failed[rows[callee]])
+    is_silent = is_traced & ~spans.failed[call_rows] & spans.failed[rows[callee]]
     is_entry, is_wanted = traffic.is_entry[inside], traffic.is_wanted[inside]
     like, _ = number_rows(spans.service[rows], operation)
     # What was refused before it got a name counts as the commonest entry.
@@ -164,6 +197,7 @@ def build_tree(traffic: Traffic) -> Tree:
         endpoints,
         frozenset(key for key, v in zip(endpoints, firsts, strict=True) if failed[v]),
         externals,
+        peer_names,
         VisitTable(
             replica,
             endpoint,
@@ -176,28 +210,28 @@ def build_tree(traffic: Traffic) -> Tree:
             traffic.is_background[inside] & ~is_wanted,
             (traffic.is_refused & ~traffic.is_late)[inside] & is_odd[replica],
             np.where(is_entry, endpoint, np.where(is_wanted, served_by[like], -1)),
+            spans.status[rows],
+            stand_in=np.arange(len(rows)),
         ),
         CallTable(
             visit,
             target,
+            peer,
+            spans.operation[call_rows],
             callee,
             spans.start[call_rows] - spans.start[rows[visit]],
             durations[call_rows],
             on_own_clock=is_client & (~is_traced | (call_rows != rows[callee])),
-            is_message=is_message | is_abandoned,
-            is_retry=_are_retries(spans, call_rows, visit, has_failed & ~is_abandoned),
+            is_message=is_message,
+            status=spans.status[np.where(is_silent, rows[callee], call_rows)],
+            is_retry=np.zeros(len(visit), bool),
+            is_simulated=np.zeros(len(visit), bool),
+            is_abandoned=np.zeros(len(visit), bool),
+            is_refused=np.zeros(len(visit), bool),
+            unseen=np.zeros(len(visit), np.int64),
         ),
         resolution=spans.resolution,
     )
-
-
-def _are_retries(spans: Spans, rows: Ints, visit: Ints, has_failed: Mask) -> Mask:
-    """Whether each call comes next after a like one of the same visit that failed."""
-    like, _ = number_rows(visit, spans.operation[rows], spans.peer[rows])
-    order = np.lexsort((spans.start[rows], like))
-    is_retry = np.zeros(len(rows), bool)
-    is_retry[order[1:]] = (np.diff(like[order]) == 0) & has_failed[order[:-1]]
-    return is_retry
 
 
 def _number_externals(spans: Spans, rows: Ints) -> tuple[Ints, list[External]]:

@@ -68,6 +68,8 @@ class Recording:
     """Of the busiest sustained stretch, which is the model's own rate."""
     other_failures: dict[str, float] = field(default_factory=dict)
     """The share of requests that failed for reasons other than the load, keyed as `timeouts`."""
+    failed: float = 0.0
+    """The share of requests that failed for any reason, as measured."""
 
 
 @dataclass(frozen=True, eq=False)

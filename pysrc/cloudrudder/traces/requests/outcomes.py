@@ -93,6 +93,7 @@ def find_outcomes(
             its = own[replica == number]
             is_refusal[its] = np.isin(status[its], requests.status[oddity.refusals])
 
+    is_late |= has_failed & _have_waited_in_vain(spans, calls, len(status))
     is_late = _with_failed_callers(visits, is_late, has_failed)
     is_cut_short = _with_waiting_callers(spans, visits, is_refusal & ~is_late) | has_failed
     is_cut_short |= IS_SHEDDING[status]
@@ -140,6 +141,18 @@ def _are_late(status: Ints, seconds: Floats, operation: Ints, fair: Ints) -> Mas
     is_quick = seconds <= QUICK * median[operation]
     is_slow = (seconds >= tail[operation]) & (seconds > median[operation])
     return has_failed & (is_slow | (IS_TIMEOUT[status] & ~is_quick))
+
+
+def _have_waited_in_vain(spans: Spans, calls: Calls, count: int) -> Mask:
+    """By visit: a call of its own that no visit served timed out, and not at once."""
+    is_timeout = IS_TIMEOUT[spans.status[calls.row]] & (calls.callee < 0)
+    if not is_timeout.any():
+        return np.zeros(count, bool)
+    rows = calls.row
+    like, firsts = number_rows(spans.service[rows], spans.operation[rows], spans.peer[rows])
+    seconds, is_ok = (spans.end - spans.start)[rows] / 1e9, spans.status[rows] == OK
+    usual = quantile_by_number(like[is_ok], seconds[is_ok], 0.5, len(firsts))
+    return np.asarray(np.bincount(calls.visit, is_timeout & (seconds > usual[like]), count) > 0)
 
 
 def _with_failed_callers(visits: Visits, is_late: Mask, has_failed: Mask) -> Mask:

@@ -98,6 +98,8 @@ class Traffic:
             return self.is_entry | self.is_failed_entry
         is_turned_away = np.zeros(len(self.is_entry), bool)
         is_turned_away[self.visits.root[IS_BUSY[self.status] | self.is_own_answer]] = True
+        is_refused_call = IS_BUSY[self.spans.status[self.calls.row]]
+        is_turned_away[self.visits.root[self.calls.visit[is_refused_call]]] = True
         return self.is_entry | (self.is_failed_entry & is_turned_away)
 
     @property
