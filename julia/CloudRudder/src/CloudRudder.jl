@@ -85,6 +85,8 @@ include("fitting/em.jl")
 include("fitting/occupancy.jl")
 include("fitting/cores.jl")
 include("fitting/likelihood.jl")
+include("fitting/throttling.jl")
+include("fitting/nodes.jl")
 
 include("entry/handles.jl")
 include("entry/values.jl")

@@ -37,6 +37,47 @@ function profile_resampled_work(handle, cores, work)
     return deliver!(work, [resampled_work(profile, i, k) for (i, k) in enumerate(cores)])
 end
 
+function create_workload(_, starts, stops, classes)
+    return keep(Workload(Occupancy(starts, stops), classes; slow_spells = true))
+end
+
+"Takes the origin and the cores. `path` gets each block's time and phase; their count is returned."
+function workload_periods(handle, given, figures, path)
+    scan = scan_periods((OBJECTS[handle]::Workload).occupancy, given[1], given[2])
+    deliver!(figures, [scan.score, scan.quota, scan.proven])
+    for (block, (time, phase)) in enumerate(zip(scan.times, scan.phases))
+        path[2block - 1], path[2block] = time, phase
+    end
+    return length(scan.times)
+end
+
+"Takes the origin, the cores, the quota and the leak."
+function workload_quota_likelihood(handle, given, likelihood)
+    workload, (origin, cores, quota, leak) = OBJECTS[handle]::Workload, given
+    return deliver!(likelihood, quota_likelihood(workload, origin, cores, quota, leak))
+end
+
+"Takes the origin, the cores and the quota. Returns the count. `bounds` may be empty."
+function workload_stalls(handle, given, bounds)
+    origin, cores, quota = given
+    (; stalls) = find_stalls((OBJECTS[handle]::Workload).occupancy, origin, cores, quota)
+    isempty(bounds) || deliver!(bounds, stalls)
+    return length(stalls) ÷ 2
+end
+
+create_node(_, starts, stops, classes, owners) = keep(NodeOccupancy(starts, stops, classes, owners))
+
+"Takes the node's cores and the severity, and then what is by replica."
+function node_likelihood(handle, given, cores, requests, likelihoods)
+    node = OBJECTS[handle]::NodeOccupancy
+    return deliver!(likelihoods, node_likelihoods(node, given[1], given[2], cores, requests))
+end
+
+function node_lost_time(handle, node_cores, cores, requests, lost)
+    node = OBJECTS[handle]::NodeOccupancy
+    return deliver!(lost, lost_time(node, only(node_cores), cores, requests))
+end
+
 function smoothing_from_data(handle, population, utilization, cores, smoothing)
     fitted(x, busy, k) = fit_smoothing(x, busy, k, law_at(handle))
     return deliver!(smoothing, map(fitted, population, utilization, cores))

@@ -8,20 +8,41 @@
 
 const BINS_PER_DEVIATION, DEVIATIONS, KERNEL_BINS = 20, 6, 3
 
-function cores_likelihood(occupancy::Occupancy, classes, cores::Vector{Float64})
-    # The offset keeps work of zero, as coarse clocks give, from deciding.
-    offsets = class_means(uncrowded_work(occupancy), classes)
-    likelihoods = zero(cores)
-    for (column, k) in enumerate(cores)
-        logs, log_speeds = recover_work(occupancy, k), map(log, speeds(occupancy, k))
-        for (i, event) in enumerate(occupancy.last_event)
-            logs[i] = log(logs[i] + 0.01offsets[classes[i]] + 1.0e-12)
-            crowd = get(occupancy.open, event - 1, 0)
-            likelihoods[column] += log_speeds[max(crowd, 1)] - logs[i]
-        end
-        likelihoods[column] += kernel_likelihood(centred(logs, classes), classes)
+"A replica's intervals, with what their likelihood needs besides."
+struct Workload
+    occupancy::Occupancy
+    classes::Vector{Int}
+    offsets::Vector{Float64} # by class; so that the zeros of a coarse clock do not decide
+    order::Vector{Int}       # of arrival, if f is to be of what earlier work does not predict
+end
+
+function Workload(occupancy::Occupancy, classes; slow_spells::Bool)
+    length(classes) == length(occupancy.first_event) > 0 ||
+        throw(ArgumentError("every interval needs a class"))
+    work, order = uncrowded_work(occupancy), Int[]
+    if slow_spells
+        order = ranking(collect(Float64, occupancy.first_event))
+        memory(log_deviations(work, classes), order) > 0 || empty!(order)
     end
-    return likelihoods
+    return Workload(occupancy, copy(classes), 0.01class_means(work, classes), order)
+end
+
+function cores_likelihood(occupancy::Occupancy, classes, cores::Vector{Float64})
+    workload = Workload(occupancy, classes; slow_spells = false)
+    return [log_likelihood(workload, occupancy.gaps, k) for k in cores]
+end
+
+"Where the replica ran for so long in each of the `gaps` between its events."
+function log_likelihood(workload::Workload, gaps::Vector{Float64}, cores::Float64)
+    (; occupancy, classes, offsets, order), total = workload, 0.0
+    logs, log_speeds = recover_work(occupancy, cores, gaps), map(log, speeds(occupancy, cores))
+    for (i, event) in enumerate(occupancy.last_event)
+        logs[i] = log(logs[i] + offsets[classes[i]] + 1.0e-12)
+        total += log_speeds[max(get(occupancy.open, event - 1, 0), 1)] - logs[i]
+    end
+    deviations = centred(logs, classes)
+    isempty(order) || remove_predictable!(deviations, order)
+    return total + kernel_likelihood(deviations, classes)
 end
 
 "Σ log f of values that are centred within each class, up to a constant."

@@ -64,8 +64,8 @@ end
 
 The seconds of one core that each interval needed, if the replica has this many `cores`.
 """
-function recover_work(occupancy::Occupancy, cores::Real)
-    (; gaps, open, first_event, last_event) = occupancy
+function recover_work(occupancy::Occupancy, cores::Real, gaps::Vector{Float64} = occupancy.gaps)
+    (; open, first_event, last_event) = occupancy
     progress, by_count = zeros(length(gaps)), speeds(occupancy, Float64(cores))
     for event in 2:length(gaps)
         speed = by_count[max(open[event - 1], 1)]

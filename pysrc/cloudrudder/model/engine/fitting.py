@@ -15,6 +15,9 @@ from cloudrudder.model.engine.replay import Replay
 
 DRAWS = 40
 """The resamples of a profile."""
+PERIOD = 0.1
+"""The seconds for which a processor limit holds."""
+_MOST_PHASE_BLOCKS = 200
 _PHASES = 3
 _SHORTEST_MEAN = 1e-6
 """Millisecond logs show fast stages as zero, and a phase needs a finite rate."""
@@ -109,6 +112,89 @@ class SharingProfile:
         work = np.empty_like(cores)
         self._handle.call("profile_resampled_work", cores, work)
         return work
+
+
+class PeriodScan(NamedTuple):
+    """What looks most like a processor limit. Limits are in cores."""
+
+    cores: float
+    """Those that the scan took the replica to have."""
+    score: float
+    """The log-likelihood of its phases, over that of any."""
+    limit: float
+    proven: float
+    """Some period was seen to use this much, wherever periods begin."""
+    times: Floats
+    phases: Floats
+    """Periods begin so many seconds past the multiples of `PERIOD`, at each of the times."""
+
+
+class QuotaProfile:
+    """One replica's compute intervals, for any processor limit.
+
+    Periods begin `phase` seconds past the multiples of `PERIOD`.
+    """
+
+    def __init__(self, start: Floats, stop: Floats, classes: Ints) -> None:
+        self._origin = float(start.min())
+        self._handle = runtime.Handle("create_workload", start, stop, classes + 1)
+
+    def scan(self, cores: float) -> PeriodScan:
+        given, figures = np.array([self._origin, cores]), np.empty(3)
+        path = np.empty((_MOST_PHASE_BLOCKS, 2))
+        times, phases = path[: self._handle.call("workload_periods", given, figures, path)].T
+        score, quota, proven = figures.tolist()
+        return PeriodScan(cores, score, quota / PERIOD, proven / PERIOD, times, phases)
+
+    def log_likelihood(self, cores: float, limit: float, phase: float, leak: float) -> float:
+        """In a stall, requests go on at `leak` times their speed."""
+        given, value = np.array([self._origin - phase, cores, limit * PERIOD, leak]), np.empty(1)
+        self._handle.call("workload_quota_likelihood", given, value)
+        return float(value[0])
+
+    def stalls(self, cores: float, limit: float, phase: float) -> Floats:
+        """A row for each: its start and its stop."""
+        given = np.array([self._origin - phase, cores, limit * PERIOD])
+        stalls = np.empty((self._handle.call("workload_stalls", given, np.empty(0)), 2))
+        self._handle.call("workload_stalls", given, stalls)
+        return stalls + phase
+
+
+class Tenant(NamedTuple):
+    """A replica's compute intervals, and the stalls that its limit caused."""
+
+    start: Floats
+    stop: Floats
+    classes: Ints
+    stalls: Floats
+
+
+class NodeProfile:
+    """The replicas of one node, for any core count. `cores` and `requests` are by replica."""
+
+    def __init__(self, tenants: list[Tenant]) -> None:
+        self._sizes = [len(one.start) for one in tenants]
+        self._handle = runtime.Handle(
+            "create_node",
+            np.concatenate([np.append(one.start, one.stalls[:, 0]) for one in tenants]),
+            np.concatenate([np.append(one.stop, one.stalls[:, 1]) for one in tenants]),
+            np.concatenate([np.pad(one.classes + 1, (0, len(one.stalls))) for one in tenants]),
+            np.repeat(1 + np.arange(len(tenants)), [len(t.start) + len(t.stalls) for t in tenants]),
+        )
+
+    def log_likelihoods(
+        self, node_cores: float, cores: Floats, requests: Floats, severity: float = 1.0
+    ) -> Floats:
+        """By replica. A full node costs `severity` times the speed that sharing it would."""
+        given, values = np.array([node_cores, severity]), np.empty(len(self._sizes))
+        self._handle.call("node_likelihood", given, cores, requests, values)
+        return values
+
+    def lost_time(self, node_cores: float, cores: Floats, requests: Floats) -> list[Floats]:
+        """By replica, a row for each interval: the seconds lost before its start and its stop."""
+        lost = np.empty((sum(self._sizes), 2))
+        self._handle.call("node_lost_time", np.array([node_cores], float), cores, requests, lost)
+        return np.split(lost, np.cumsum(self._sizes)[:-1])
 
 
 class KeptCalls(NamedTuple):
