@@ -68,6 +68,10 @@ class Cores:
     def exactly(cls, count: float, source: CoresSource, workers: Workers | None = None) -> "Cores":
         return cls(count, source, np.full(DRAWS, float(count)), workers)
 
+    def within(self, low: float, high: float) -> "Cores":
+        count = min(max(self.count, low), high)
+        return replace(self, count=count, draws=np.clip(self.draws, low, high))
+
 
 @dataclass(frozen=True, eq=False)
 class CoreCounts:
@@ -105,7 +109,10 @@ class _Sibling:
     bounds: _Bounds
 
 
-def estimate_cores(survey: Survey, given: Given) -> CoreCounts:
+def estimate_cores(
+    survey: Survey, given: Given, ranges: Mapping[int, tuple[float, float]] | None = None
+) -> CoreCounts:
+    """`ranges` are by replica: the fewest and the most cores that its host allows."""
     tree, is_sampled = survey.tree, survey.traffic.is_sampled
     occupancies = find_occupancies(survey, given.laws)
     bounds = _bounds_from_loads if is_sampled else _bounds_from_overlap
@@ -118,6 +125,8 @@ def estimate_cores(survey: Survey, given: Given) -> CoreCounts:
         siblings = [replicas[member] for member in members]
         as_workers = None if is_sampled else _as_worker_pools(siblings, tree.resolution / 1e9)
         cores += as_workers or _as_shared(siblings, is_sampled=is_sampled)
+    for number, bounds_of_host in (ranges or {}).items():
+        cores[number] = cores[number].within(*bounds_of_host)
     warnings = _contradictions(tree, replicas, cores) + _unknown_cores(survey, cores)
     return CoreCounts(occupancies, cores, warnings)
 
