@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import cloudrudder as cr
-from cloudrudder.traces.requests.connection_limits import connection_limits
 from tests.recording import EPOCH
 from tests.traces.contents import requests, requests_of
 from tests.writers import (
@@ -197,8 +196,8 @@ def test_a_servers_own_status_counts_where_the_proxy_hides_it(saved):
     assert cr.read_traces(saved([unlabelled_length])).to_frame().status.tolist() == ["ok"]
 
 
-@pytest.mark.parametrize(("queues", "waits"), [("0/3", [0.2]), ("0/0", [0.2]), ("3/0", [])])
-def test_only_a_servers_own_queue_is_part_of_its_time(saved, queues, waits):
+@pytest.mark.parametrize(("queues", "waits"), [("0/3", [0.2]), ("0/0", [0.2]), ("3/0", [0.2])])
+def test_a_wait_in_either_of_haproxys_queues_is_outside_the_server(saved, queues, waits):
     line = haproxy("0/200/0/100/300").replace(' 0/0 "', f' {queues} "')
     frame = cr.read_traces(saved([line])).to_frame()
     assert frame.duration.tolist() == [0.3, *waits]
@@ -214,10 +213,9 @@ def test_the_shared_queue_shows_each_servers_connection_limit(saved):
         heapq.heappush(slots, (now + queued + work, server))
         line = haproxy(f"0/{queued}/0/{work}/{queued + work}", server=server)
         lines.append(line.replace("59.206", f"{now / 1000:06.3f}"))
-    assert connection_limits(cr.read_traces(saved(lines))) == {("be", "a"): 2, ("be", "b"): 5}
     replicas = cr.fit(cr.read_traces(saved(lines))).predict(method="fluid").replicas
-    assert (replicas["a"].cores, replicas["b"].cores) == pytest.approx((2, 5), abs=0.01)
-    assert connection_limits(cr.read_traces(saved(list(map(haproxy_line, SPANS))))) == {}
+    assert (replicas["a"].workers, replicas["b"].workers) == (2, 5)
+    assert {one.workers_source for one in replicas.values()} == {"estimated"}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from cloudrudder.model.fit.links import fit_links
 from cloudrudder.model.fit.replicas import FittedReplicas
 from cloudrudder.model.fit.routing import find_alternatives, grouping_advice, routing_warnings
 from cloudrudder.model.fit.samples import MOST_KEPT
+from cloudrudder.model.fit.slots.found import FoundSlots
 from cloudrudder.model.fit.survey import Survey
 from cloudrudder.model.fitted.estimate import Estimate, Recording
 from cloudrudder.model.fitted.resizing import resized
@@ -35,6 +36,7 @@ class Outline:
     endpoints: dict[EndpointKey, EndpointOutline]
     links: tuple[Link, ...]
     balancers: dict[str, Balancer]
+    slots: FoundSlots
     given: GivenLimits
     failures: Failures
     remains: Mask
@@ -80,6 +82,7 @@ def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> 
         endpoints,
         links,
         own,
+        survey.slots,
         survey.given,
         survey.failures,
         presence.remains,
@@ -99,7 +102,9 @@ def assembled(outline: Outline, fitted: FittedReplicas, *, for_simulation: bool)
     if is_paced:  # their queues say nothing of those that independent users form
         replicas = tuple(replace(replica, smoothing=None) for replica in replicas)
     everyone = Application(replicas, endpoints, outline.links, outline.balancers)
-    everyone = outline.given.applied_to(outline.failures.applied_to(everyone))
+    # A queue's bound needs the number of slots, and what is given wins.
+    for limits in (outline.slots, outline.failures, outline.given):
+        everyone = limits.applied_to(everyone)
     everyone = replace(everyone, nodes=fitted.nodes, nodes_at_least=fitted.nodes_at_least)
     estimate = resized(Estimate(everyone, draws=fitted.draws), outline.remains.astype(int).tolist())
     # What a load-aware balancer gave each replica is its doing, and no weight.

@@ -82,7 +82,7 @@ def _detect_all(survey: Survey, cores: Floats) -> dict[str, Balancer]:
     callee, made_by = calls.callee[traced], calls.visit[traced]
     caller[callee] = visits.replica[made_by]
     start[callee] = visits.start[made_by] + calls.start[traced]
-    duration[callee] = np.maximum(duration[callee], calls.duration[traced])
+    duration[callee] = np.maximum(duration[callee], survey.spanned[traced])
     everything = _Choices(visits.replica, caller, start, start + duration)
     is_recent = presence.remains[visits.replica]
     is_recent &= visits.elapsed >= presence.settled[visits.replica]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from cloudrudder.model.application.call_policy import CLIENTS
 from cloudrudder.model.application.limits import ByName, GivenLimits, Peers
 from cloudrudder.model.fit.tree import Tree
@@ -38,17 +40,11 @@ def carried_over(given: GivenLimits, whole: Tree, part: Tree) -> GivenLimits:
     )
 
 
-def target_peers(tree: Tree) -> list[str]:
-    """By target of a call: the service or the dependency."""
-    return [service for service, _ in tree.endpoints] + [one.peer for one in tree.externals]
-
-
 def _peers(tree: Tree) -> Peers:
-    visits, calls, names = tree.visits, tree.calls, target_peers(tree)
+    visits, calls, names = tree.visits, tree.calls, tree.peer_names
     peers: dict[str, dict[str, None]] = {name: {} for name in (*tree.names.services, CLIENTS)}
-    caller = visits.endpoint[calls.visit]
-    for call in number_rows(caller, calls.target)[1]:
-        peers[names[caller[call]]][names[calls.target[call]]] = None
-    for endpoint in sorted(set(visits.endpoint[visits.is_entry].tolist())):
-        peers[CLIENTS][names[endpoint]] = None
+    service = tree.service[visits.replica]
+    for call in number_rows(service[calls.visit], calls.peer)[1]:
+        peers[names[service[calls.visit[call]]]][names[calls.peer[call]]] = None
+    peers[CLIENTS] = {names[number]: None for number in np.unique(service[visits.is_entry])}
     return peers

@@ -11,8 +11,10 @@ import numpy as np
 
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.application.call_tree import Mode
+from cloudrudder.model.fit.fan_out import bounded_fan_out
 from cloudrudder.model.fit.tree import Tree
 from cloudrudder.traces.columns import number_rows, rows_by_number
+from cloudrudder.traces.spans import OUTSIDE_THE_SERVER
 
 # Calls overlap, or outlive their caller, only by more than this part of their own length.
 _SLACK = 0.1
@@ -48,6 +50,19 @@ class Shapes:
     """By call."""
     lag: Floats
     """By call: the seconds since its parallel group began, or since the try before it failed."""
+    lead: Floats
+    """By call: the seconds of work or of lag that came just before it."""
+    lead_kind: Ints
+    """Whether that is work at the start of its visit, later work, or a lag."""
+
+
+def are_proxy_waits(tree: Tree, *, queues_only: bool = False) -> Mask:
+    """By call: whether it is the part of a logged request that lies outside the server."""
+    by_target = [False] * len(tree.endpoints) + [
+        one.dependency == OUTSIDE_THE_SERVER and not (queues_only and one.name == one.dependency)
+        for one in tree.externals
+    ]
+    return np.asarray(np.array(by_target)[tree.calls.target])
 
 
 def find_shapes(tree: Tree) -> Shapes:
@@ -74,16 +89,22 @@ def find_shapes(tree: Tree) -> Shapes:
     position = _site_means(site, start / np.maximum(span, 1))
     groups: list[list[SiteGroup]] = [[] for _ in tree.endpoints]
     stage_before, stages = np.zeros(len(firsts), np.int64), np.zeros(len(tree.endpoints), np.int64)
-    calls_of = rows_by_number(site)
+    calls_of, members = rows_by_number(site), rows_by_number(leader[site[order]])
+    is_held_back = np.zeros(len(order), bool)
     for sites in sorted(rows_by_number(leader).values(), key=lambda sites: position[sites].min()):
         call = firsts[sites[0]]
         endpoint = visits.endpoint[calls.visit[call]]
         mode: Mode = "async"
         if is_awaited[call]:
             mode = "parallel" if is_parallel[sites[0]] else "sequential"
+        at_once = None
+        if mode == "parallel":
+            own = members[leader[sites[0]]]
+            times = (begin[own] + offset[own], end[own] + offset[own])
+            at_once, is_held_back[own] = bounded_fan_out(visit[own], *times, tree.resolution)
         stage_before[sites] = stages[endpoint]
         groups[endpoint].append(
-            SiteGroup(mode, [calls_of[s] for s in sites], int(stages[endpoint]))
+            SiteGroup(mode, [calls_of[s] for s in sites], int(stages[endpoint]), at_once)
         )
         stages[endpoint] += is_awaited[call]
 
@@ -92,8 +113,14 @@ def find_shapes(tree: Tree) -> Shapes:
     is_gap = (begin >= free_from) & ~is_backoff
     lag = np.zeros(len(site))
     waited = begin - np.cumsum((begin - free_from) * is_gap)
-    in_group = _lags_in_groups(waited, visit, leader[site[order]])
+    in_group = _lags_in_groups(waited, visit, leader[site[order]]) * ~is_held_back
     lag[order] = np.where(is_parallel[site[order]], in_group, (begin - free_from) * is_backoff)
+    lead, lead_kind = np.maximum(lag, 0), np.zeros(len(site), np.int64)
+    lead[order[is_gap]], lead_kind[order[is_gap]] = (
+        (begin - free_from)[is_gap],
+        1 + is_first[is_gap],
+    )
+    is_gap &= ~are_proxy_waits(tree, queues_only=True)[order]
     last_wait, last_stage = np.zeros((2, len(visits.start)), np.int64)
     last_wait[visit], last_stage[visit] = waited_until, stages[visits.endpoint[visit]]
     owner = np.concatenate([visit[is_gap], np.arange(len(visits.start))])
@@ -103,7 +130,7 @@ def find_shapes(tree: Tree) -> Shapes:
         (visits.start[owner] + np.concatenate([free_from[is_gap], last_wait])) / 1e9,
         (visits.start[owner] + np.concatenate([begin[is_gap], visits.duration])) / 1e9,
     )
-    return Shapes(groups, intervals, is_awaited, np.maximum(lag, 0) / 1e9)
+    return Shapes(groups, intervals, is_awaited, np.maximum(lag, 0) / 1e9, lead / 1e9, lead_kind)
 
 
 def _lags_in_groups(waited: Ints, visit: Ints, group: Ints) -> Ints:

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.errors import InputError, option
 from cloudrudder.model.application.limits import GivenLimits
 from cloudrudder.model.fit.failures import FailedRequests, Failures, explain_failures
 from cloudrudder.model.fit.given_limits import LimitOptions, carried_over
 from cloudrudder.model.fit.logical_calls import LogicalCalls, find_logical_calls
 from cloudrudder.model.fit.presence import Presence, find_presence
-from cloudrudder.model.fit.shapes import Shapes, find_shapes
+from cloudrudder.model.fit.shapes import Shapes
+from cloudrudder.model.fit.slots.found import FoundSlots, find_slots
 from cloudrudder.model.fit.stretches import Stretches, find_stretches
 from cloudrudder.model.fit.tree import Tree, build_tree
 from cloudrudder.traces.edge_log import with_logs_joined
-from cloudrudder.traces.requests.connection_limits import connection_limits
 from cloudrudder.traces.requests.resampling import equally_weighted
 from cloudrudder.traces.requests.summary import no_entries_advice
 from cloudrudder.traces.requests.traffic import Traffic, find_traffic, several
@@ -29,14 +29,17 @@ class Survey:
     traffic: Traffic
     """As it was recorded."""
     tree: Tree
-    """With the time that requests which timed out would have taken."""
+    """With the time that requests which timed out would have taken. Its calls wait for no slot."""
     recorded: Floats
-    """By visit of the tree: the seconds that it did take."""
+    """By visit of the tree: the seconds that it did take, with its `entry_wait`."""
+    entry_wait: Floats
+    """By visit: the seconds that an entry is estimated to have waited before its span began."""
+    spanned: Ints
+    """By call: the nanoseconds until its answer, with any wait for a slot."""
     shapes: Shapes
     stretches: Stretches
     presence: Presence
-    connection_limits: dict[tuple[str, str], int]
-    """By service and replica."""
+    slots: FoundSlots
     given: GivenLimits
     failures: Failures
     failed_requests: FailedRequests
@@ -56,14 +59,18 @@ def take_survey(traffic: Traffic, limits: LimitOptions | None = None) -> Survey:
 def _survey(traffic: Traffic, given_for: Callable[[Tree], GivenLimits]) -> Survey:
     given = given_for(plain := build_tree(traffic))
     tree, failures, failed_requests = explain_failures(traffic, plain, given.timeouts)
+    stretches, presence = find_stretches(traffic), find_presence(traffic, tree)
+    slots, unqueued = find_slots(traffic, tree, presence, stretches.busiest(), given)
     return Survey(
         traffic,
-        tree,
-        traffic.durations[traffic.in_window],
-        find_shapes(tree),
-        find_stretches(traffic),
-        find_presence(traffic, tree),
-        connection_limits(traffic.spans),
+        unqueued.tree,
+        traffic.durations[traffic.in_window] + unqueued.entry_wait,
+        unqueued.entry_wait,
+        unqueued.spanned,
+        unqueued.shapes,
+        stretches,
+        presence,
+        slots,
         given,
         failures,
         failed_requests,

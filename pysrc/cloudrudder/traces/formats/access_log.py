@@ -203,7 +203,12 @@ def _add_spans(lines: Lines, routes: list[Route], caller: Ints, table: SpanBuild
     is_late = end - answer > np.maximum(LOG_ROUNDING, (end - start) / 10)
     add_waits(is_late & ~has_failed, own + np.uint64(2), (answer, end), "")
     queue = start, start + lines["queued"]
-    add_waits(lines["queued"] > LOG_ROUNDING, own + np.uint64(3), queue, SHARED_QUEUE)
+    # All lines of a service with a queue get the wait, so that they are of one shape.
+    queueing = {
+        routes[number].service for number in np.unique(route[lines["queued"] > LOG_ROUNDING])
+    }
+    has_queue = np.array([one.service in queueing for one in routes])[route]
+    add_waits(has_queue, own + np.uint64(3), queue, SHARED_QUEUE)
 
 
 def _stay(route: Route) -> Label:

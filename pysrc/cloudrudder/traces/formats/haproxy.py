@@ -28,10 +28,6 @@ _CLF = re.compile(
     r"(?:\d+ ){4}(?P<retries>\+?\d+)(?: (?P<ahead>\d+))?"
 )
 _TCP = re.compile(rf"\[{LOG_DATE}\] \S+ [^/\s]+/\S+ (?:{_TIMER}/){{2}}{_TIMER} ")
-_QUEUED = (
-    "a request waited in the backend's shared queue, as under maxconn. That counts as latency, but "
-    "as no server's load, and predictions hold it fixed"
-)
 _RETRIED = "HAProxy tried a request again, and the last server is given all of its time"
 
 
@@ -45,8 +41,6 @@ class HaproxyLine(NamedTuple):
     request: str
     state: str = ""
     retries: int = 0
-    ahead: int = 0
-    """Requests before it in its server's own queue."""
     frontend: str = ""
     client: str = ""
     request_id: str = ""
@@ -75,7 +69,6 @@ class HaproxyReader(AccessLog):
             match["request"] or "",
             match["state"],
             int(match["retries"]),
-            int(match["ahead"] or 0),
             match["frontend"],
             client if match.re is _CLF else client.rpartition(":")[0],
             _request_id(match),
@@ -95,10 +88,6 @@ class HaproxyReader(AccessLog):
             self.table.remark(_RETRIED, file.at(line))
         frontend, backend, server = values.frontend.rstrip("~"), values.backend, values.server
         has_server = not server.startswith("<")
-        # With none ahead of it in this server's own queue, it waited for whichever came free.
-        shared = queued if has_server and not values.ahead else 0
-        if shared > total / 10:
-            self.table.remark(_QUEUED, file.at(line))
         request = LoggedRequest(
             start,
             max(values.received + total, answer),
@@ -109,7 +98,7 @@ class HaproxyReader(AccessLog):
             code=values.code,
             failure=_failure(values) if has_server else None,
             answer=answer,
-            queued=shared,
+            queued=queued if has_server else 0,
             request_id=values.request_id,
             client=values.client,
             listener=frontend,

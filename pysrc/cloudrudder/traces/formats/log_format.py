@@ -135,7 +135,6 @@ class _Haproxy(LogFormatReader, HaproxyReader):
             text("r") or f"{text('HM')} {text('HU', 'HP', 'HPO', '[capture.req.uri]')}",
             text("tsc", "ts"),
             _timer(values, "rc"),
-            _timer(values, "sq"),
             text("ft", "f"),
             text("ci"),
             text("ID"),

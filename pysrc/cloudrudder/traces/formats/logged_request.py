@@ -35,7 +35,7 @@ class LoggedRequest(NamedTuple):
     answer: int | None = None
     """When the server had answered. What follows is latency, but no load."""
     queued: int = 0
-    """For how long it first waited for whichever server came free."""
+    """For how long it first waited in the proxy for a connection to a server."""
     request_id: str = ""
     authority: str = ""
     client: str = ""
