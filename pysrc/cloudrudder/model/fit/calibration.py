@@ -9,6 +9,7 @@ from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.answers import (
     FIGURES,
+    MEAN,
     NORMAL_95,
     figures_with_errors,
     standard_questions,
@@ -27,6 +28,8 @@ _P95 = FIGURES.index(0.95)
 _POOR_FIT, _POOR_BACK_TEST = 0.15, 0.1
 _OTHER_SHARE, _SAME_SHARE, _SAME_RATE = 0.05, 0.03, 0.02
 _HELD_OUT = 0.25
+_TAIL_OF_MEAN = 0.01
+"""Half as many failures, ranked as the slowest, begin to move the mean."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,9 @@ class _Observed:
     """The requests of one period, and the setting that they were served at."""
 
     latencies: Floats
-    """With the time that those which timed out would have taken."""
+    """Ranked as a simulation ranks them: one that it would fail is no faster than any served."""
+    failed: float
+    """The share of those."""
     recorded: Floats
     entries: Ints
     rate: float
@@ -61,16 +66,30 @@ def _observe(survey: Survey, period: Period, application: Application) -> _Obser
     tree, visits = survey.tree, survey.tree.visits
     numbers = {key: n for n, key in enumerate(application.entries, 1)}
     is_within = period.holds(visits.elapsed)
-    rows = visits.is_entry & is_within
+    is_failed, overshoot, unserved = survey.failed_requests
+    rows = (visits.is_entry | is_failed) & is_within
+    took = visits.duration[rows] / 1e9 + overshoot[rows] + survey.entry_wait[rows]
+    unserved = unserved[period.holds(unserved)]
+    slowest = took.max(where=~is_failed[rows], initial=0)
+    ranked = np.where(is_failed[rows], np.maximum(took, slowest), took)
+    entries = np.array([numbers.get(key, 0) for key in tree.endpoints])[visits.wanted[rows]]
+    # What a proxy refused has no visit, and takes its place among the others by its time.
+    places = np.minimum(
+        np.maximum.accumulate(visits.elapsed[rows]).searchsorted(unserved), len(took) - 1
+    )
     is_served = is_within & ~visits.is_refused
     counts = np.bincount(visits.replica[is_served], visits.weight[is_served], len(tree.replicas))
     seen = {key: count for key, count in zip(tree.keys, counts, strict=True) if count}
     served = np.array([seen.pop((r.service, r.name), 0.0) for r in application.replicas])
     return _Observed(
-        visits.duration[rows] / 1e9,
-        survey.recorded[rows],
-        np.array([numbers.get(key, 0) for key in tree.endpoints])[visits.endpoint[rows]],
-        period.rate(visits.elapsed[rows], visits.weight[rows]),
+        np.insert(ranked, places, slowest),
+        (is_failed[rows].sum() + len(unserved)) / max(len(took) + len(unserved), 1),
+        np.insert(survey.recorded[rows], places, slowest),
+        np.insert(entries, places, entries[places]),
+        period.rate(
+            np.r_[visits.elapsed[rows], unserved],
+            np.r_[visits.weight[rows], visits.weight[rows][places]],
+        ),
         served,
         frozenset(service for service, _ in seen if service in application.names.services),
     )
@@ -116,6 +135,11 @@ def calibrated(estimate: Estimate, survey: Survey, demand: Demand, *, is_rough: 
     latency = Latency(*today.values[: len(FIGURES)].tolist()) if today.is_stable else None
 
     measured, errors = figures_with_errors(observed.latencies, observed.entries, questions)
+    if latency:
+        # The slowest request of a recording says nothing of the slowest of a longer simulation.
+        failed = max(observed.failed, 0 if today.failed is None else today.failed[0])
+        beyond = np.array([_TAIL_OF_MEAN if level == MEAN else 1 - level for _, level in questions])
+        measured = np.where(beyond < 2 * failed, today.values, measured)
     if demand.is_paced and latency:
         # Clients that wait ease off when queues grow, which no replay of their gaps does.
         measured = np.maximum(measured, today.values)
@@ -181,6 +205,8 @@ def back_tested(
     setting = predictor.fluid.setting(held_out.rate, _served_shares(earlier.application, held_out))
     questions = standard_questions(1)
     answers = predictor.answer(setting, questions)
+    if 2 * max(held_out.failed, 0 if answers.failed is None else answers.failed[0]) > 0.05:
+        return estimate  # the p95 lies among the failures, or close to them
     durations = held_out.latencies
     measured, errors = figures_with_errors(durations, np.ones(len(durations), np.int64), questions)
     miss = math.log(max(measured[_P95], 1e-9) / min(max(answers.values[_P95], 1e-9), 1e9))

@@ -8,7 +8,6 @@ from cloudrudder.arrays import Floats, Mask
 from cloudrudder.model.fit.samples import MOST_KEPT, kept_positions
 from cloudrudder.model.fit.stretches import Period, Stretches, find_stretches
 from cloudrudder.model.fit.survey import Survey
-from cloudrudder.model.fit.timeouts import find_timeouts
 from cloudrudder.traces.requests.traffic import FEWEST_PER_RECORDING, Traffic
 
 _UNLIKE_POISSON = 0.2
@@ -35,7 +34,6 @@ class Demand:
     is_bursty: bool
     is_paced: bool
     """Whether clients waited for answers or kept a beat, so that they met shorter queues."""
-    timeouts: dict[str, float]
     warnings: tuple[str, ...]
 
 
@@ -67,7 +65,6 @@ def find_demand(traffic: Traffic, survey: Survey, *, recording: int) -> Demand:
         bursts,
         is_bursty=len(bursts) > 0 or _are_clumped(gaps),
         is_paced=is_paced,
-        timeouts=find_timeouts(traffic),
         warnings=tuple(warnings),
     )
 

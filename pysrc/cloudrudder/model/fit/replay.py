@@ -58,30 +58,27 @@ def _calls(survey: Survey, number: Ints, random: np.random.Generator) -> KeptCal
     """`number` is each visit's among those that are kept, or -1."""
     tree, shapes = survey.tree, survey.shapes
     visits, calls = tree.visits, tree.calls
-    branch = np.zeros(len(calls.visit), np.int64)
-    for groups in shapes.groups:
-        for position, rows in enumerate(rows for group in groups for rows in group.sites):
-            branch[rows] = position
-    rows = np.flatnonzero(number[calls.visit] >= 0)
-    rows = rows[np.lexsort((calls.start[rows], branch[rows], calls.visit[rows]))]
-    visit, callee, is_traced = calls.visit[rows], calls.callee[rows], calls.callee[rows] >= 0
+    is_kept = number[survey.logical_calls.visit] >= 0
+    rows, visit, branch, is_borrowed = (column[is_kept] for column in survey.logical_calls)
+    callee = np.where(is_borrowed, -1, calls.callee[rows])
+    is_traced = callee >= 0
 
     # A link's delay is ranked among those between the same replicas, and a wait among its site's.
-    delay = calls.duration[rows] - is_traced * visits.duration[callee]
+    delay = calls.duration[rows] + calls.unseen[rows] - is_traced * visits.duration[callee]
     ends = (
         np.where(is_traced, visits.replica[visit], -1 - visits.endpoint[visit]),
-        np.where(is_traced, visits.replica[callee], branch[rows]),
+        np.where(is_traced, visits.replica[callee], branch),
     )
     is_timed = np.where(
         is_traced,
-        calls.on_own_clock[rows] & shapes.is_awaited[rows],
-        calls.target[rows] >= len(tree.endpoints),
+        calls.on_own_clock[rows] & shapes.is_awaited[rows] & ~calls.is_abandoned[rows],
+        (calls.target[rows] >= len(tree.endpoints)) & ~calls.is_refused[rows] & ~is_borrowed,
     )
     rank = np.full(len(rows), np.nan)
     alike, _ = number_rows(*(end[is_timed] for end in ends))
     rank[is_timed] = _ranks(delay[is_timed], alike, random)
     served_by = np.where(is_traced, number[callee], -1)
-    return KeptCalls(number[visit], branch[rows], served_by, rank, shapes.lag[rows])
+    return KeptCalls(number[visit], branch, served_by, rank, shapes.lag[rows])
 
 
 def _ranks(values: Floats | Ints, group: Ints, random: np.random.Generator) -> Floats:

@@ -66,6 +66,9 @@ def find_stages(survey: Survey, work: Floats) -> list[Stages]:
         visits, stage = tree.visits_of[number], intervals.stage[rows]
         table = np.zeros((1 + stage.max(), len(visits)))
         np.add.at(table, (stage, np.searchsorted(visits, intervals.visit[rows])), work[rows])
+        # The stages that a failure kept a visit from reaching are its stand-in's.
+        lent = table[:, np.searchsorted(visits, tree.visits.stand_in[visits])]
+        table = np.where(table > 0, table, lent)
         used = np.unique(stage[intervals.stop[rows] > intervals.start[rows]]).tolist() or [0]
         replica = tree.visits.replica[visits].astype(np.int32)
         if not (is_refused := tree.visits.is_refused[visits]).all():

@@ -1,12 +1,13 @@
 """What the recording measured, and the factors that bring the simulation into line with it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application.call_tree import Application
-from cloudrudder.model.engine.answers import FIGURES, MEAN, NORMAL_95, Questions
+from cloudrudder.model.engine.answers import FIGURES, MEAN, NORMAL_95, Questions, standard_questions
 from cloudrudder.traces.requests.latency import LEVELS
 
 _PERCENTILES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 60, 70, 80, 85, 90, 93, 95, 97, 98, 99)
@@ -82,6 +83,14 @@ class Calibration:
         factors = np.tile(_beyond_noise(misses[0], noise[0]), (len(misses), 1))
         factors[1:] += _beyond_noise(misses[1:] - factors[1:], noise[1:])
         return cls(simulated, factors.ravel(), noise.ravel())
+
+    @classmethod
+    def from_stored(cls, table: dict[str, Any], entry_count: int) -> "Calibration":
+        """Raises `ValueError` unless it is for so many entries."""
+        figures = (len(standard_questions(entry_count)),)
+        if any(array.shape != figures for array in table.values()):
+            raise ValueError("its calibration has another number of entries")
+        return cls(**table)
 
     def factors(self, questions: Questions) -> Floats:
         return np.exp(_interpolated(self.log_factors, questions))

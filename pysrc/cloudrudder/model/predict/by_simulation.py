@@ -25,6 +25,7 @@ from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.stability import (
     find_saturation,
+    has_tipped,
     runs_to_rule_out_a_storm,
     storm_size,
 )
@@ -111,7 +112,7 @@ class SimulatingPredictor(Predictor):
             runs = self.simulator.run(setting, range(first := min(RUNS, most)), schedule)
             count = first if runs.has_tipped.any() else min(first * self._repeats(runs), most)
             if self._most_runs > 2:
-                needed = runs_to_rule_out_a_storm(self.application, runs)
+                needed = runs_to_rule_out_a_storm(self.application, runs, self.loads(setting).peak)
                 count = max(count, min(needed, int(_MOST_STORM_EVENTS / size)))
             if count > first:
                 runs = runs.joined(self.simulator.run(setting, range(first, count), schedule))
@@ -125,7 +126,13 @@ class SimulatingPredictor(Predictor):
         return round(float(noise[1, 0] / wanted) ** 2)
 
     def is_overloaded(self, setting: Setting) -> bool:
-        return not self.application.sheds_load and super().is_overloaded(setting)
+        if self.application.sheds_load:
+            return False
+        if not self.application.timeouts:
+            return super().is_overloaded(setting)
+        # A caller that gives up holds its slots for less than the mean time that the load counts.
+        loads = self.loads(setting)
+        return bool(max(loads.processors.max(), loads.nodes.max(initial=0)) >= 1)
 
     def answer(self, setting: Setting, questions: Questions) -> Answers:
         if self.is_overloaded(setting):
@@ -139,7 +146,8 @@ class SimulatingPredictor(Predictor):
     def summarise(
         self, setting: Setting, runs: Runs, questions: Questions, *, steady: bool = True
     ) -> Answers:
-        application, has_tipped = self.application, bool(runs.has_tipped.any())
+        application = self.application
+        is_storm = has_tipped(application, runs) if steady else bool(runs.has_tipped.any())
         means = runs.means(application)
         values, noise = figures_with_errors(runs.ranked_latencies, runs.entries, questions)
         if (unseen := np.isnan(values)).any():  # an entry so rare that it had no request
@@ -168,7 +176,7 @@ class SimulatingPredictor(Predictor):
             # Where a crowd slows a replica down, one burst can tip it over for good.
             usual = self.fluid_answer(setting, []).in_flight
             is_full |= in_flight > _TIPPED * (usual + np.maximum(setting.cores, 1))
-        if has_tipped and not is_full.any() and in_transit < math.inf:
+        if is_storm and not is_full.any() and in_transit < math.inf:
             is_full[utilization.argmax()] = True
         if is_full.any() or in_transit == math.inf:
             values[:], in_flight[is_full] = np.inf, np.inf
@@ -181,9 +189,16 @@ class SimulatingPredictor(Predictor):
             in_transit,
             means.critical,
             slots=slots,
-            failed=_failed_shares(runs.failed, runs.entries, len(application.entries)),
-            has_tipped=has_tipped,
+            failed=_failed_shares(
+                runs.failed | self._are_too_late(runs), runs.entries, len(application.entries)
+            ),
+            has_tipped=is_storm,
         )
+
+    def _are_too_late(self, runs: Runs) -> Mask:
+        """Past the time after which the recording's requests were given up."""
+        timeouts = np.array([self.timeout(n) for n in range(1 + len(self.application.entries))])
+        return np.asarray(runs.latencies > np.minimum(timeouts, timeouts[0])[runs.entries])
 
     def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         """The other fits, the recording's noise and the simulation's, added in quadrature."""

@@ -1,5 +1,6 @@
 """Whether a simulation shows queues that would grow without end, and where."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ _CROWD = 20
 """Requests for each core."""
 _FULL_SLOTS, _LEAST_GROWTH, _GROWTH_OF_MEAN = 0.98, 10, 0.3
 _STORM_TIMEOUTS, _LEAST_STORM = 30, 100
-_HOURS = 4
+_HOURS = 10
 """One hour without a storm may be luck."""
+_SECTIONS, _SHORTEST_SECTION = 8, 50
 
 
 class Saturation(NamedTuple):
@@ -51,9 +53,36 @@ def storm_size(application: Application, rate: float) -> float:
     return _LEAST_STORM + _STORM_TIMEOUTS * max(application.timeouts) * rate * calls
 
 
-def runs_to_rule_out_a_storm(application: Application, runs: Runs) -> int:
-    """Retries make two stable states, and it may take long to fall from one into the other."""
-    is_near = runs.latencies.max() > min(application.timeouts, default=np.inf) / 2
-    if not is_near or runs.has_tipped.any():
+def _amplification(application: Application) -> int:
+    """The most by which timeouts can multiply the load."""
+    attempts = (policy.attempts for policy in application.policies.values())
+    return math.prod(attempts) if application.timeouts else 1
+
+
+def has_tipped(application: Application, runs: Runs) -> bool:
+    """Whether a run fell into a storm.
+
+    Where queues are bounded or attempts are cancelled, abandoned work does not pile up. A storm is
+    then a run that ends with most requests failing, at a rate at which hardly any need to.
+    """
+    if runs.has_tipped.any():
+        return True
+    size = runs.failed.shape[1] // _SECTIONS
+    if _amplification(application) == 1 or size < _SHORTEST_SECTION:
+        return False
+    failed = runs.failed[:, -size * _SECTIONS :].reshape(-1, _SECTIONS, size).mean(axis=2)
+    return bool(failed[:, -1].max() > 0.5 + failed.min())
+
+
+def runs_to_rule_out_a_storm(application: Application, runs: Runs, peak: float) -> int:
+    """Retries make two stable states, and it may take long to fall from one into the other.
+
+    `peak` is the offered load. A storm lasts only if all the attempts together are too much.
+    """
+    amplification = _amplification(application)
+    if amplification == 1 or peak * amplification < 1 or has_tipped(application, runs):
+        return 0
+    is_near = runs.latencies.max() > min(application.timeouts) / 2
+    if not (is_near or runs.means(application).timeouts):
         return 0
     return int(np.ceil(len(runs.latencies) * _HOURS * 3600 / runs.seconds))
