@@ -22,13 +22,13 @@ from cloudrudder.model.fit.policies import (
     fit_call_policies,
     fit_client_policies,
 )
-from cloudrudder.model.fit.refusals import ANYWHERE, Stays, bounded, find_bounds
+from cloudrudder.model.fit.refusals import bounded, find_refusals
 from cloudrudder.model.fit.timeouts import cut_off_rests, find_timeouts, unseen_rests
 from cloudrudder.model.fit.tree import CallTable, External, Tree
 from cloudrudder.traces.columns import number_rows, rows_by_number
 from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.traces.requests.traffic import Traffic
-from cloudrudder.traces.statuses import IS_BUSY, IS_CANCELLED, IS_FAILURE
+from cloudrudder.traces.statuses import IS_CANCELLED, IS_FAILURE
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Failures:
 
     policies: dict[PolicyKey, CallPolicy]
     bounds: dict[tuple[str, str], int]
-    """By peer and replica, which is empty for a dependency: how many may be served or wait."""
+    """As in `Refusals`."""
     share: float
     timeouts: dict[str, float]
     others: dict[str, float]
@@ -79,17 +79,7 @@ class FailedRequests(NamedTuple):
     overshoot: Floats
     """By visit: the seconds that a request gave up early, where no policy does so for it."""
     unserved: Floats
-    """When those arrived that a proxy refused, as `Traffic.elapsed`. The tree lacks them."""
-
-
-class _Refusals(NamedTuple):
-    bounds: dict[tuple[str, str], int]
-    by_call: Mask
-    by_visit: Mask
-    by_proxy: Mask
-    """By visit of the traffic."""
-    growing: list[str]
-    """The peers whose other refusals follow the load."""
+    """When those arrived that reached no replica, as `Traffic.elapsed`. The tree lacks them."""
 
 
 def explain_failures(
@@ -98,10 +88,16 @@ def explain_failures(
     """`tree` is as `build_tree` made it, and `given` holds the timeouts that the user gave."""
     visits, calls, attempts = tree.visits, tree.calls, Attempts(tree)
     timeouts, is_timed_out = find_call_timeouts(attempts, given)
-    refusals = _find_refusals(traffic, attempts, is_timed_out)
+    of_clients, is_dropped = fit_client_policies(attempts, traffic, given)
+    is_given_up = is_dropped[traffic.in_window]
+    refusals = find_refusals(
+        traffic,
+        tree,
+        is_bare=calls.has_failed & (calls.callee < 0) & ~is_timed_out,
+        is_own_answer=traffic.is_own_answer & traffic.is_failed_entry & ~is_dropped,
+    )
     is_modelled, is_let_down = _passed_up(attempts, is_timed_out | refusals.by_call)
     policies, open_ended = fit_call_policies(attempts, timeouts, is_timed_out, is_modelled)
-    of_clients, is_given_up = fit_client_policies(attempts, given)
 
     is_left = is_given_up.copy()
     is_left[calls.callee[is_timed_out & (calls.callee >= 0)]] = True
@@ -132,8 +128,8 @@ def explain_failures(
     marked = replace(tree, visits=visits, calls=calls)
 
     is_failed = (is_let_down | is_given_up | refusals.by_visit) & (visits.wanted >= 0)
-    is_explained = refusals.by_proxy.copy()
-    is_explained[traffic.in_window] = is_let_down | is_given_up | refusals.by_visit
+    is_explained = refusals.by_proxy | is_dropped
+    is_explained[traffic.in_window] |= is_let_down | refusals.by_visit
     late_after = find_timeouts(traffic)
     is_bad = traffic.is_failed_entry | traffic.is_timed_out
     failures = Failures(
@@ -145,60 +141,11 @@ def explain_failures(
         warnings=list(_warnings(policies, open_ended, refusals.growing)),
     )
     requests = FailedRequests(
-        is_failed, _overshoots(marked, is_awaited), traffic.elapsed[refusals.by_proxy]
+        is_failed,
+        _overshoots(marked, is_awaited),
+        traffic.elapsed[is_explained & ~traffic.in_window],
     )
     return _with_waits_as_recorded(marked, is_modelled | is_awaited), failures, requests
-
-
-def _find_refusals(traffic: Traffic, attempts: Attempts, is_timed_out: Mask) -> _Refusals:
-    tree, visits, calls, spans = (
-        attempts.tree,
-        attempts.tree.visits,
-        attempts.tree.calls,
-        traffic.spans,
-    )
-    is_turned_away = calls.has_failed & (calls.callee < 0) & ~is_timed_out
-    has_called = np.bincount(calls.visit, ~calls.is_message, len(visits.start)) > 0
-    is_shed = IS_BUSY[visits.status] & ~has_called & ~visits.is_refused
-    is_own_answer = traffic.is_own_answer & traffic.is_failed_entry
-    found = _Refusals({}, *map(np.zeros_like, (is_turned_away, is_shed, is_own_answer)), [])
-    if traffic.is_sampled or not (is_turned_away.any() or is_shed.any() or is_own_answer.any()):
-        return found
-
-    # The wait for a worker comes before the callee's span, so only the caller's shows the queue.
-    sent, traced = visits.start[calls.visit] + calls.start, np.flatnonzero(calls.callee >= 0)
-    traced = traced[~calls.is_message[traced]]
-    arrival, length = visits.start.copy(), visits.duration.copy()
-    arrival[calls.callee[traced]] = sent[traced]
-    np.maximum.at(length, calls.callee[traced], calls.duration[traced])
-    service, rows = tree.service[visits.replica], traffic.visits.row
-    answered = np.flatnonzero(is_own_answer)
-    numbers = {name: number for number, name in enumerate(tree.peer_names)}
-    behind = np.array([numbers.get(name, -1) for name in spans.names])[
-        spans.service[rows[answered]]
-    ]
-    for peer in np.unique(np.r_[calls.peer[is_turned_away], service[is_shed], behind[behind >= 0]]):
-        bare = np.flatnonzero(is_turned_away & (calls.peer == peer))
-        shed, proxied = np.flatnonzero(is_shed & (service == peer)), answered[behind == peer]
-        if is_traced := peer < len(tree.names.services):
-            own = (service == peer) & ~is_shed
-            stays = Stays(visits.replica[own], arrival[own], (arrival + length)[own])
-        else:
-            own = (calls.peer == peer) & ~is_turned_away
-            stays = Stays(np.zeros(own.sum(), np.int64), sent[own], (sent + calls.duration)[own])
-        bounds = find_bounds(
-            stays,
-            np.r_[sent[bare], spans.start[rows[proxied]] - spans.start[0], arrival[shed]],
-            np.r_[np.full(len(bare) + len(proxied), ANYWHERE), visits.replica[shed]],
-        )
-        parts = np.split(bounds.is_explained, np.cumsum([len(bare), len(proxied)]))
-        found.by_call[bare], found.by_proxy[proxied], found.by_visit[shed] = parts
-        for place, most in bounds.most.items():
-            found.bounds[tree.keys[place] if is_traced else (tree.peer_names[peer], "")] = most
-        if bounds.follow_the_load:
-            found.growing.append(tree.peer_names[peer])
-    found.by_call[traced] = found.by_visit[calls.callee[traced]]
-    return found
 
 
 def _passed_up(attempts: Attempts, is_cause: Mask) -> tuple[Mask, Mask]:

@@ -18,6 +18,7 @@ from cloudrudder.model.fit.timeouts import (
 )
 from cloudrudder.model.fit.tree import Tree
 from cloudrudder.traces.columns import climb, number_rows, rows_by_number
+from cloudrudder.traces.requests.traffic import Traffic
 from cloudrudder.traces.spans import OUTSIDE_THE_SERVER
 from cloudrudder.traces.statuses import IS_CANCELLED, IS_FAILURE, IS_TIMEOUT, TIMEOUT
 
@@ -161,30 +162,31 @@ def _were_cancelled(tree: Tree, abandoned: Ints) -> Mask:
 
 
 def fit_client_policies(
-    attempts: Attempts, given: Mapping[PolicyKey, float]
+    attempts: Attempts, traffic: Traffic, given: Mapping[PolicyKey, float]
 ) -> tuple[dict[PolicyKey, CallPolicy], Mask]:
-    """From requests that were cut off at one time. Also by visit: whether it is one of those.
+    """From requests that were cut off at one time. Also which those are, by visit of the traffic.
 
     A client's retry starts a new trace, so it is counted as a request, and never as an attempt.
     """
-    tree, visits, calls = attempts.tree, attempts.tree.visits, attempts.tree.calls
-    has_failed, is_named = IS_FAILURE[visits.status], IS_TIMEOUT[visits.status]
-    # A request that ends with a call of its own failed for that call's sake.
+    visits, calls, spans = attempts.tree.visits, attempts.tree.calls, traffic.spans
+    rows, resolution = traffic.visits.row, traffic.spans.resolution
+    took, service, status = (spans.end - spans.start)[rows], spans.service[rows], spans.status[rows]
+    # A request that outlived a failed call of its own failed for that call's sake.
     has_answer = calls.start + calls.duration <= visits.duration[calls.visit]
     is_last = calls.has_failed & (attempts.retry < 0) & has_answer
-    is_passed_on = attempts.passes_on & (np.bincount(calls.visit, is_last, len(has_failed)) > 0)
-    is_own, service = visits.is_entry & has_failed & ~is_passed_on, tree.service[visits.replica]
-    policies, is_cut = {}, np.zeros(len(is_own), bool)
-    for number in np.unique(service[is_own]):
-        key, own = (CLIENTS, tree.peer_names[number]), is_own & (service == number)
-        successes = visits.duration[visits.is_entry & ~has_failed & (service == number)]
-        timeout = find_timeout(visits.duration[own], is_named[own], successes, tree.resolution)
-        if timeout:
-            late = own & (visits.duration > (1 - SAME_TIME) * timeout)
-            if common_duration(visits.duration[late], tree.resolution):
-                cancels = _mostly(IS_CANCELLED[visits.status[late]])
+    is_passed_on = np.bincount(calls.visit, is_last, len(visits.start)) > 0
+    is_own = (traffic.is_entry | traffic.is_failed_entry) & IS_FAILURE[status]
+    is_own[traffic.in_window] &= ~(is_passed_on & attempts.passes_on)
+    policies, is_cut, is_named = {}, np.zeros(len(rows), bool), IS_TIMEOUT[status]
+    for code in np.unique(service[is_own]):
+        key, own = (CLIENTS, spans.names[code]), is_own & (service == code)
+        successes = took[traffic.is_entry & ~IS_FAILURE[status] & (service == code)]
+        if timeout := find_timeout(took[own], is_named[own], successes, resolution):
+            late = own & (took > (1 - SAME_TIME) * timeout)
+            if common_duration(took[late], resolution):
+                cancels = _mostly(IS_CANCELLED[status[late]])
                 policies[key] = CallPolicy(timeout / 1e9, cancels=cancels, source="estimated")
                 is_cut |= late
         if key in given:
-            is_cut |= own & (is_named | (visits.duration > (1 - SAME_TIME) * 1e9 * given[key]))
+            is_cut |= own & (is_named | (took > (1 - SAME_TIME) * 1e9 * given[key]))
     return policies, is_cut
