@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 SOLID, INTAKE = tl.constexpr(1), tl.constexpr(1 << 19)
-HEAT = tl.constexpr(19)
+HEAT, SLOTS = tl.constexpr(19), tl.constexpr(26)
 
 
 @triton.jit
@@ -63,12 +63,18 @@ def _relaxed(
     return even, kept * difference + 3 * weight * (rate * speed + push)
 
 
-@triton.jit(do_not_specialize=["step"])
+@triton.jit
+def _cells(block: tl.constexpr) -> tl.tensor:
+    """This program's. In 64 bits, since 83 million cells have more than 2^31 populations."""
+    return tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+
+
+@triton.jit(do_not_specialize=["now"])
 def update_cells(
     slots: tl.tensor,
     all_flags: tl.tensor,
     alarm: tl.tensor,
-    step: int,
+    now: int,
     slot: int,
     row: int,
     plane: int,
@@ -79,9 +85,12 @@ def update_cells(
     is_far: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """`alarm` keeps the first step and cell in which the flow was faster than sound."""
-    cell = tl.program_id(0) * block + tl.arange(0, block)
-    flags, own, slot = tl.load(all_flags + cell), slots + cell, tl.cast(slot, tl.int64)
+    """`now` counts pairs of steps. `alarm` keeps the one in which the flow got faster than sound.
+
+    Later pairs change nothing, so the place can still be found when the second is over.
+    """
+    cell, slot = _cells(block), tl.cast(slot, tl.int64)
+    flags, own = tl.load(all_flags + cell) | tl.where(tl.load(alarm) < now, SOLID, 0), slots + cell
     is_air = (flags & SOLID) == 0
     offsets = (1, row, plane, 1 + row, 1 - row, 1 + plane, 1 - plane, row + plane, row - plane)
 
@@ -103,7 +112,7 @@ def update_cells(
     u, v, w = d1 + d4 + d5 + d6 + d7, d2 + d4 - d5 + d8 + d9, d3 + d6 - d7 + d8 - d9
     temperature, speed = heat_rest + hs1 + hs2 + hs3, u * u + v * v + w * w
     lift, pressure = buoyancy * temperature, density * (1 / 3)
-    tl.atomic_min(alarm + 0 * cell, step * slot + cell, speed > 1 / 3, sem="relaxed")
+    tl.store(alarm + 0 * cell, now, speed > 1 / 3)
 
     pxx = s1 + s4 + s5 + s6 + s7 - pressure - u * u
     pyy = s2 + s4 + s5 + s8 + s9 - pressure - v * v
@@ -137,6 +146,26 @@ def update_cells(
 
 
 @triton.jit
+def take_moments(
+    slots: tl.tensor,
+    all_flags: tl.tensor,
+    weights: tl.tensor,
+    moments: tl.tensor,
+    slot: int,
+    count: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    """`weights @ slots` in the air. PyTorch's own product may be set to round to 10 bits (TF32)."""
+    cell, slot = _cells(block), tl.cast(slot, tl.int64)
+    is_air, row = (tl.load(all_flags + cell) & SOLID) == 0, tl.arange(0, 8)[:, None]
+    total = tl.zeros([8, block], tl.float32)
+    for i in tl.static_range(SLOTS):
+        populations = tl.load(slots + i * slot + cell, is_air, 0.0)
+        total += tl.load(weights + row * SLOTS + i, row < count, 0.0) * populations[None, :]
+    tl.store(moments + row * slot + cell[None, :], total, row < count)
+
+
+@triton.jit
 def pass_through_devices(
     slots: tl.tensor,
     slot: int,
@@ -149,6 +178,7 @@ def pass_through_devices(
     sums: tl.tensor,
     count: int,
     progress: float,
+    width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Reads the intakes' pieces, which begin at `starts`, and sets each device's flow and outlet.
@@ -160,7 +190,7 @@ def pass_through_devices(
     device = tl.program_id(0) * block + tl.arange(0, block)
     exists, slot = device < count, tl.cast(slot, tl.int64)
     first, stop = tl.load(starts + device, exists, 0), tl.load(starts + device + 1, exists, 0)
-    piece, intake = first[:, None] + tl.arange(0, 64)[None, :], tl.zeros([block], tl.float64)
+    piece, intake = first[:, None] + tl.arange(0, width)[None, :], tl.zeros([block], tl.float64)
     left = tl.max(stop - first)
     while left > 0:
         is_own = piece < stop[:, None]
@@ -170,7 +200,7 @@ def pass_through_devices(
             reading += tl.load(heat + i * slot, is_own, 0.0)
         tl.store(temperatures + count + piece, reading, is_own)
         intake -= tl.sum(tl.load(shares + piece, is_own, 0.0) * reading, 1)
-        piece, left = piece + 64, left - 64
+        piece, left = piece + width, left - width
     own = settings + device
     before, after = tl.load(own, exists), tl.load(own + count, exists)
     flow = before + progress * (after - before)

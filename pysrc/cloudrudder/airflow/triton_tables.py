@@ -32,6 +32,10 @@ class Tables:
     devices: Ints
     sources: Ints
 
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: array for name, array in vars(self).items() if name != "shape"}
+
 
 def tables_of(mesh: Mesh, block: int) -> Tables:
     walled = np.pad(mesh.solid, 1, constant_values=True)
