@@ -28,6 +28,7 @@ from cloudrudder.traces.statuses import OK
 _SAMPLED = 0.8
 """With fewer roots for each line, the traces are a sample."""
 _FEWEST_FOR_A_RATE = 100
+_OWN_ROOTS = 0.8
 _JOINED = "a proxy's log covers traced requests, and gives only the wait before their first spans"
 
 
@@ -75,10 +76,11 @@ def with_log(traces: Spans, log: Spans) -> Spans:
             if is_top[rows[0]]
         ]
         tiers += sorted(found, key=_paired_count)[-1:]
-    # An inner tier ends with the entry too, but few of its lines are as long as a root.
-    for tier in sorted(tiers, key=_paired_count, reverse=True):
-        if not table.is_stretched[tier.roots[tier.line >= 0]].any():
-            table.take(tier)
+    # An inner tier ends with the entry too, so the one with the longest lines goes first.
+    for tier in sorted(tiers, key=lambda one: np.mean(one.lines.start - one.lines.answered)):
+        is_free = ~table.is_stretched[tier.roots]
+        if _paired_count(tier) and is_free[tier.line >= 0].mean() > _OWN_ROOTS:
+            table.take(replace(tier, roots=tier.roots[is_free], line=tier.line[is_free]))
     return table.finished(traces, log)
 
 
@@ -122,13 +124,11 @@ class _Table:
         # The proxy gave up on these, and the server went on.
         roots = tier.roots[~is_paired]
         line = pair_given_up(spans, roots, lines, is_failed & is_served, tier.offset)
-        roots, line, others = roots[line >= 0], line[line >= 0], roots[line < 0]
+        roots, line = roots[line >= 0], line[line >= 0]
         self._stretch(roots, lines.start[line] - tier.offset)
         spans.end[roots] = lines.answered[line] - tier.offset
         spans.status[roots] = spans.status[lines.rows[line]]
         is_failed[line] = False
-        if is_paired.any():  # a line that was lost must not leave its request another shape
-            self._stretch(others[~self.is_stretched[others]], None)
 
         # These reached no worker. In a sample, only the proxy's own answers are sure not to have.
         refused = lines.rows[is_failed & (~is_served | (kept == 1))]
@@ -152,9 +152,9 @@ class _Table:
         spans.kept[np.isin(spans.trace, spans.trace[tier.roots])] = kept
         return kept
 
-    def _stretch(self, roots: Ints, start: Ints | None) -> None:
+    def _stretch(self, roots: Ints, start: Ints) -> None:
         began = self.spans.start[roots]
-        start = began if start is None else np.minimum(start, began)
+        start = np.minimum(start, began)
         self._add_waits(roots, SHARED_QUEUE, start, began)
         self.spans.start[roots], self.is_stretched[roots] = start, True
 
@@ -172,6 +172,10 @@ class _Table:
 
     def finished(self, traces: Spans, log: Spans) -> Spans:
         spans, is_top = self.spans, self.spans.parent < 0
+        # A line that was lost must not leave its request with another shape.
+        is_behind = is_top & ~self.is_logged & np.isin(spans.service, spans.service[self.is_stretched])
+        unlogged = np.flatnonzero(is_behind & ~self.is_stretched & (spans.kind == Kind.SERVER))
+        self._stretch(unlogged, spans.start[unlogged])
         top = climb(spans.parent, is_top)[0]
         is_own_answer = self.is_logged & (spans.role == Role.OWN_ANSWER)
         rows = np.flatnonzero(~(self.is_covered[top] | (is_own_answer[top] & ~is_top)))

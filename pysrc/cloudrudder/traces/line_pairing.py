@@ -7,6 +7,7 @@ import numpy as np
 from cloudrudder.arrays import Ints, Mask
 from cloudrudder.traces.columns import rows_by_number
 from cloudrudder.traces.spans import OUTSIDE_THE_SERVER, Spans
+from cloudrudder.traces.statuses import TIMEOUT
 from cloudrudder.traces.times import LOG_ROUNDING, SECOND
 
 _FEWEST, _MOST_TESTED = 30, 2000
@@ -94,6 +95,9 @@ def pair_by_end(spans: Spans, roots: Ints, lines: Lines, offset: int) -> Ints:
     server = spans.replica[lines.rows]
     is_named = np.isin(server, list(by_replica))[near]
     is_possible &= ~is_named | (server[near] == spans.replica[roots][:, None])
+    # A line that the proxy gave up on ends by itself, whenever its span does.
+    is_possible &= ~spans.failed[lines.rows][near] | spans.failed[roots][:, None]
+    is_possible &= (spans.status[lines.rows] != TIMEOUT)[near]
     cost = np.where(is_possible, miss + np.minimum(np.abs(wait), 4 * lines.tolerance) / 2, np.inf)
 
     line, is_taken = np.full(len(roots), -1), np.zeros(len(lines.rows), bool)
@@ -112,9 +116,12 @@ def pair_given_up(spans: Spans, roots: Ints, lines: Lines, is_open: Mask, offset
     candidates = np.flatnonzero(is_open)[np.argsort(lines.start[is_open], kind="stable")]
     if not len(candidates):
         return np.full(len(roots), -1)
-    latest = np.searchsorted(lines.start[candidates], spans.start[roots] + offset + LOG_ROUNDING)
+    answered = np.maximum.accumulate(lines.answered[candidates])
+    possible = np.minimum(
+        lines.start[candidates].searchsorted(spans.start[roots] + offset + LOG_ROUNDING),
+        answered.searchsorted(spans.end[roots] + offset + lines.tolerance),
+    )
+    # Each takes the last line that is possible for it and before that of the next.
     turn = np.arange(len(roots))
-    place = np.minimum.accumulate((latest - 1 - turn)[::-1])[::-1] + turn
-    line = candidates[np.maximum(place, 0)]
-    outlasts = spans.end[roots] + offset >= lines.answered[line] - lines.tolerance
-    return np.where((place >= 0) & outlasts, line, -1)
+    place = np.minimum.accumulate((possible - 1 - turn)[::-1])[::-1] + turn
+    return np.where(place >= 0, candidates[np.maximum(place, 0)], -1)
