@@ -129,17 +129,14 @@ end
 """
 What a `quota` makes of the intervals, if periods begin at the multiples of `PERIOD`: the seconds
 `stalled` in each gap, how many intervals ended in a stall (`late`), and the start and stop of each
-of the `stalls` in turn, from after the last of those ends.
+of the `stalls` in turn.
 """
 function find_stalls(occupancy::Occupancy, origin::Float64, cores::Float64, quota::Float64)
     (; gaps, open) = occupancy
     stalled, stalls, late = zero(gaps), Float64[], 0
     period, now, used = floor(origin / PERIOD), origin, 0.0
     for event in eachindex(gaps)
-        if used > quota && open[event] < open[event - 1]
-            late += 1
-            stalls[end - 1] = now
-        end
+        late += used > quota && open[event] < open[event - 1]
         next, rate = now + gaps[event], min(open[event], cores)
         while true
             period_end = (period + 1) * PERIOD

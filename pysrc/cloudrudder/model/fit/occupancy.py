@@ -1,5 +1,6 @@
 """When each replica was computing, and under what load. Its cores and its work follow from that."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,8 @@ from cloudrudder.traces.columns import number_rows, rows_by_number
 
 _QUICK = 0.1
 """Of the usual time."""
+_ROUNDING = 1e-7
+"""Seconds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class Occupancy:
     rows: Ints
     """Among the survey's intervals."""
     start: Floats
+    stop: Floats
     durations: Floats
     classes: Ints
     """One for each stage of each endpoint."""
@@ -42,6 +46,12 @@ class Occupancy:
     @cached_property
     def population(self) -> float:
         return self.rate * float(self.durations.mean())
+
+    @cached_property
+    def clock_step(self) -> float:
+        """The least time between two timestamps that differ."""
+        steps = np.diff(np.unique(np.append(self.start, self.stop)))
+        return float(steps[steps > _ROUNDING].min(initial=math.inf))
 
     def under_way(self, times: Floats) -> Floats:
         """By stretch: how many of these times, one per interval, are under way on average."""
@@ -67,6 +77,7 @@ def find_occupancies(
             Occupancy(
                 rows,
                 start,
+                intervals.stop[rows],
                 durations[rows],
                 classes,
                 stretch=starts.searchsorted(visits.elapsed[visit], side="right") - 1,
@@ -78,6 +89,20 @@ def find_occupancies(
             )
         )
     return found
+
+
+def at_once(start: Floats, stop: Floats) -> Ints:
+    """How many intervals are under way just after each start, in their order."""
+    done = np.searchsorted(np.sort(stop), np.sort(start), side="right")
+    return np.maximum(np.arange(1, len(start) + 1) - done, 1)
+
+
+def whole_counts(above: float, most: float) -> list[float]:
+    """Core counts to try, about a quarter apart, up to the first that is at least `most`."""
+    counts = [1.0]
+    while counts[-1] < most or counts[-1] <= above:
+        counts.append(counts[-1] + max(2 ** (math.floor(math.log2(counts[-1])) - 2), 1))
+    return [count for count in counts if count > above]
 
 
 def _without_quick_failures(rows: Ints, durations: Floats, has_failed: Mask) -> Ints:

@@ -8,6 +8,7 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import listing
 from cloudrudder.model.application.replica import Replica
+from cloudrudder.model.engine.answers import NORMAL_95
 from cloudrudder.model.engine.fitting import DRAWS
 from cloudrudder.model.engine.fluid import poisson_smoothing
 from cloudrudder.model.fit.cores import CoreCounts, Cores
@@ -33,6 +34,8 @@ class FittedReplicas:
     """Of each, in its busiest stretch."""
     draws: Floats | None
     """[draw, (cores, smoothing, speed), replica], as factors on the fitted values."""
+    loads: Floats
+    """Of each: the cores that it kept busy on average."""
     warnings: list[str]
     nodes: dict[str, float] = field(default_factory=dict)
     """As in `Application`, and so is the next."""
@@ -46,18 +49,19 @@ class _Sharing:
     smoothing: float | None
     work: Floats
     """By compute interval."""
+    load: float
     utilization: float
     draws: Floats
 
 
 def fit_replicas(survey: Survey, hosts: Hosts) -> FittedReplicas:
-    fitted = _fitted(survey, hosts.counts, idle_smoothing=None)
+    fitted = _on_hosts(_fitted(survey, hosts.counts, idle_smoothing=None), hosts)
     return replace(fitted, warnings=fitted.warnings + _thin_data(survey))
 
 
 def fit_replicas_as_thesis(survey: Survey, hosts: Hosts) -> FittedReplicas:
     """With the thesis's four cores wherever the user gave no count."""
-    counts, fixed = hosts.counts, Cores.exactly(_THESIS_CORES, "assumed")
+    counts, fixed = hosts.as_recorded, Cores.exactly(_THESIS_CORES, "assumed")
     cores = [replace(one, workers=None) if one.source == "given" else fixed for one in counts.cores]
     counts = replace(counts, cores=cores, warnings=[_THESIS_WARNING] if fixed in cores else [])
     idle_smoothing = None if survey.traffic.is_sampled else _THESIS_IDLE_SMOOTHING
@@ -93,7 +97,41 @@ def _fitted(survey: Survey, counts: CoreCounts, idle_smoothing: float | None) ->
         find_stages(survey, work),
         np.array([fit.utilization for fit in fits]),
         np.stack([fit.draws for fit in fits], axis=-1),
+        np.array([fit.load for fit in fits]),
         counts.warnings,
+    )
+
+
+def _on_hosts(fitted: FittedReplicas, hosts: Hosts) -> FittedReplicas:
+    """With the processor limits and the nodes."""
+    assert fitted.draws is not None
+    replicas, utilization, draws = [], fitted.utilization.copy(), fitted.draws.copy()
+    node_of = np.array(hosts.node_of)
+    for i, one in enumerate(fitted.replicas):
+        limit, node = hosts.limits[i], hosts.node_of[i]
+        recorded, load = hosts.as_recorded.occupancies[i], fitted.loads[i]
+        others = fitted.loads[node_of == node].sum() - load
+        usable = min(limit.cores, max(hosts.nodes.get(node, math.inf) - others, load))
+        if one.smoothing and usable < one.cores < math.inf:
+            # The fluid model has only those cores, and must hold the recorded population on them.
+            figures = np.array([[recorded.population], [load], [usable]])
+            one = replace(one, smoothing=float(recorded.law.smoothing(*figures)[0]))
+            draws[:, 1, i] = 1
+        if limit.cores < one.cores < math.inf:
+            utilization[i] *= one.cores / limit.cores
+        if 0 < limit.at_least < limit.cores < one.cores:
+            # A replica with less of a quota runs out as soon as one that works more slowly.
+            error = math.log(limit.cores / limit.at_least) / NORMAL_95
+            draws[:, 2, i] *= np.exp(recorded.random.normal(0, error, DRAWS))
+        one = replace(one, cpu_limit=limit.cores, cpu_limit_at_least=limit.at_least)
+        replicas.append(replace(one, node=node, cpu_request=float(hosts.requests[i])))
+    return replace(
+        fitted,
+        replicas=tuple(replicas),
+        utilization=utilization,
+        draws=draws,
+        nodes=hosts.nodes,
+        nodes_at_least=hosts.nodes_at_least,
     )
 
 
@@ -103,7 +141,7 @@ def _sharing(
     law, profile, durations = occupancy.law, occupancy.profile, occupancy.durations
     if math.isinf(cores.count):
         work = profile.work(math.inf) if law.extension else durations
-        return _Sharing(None, work, 0.0, np.ones((DRAWS, 3)))
+        return _Sharing(None, work, 0.0, 0.0, np.ones((DRAWS, 3)))
     # Position 0 is the recording itself, and the others are its resamples.
     counts = np.append(cores.count, cores.draws)
     stays = profile.resampled_work(np.full(DRAWS, np.inf))
@@ -126,6 +164,7 @@ def _sharing(
     return _Sharing(
         float(smoothing[0]) if is_measured else idle_smoothing,
         work,
+        float(load[0]),
         float(occupancy.under_way(work).max()) / law.capacity(cores.count, smoothing[0]),
         np.column_stack([counts / counts[0], smoothing / smoothing[0], speed])[1:],
     )
