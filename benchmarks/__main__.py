@@ -10,6 +10,7 @@ BENCHMARKS = {
     "startup": "the first compile, and whole commands",
     "recording": "the p95 error on the real recording, against the thesis's method",
     "accuracy": "errors, intervals and plans on random simulated applications",
+    "production": "errors and capacity on random applications with workers, pools and retries",
     "simulate": "the event simulator, against Ciw and LINE",
     "correction": "training a learned correction, against torchdiffeq",
     "extension": "a share law from a Julia file, against the built-in one",
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "control_memory": "the memory of a controller over 1,000 simulated windows",
     "envs": "steps a second of the environments, in a batch and alone",
     "lattice": "the airflow solver, against lbmpy, the memory's speed and the clock",
+    "gpu": "the airflow solver on a GPU, against its memory's speed and the clock",
     "testbed": "the live testbed against its model and a fit, at two time scales",
 }
 
