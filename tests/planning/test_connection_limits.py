@@ -12,7 +12,7 @@ def chance(services, limit):
     predictor = cr.Model.from_dict({"services": services}).predictor()
     application = predictor.application
     setting = predictor.fluid.setting(application.rate, application.shares)
-    return chance_of_full(application, predictor.answer(setting, [(0, 0.95)]), 0, limit)
+    return chance_of_full(predictor, setting, predictor.answer(setting, [(0, 0.95)]), 0, limit)
 
 
 def poisson_tail(mean, limit):

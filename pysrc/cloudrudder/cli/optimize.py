@@ -1,12 +1,10 @@
 import sys
-from collections.abc import Mapping
 from contextlib import redirect_stdout
 from functools import partial
 from typing import Annotated
 
 import typer
 
-import cloudrudder as cr
 from cloudrudder.cli import options
 from cloudrudder.cli.export import Exporting, as_table, deliver, print_commands
 from cloudrudder.cli.options import Texts, flag
@@ -14,12 +12,13 @@ from cloudrudder.cli.output import (
     NO_SETTING_MEETS_THE_LIMIT,
     complain,
     print_json,
-    report_written,
     say,
     warn,
 )
 from cloudrudder.cli.reading import Reading
+from cloudrudder.cli.report import write_report
 from cloudrudder.cli.tables import print_blocks
+from cloudrudder.cli.what_if import WhatIf
 from cloudrudder.display import printable
 from cloudrudder.errors import LimitError
 from cloudrudder.planning.export.export import ExportOptions
@@ -53,9 +52,9 @@ def optimize(
         float | None, flag("S", "The least share of a pool or replica. [default: 0.01]")
     ] = None,
     max_change: Annotated[float | None, flag("D", "The most that any share may move.")] = None,
-    rate: options.Rate = None,
     method: options.Method = "auto",
     *,
+    what_if: WhatIf,
     exporting: Exporting,
     report: options.Report = None,
     reading: Reading,
@@ -65,6 +64,7 @@ def optimize(
     parse_limits(slo)  # before a long read
     prices = options.pairs(cost, "--cost", "b1=3")
     ranges = options.pairs(scale, "--scale", "backend=2:10")
+    changes = what_if.keywords()
     wanted = exporting.parse(source, force=force)
     options.check_report(report, source, exporting.config, exporting.output, force=force)
     plan_with = partial(
@@ -75,8 +75,8 @@ def optimize(
         cost_per=cost_per,
         scale=ranges,
         confidence=confidence,
-        rate=rate,
         method=method,
+        **changes,
     )
     plan = plan_with(min_share=min_share, max_change=max_change)
     if wanted and as_planned(plan).needs_todays_weights(wanted):
@@ -122,15 +122,6 @@ def print_plan(plan: Plan) -> None:
     print_blocks(plan_blocks(plan))
     for sentence in verdicts(plan):
         say(sentence)
-
-
-def write_report(
-    plan: Plan, path: str | None, configuration: Mapping[str, str] | None = None, *, force: bool
-) -> None:
-    if path is not None:
-        sys.stdout.flush()
-        cr.report.write(plan, path, configuration=configuration, force=force)
-        report_written(path)
 
 
 def conclude(plan: Plan, *, as_json: bool) -> None:

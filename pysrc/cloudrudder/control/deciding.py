@@ -29,7 +29,7 @@ _STALLED_WINDOWS = 6
 
 def _as_keys(text: str) -> str:
     """A message names flags or keywords, which are keys in a controller's file."""
-    return re.sub(r"(?:--|^)(cost|cores) ", r"\1.", text)
+    return re.sub(r"(?:--|^)(cost|cores|workers|connections|timeout|attempts) ", r"\1.", text)
 
 
 @dataclass
@@ -89,7 +89,7 @@ class Deliberation:
         if seen.traffic.is_entry.sum() < 2:
             return None
         try:
-            figures = {limit.label: seen.latency(limit) for limit in self.settings.limits}
+            figures = {limit.label: seen.figure(limit) for limit in self.settings.limits}
             self.measured = replace(
                 counted,
                 latency={label: value for label, (value, _) in figures.items()},

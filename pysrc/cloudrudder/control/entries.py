@@ -47,7 +47,7 @@ class Measured(Struct, frozen=True):
     shares: Shares
     """The split that was achieved."""
     latency: dict[str, float] = field(default_factory=dict)
-    """By limit."""
+    """By limit. For one on `errors` it is the failed share, here and in `Figures`."""
     noise: dict[str, float] = field(default_factory=dict)
     """By limit: the standard error of the latency's logarithm."""
     cost: float | None = None

@@ -6,7 +6,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.control.entries import Members, Setting, Shares
 from cloudrudder.control.fleet import Present
 from cloudrudder.control.health import Health
-from cloudrudder.control.observation import Observation, Served, seen_only
+from cloudrudder.control.observation import Observation, Served, given_to_fit
 from cloudrudder.control.policy import merged
 from cloudrudder.control.safeguards import floor_of
 from cloudrudder.control.settings import Settings
@@ -73,10 +73,13 @@ def _filled(shares: Floats, capacities: Floats, total: float) -> Floats:
 
 
 def _capacities(seen: Observation, present: Present, settings: Settings) -> Shares:
-    """By service and member, the share that would fill it. Empty if the window cannot be fitted."""
+    """By service and member, the share that would fill its cores or the slots that it has proven.
+
+    Empty if the window cannot be fitted.
+    """
     try:
-        cores = seen_only(settings.cores, seen.names, present.names)
-        predictor = fit([seen.spans], cores=cores, method="fluid").predictor("fluid")
+        given = given_to_fit(settings, seen.names, present.names)
+        predictor = fit([seen.spans], method="fluid", **given).predictor("fluid").cautious
     except (InputError, JuliaError):
         return {}
     by_replica = predictor.capacities / predictor.application.rate

@@ -13,7 +13,7 @@ import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.control.entries import Figures
-from cloudrudder.control.observation import Observation, seen_only
+from cloudrudder.control.observation import Observation, given_to_fit, seen_only
 from cloudrudder.control.policy import Proposal, Situation
 from cloudrudder.control.safeguards import floor_of
 from cloudrudder.control.settings import Settings
@@ -32,9 +32,9 @@ class ThesisPolicy:
         settings, (limit,) = situation.settings, situation.settings.limits
         names, gradient = refitted(situation.seen, settings, situation.present.names)
         tuning = settings.thesis
-        penalty = _PENALTY / limit.seconds if tuning.penalty is None else tuning.penalty
-        steepness = _STEEPNESS / limit.seconds if tuning.steepness is None else tuning.steepness
-        excess = situation.measured.latency[limit.label] - limit.seconds
+        penalty = _PENALTY / limit.bound if tuning.penalty is None else tuning.penalty
+        steepness = _STEEPNESS / limit.bound if tuning.steepness is None else tuning.steepness
+        excess = situation.measured.latency[limit.label] - limit.bound
         weight = penalty * math.exp(min(steepness * excess, 100))
 
         def slope(service: str, member: str, share: float) -> float:
@@ -66,14 +66,13 @@ def refitted(
     seen: Observation, settings: Settings, members: Collection[str] = ()
 ) -> tuple[Names, Gradient]:
     """From this window alone, at its recorded setting. `members` may be missing from it."""
-    cores = seen_only(settings.cores, seen.names, members)
     method = "thesis" if settings.method == "thesis" else "fluid"
     # Given as a list, a window with a long silence has the rate of what followed it.
-    model = fit([seen.spans], cores=cores, method=method)
+    model = fit([seen.spans], method=method, **given_to_fit(settings, seen.names, members))
     application, (limit,) = model.application, settings.limits
     prices = application.names.prices(seen_only(settings.cost, application.names, members))
     gradient = Differentiator(model.predictor(method), prices)(
-        application.rate, application.shares, limit.level, _HORIZON * limit.seconds
+        application.rate, application.shares, limit.level, _HORIZON * limit.bound
     )
     return application.names, gradient
 

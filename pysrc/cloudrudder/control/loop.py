@@ -126,7 +126,7 @@ class Loop:
         window = Window(
             time=now,
             number=memory.next_number,
-            limits={limit.label: limit.seconds for limit in settings.limits},
+            limits={limit.label: limit.bound for limit in settings.limits},
             setting=None if isinstance(present, str) else present.setting,
             measured=deliberation.measured,
             decision=decision,

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from cloudrudder.control.entries import Action, AnyEntry, Decision, Note, Window
 from cloudrudder.control.serving import Application
+from cloudrudder.planning.search.limits import is_on_failures
 
 Samples = dict[tuple[str, ...], float | None]
 
@@ -58,14 +59,16 @@ def _gauges(window: Window) -> Iterator[tuple[str, str, list[str], Samples]]:
     if measured:
         yield "requests_per_second", "To the entries.", [], {(): measured.rate}
         yield "failed_ratio", "Of the requests to the entries.", [], {(): measured.failed}
-    latency: Samples = {(label, "limit"): limit for label, limit in window.limits.items()}
+    limited: Samples = {(label, "limit"): limit for label, limit in window.limits.items()}
     costs: Samples = {}
     for kind, figures in (("measured", measured), ("predicted", predicted)):
         if figures:
             costs[kind,] = figures.cost
-            latency.update({(label, kind): value for label, value in figures.latency.items()})
+            limited.update({(label, kind): value for label, value in figures.latency.items()})
     yield "cost", "Measured, and predicted for the next window.", ["kind"], costs
-    yield "latency_seconds", "Each limited figure.", ["figure", "kind"], latency
+    failures = {key: limited.pop(key) for key in list(limited) if is_on_failures(key[0])}
+    yield "latency_seconds", "Each limited figure.", ["figure", "kind"], limited
+    yield "errors_ratio", "Each limited failed share.", ["figure", "kind"], failures
     splits = {
         "requested": setting.shares if setting else {},
         "achieved": measured.shares if measured else {},

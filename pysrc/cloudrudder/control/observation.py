@@ -1,25 +1,26 @@
 """What one window of traces shows, before any model is fitted."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from cloudrudder.arrays import Ints
+from cloudrudder.arrays import Ints, Mask
 from cloudrudder.control.entries import Measured
 from cloudrudder.control.settings import Settings
 from cloudrudder.errors import InputError
 from cloudrudder.model.application.names import Names
 from cloudrudder.model.engine.answers import figures_with_errors
 from cloudrudder.model.fit.windows import measure_in_flight
-from cloudrudder.planning.search.limits import Limit
+from cloudrudder.planning.search.limits import AnyLimit, FailureLimit, Limit
 from cloudrudder.traces.columns import rows_by_number
 from cloudrudder.traces.requests.entries import are_health_checks, entry_name
 from cloudrudder.traces.requests.outcomes import OddReplica
 from cloudrudder.traces.requests.resampling import equally_weighted
-from cloudrudder.traces.requests.traffic import find_traffic
+from cloudrudder.traces.requests.traffic import Traffic, find_traffic
 from cloudrudder.traces.spans import Spans
 
 T = TypeVar("T")
@@ -95,17 +96,23 @@ class Observation:
         rate = traffic.rate(traffic.is_entry | traffic.is_failed_entry) if good + bad > 1 else 0.0
         return Measured(traffic.seconds, good, rate, bad / max(good + bad, 1), shares)
 
+    def figure(self, limit: AnyLimit) -> tuple[float, float]:
+        """What the limit is on, and the standard error of its logarithm."""
+        return self._failures(limit) if isinstance(limit, FailureLimit) else self.latency(limit)
+
     def latency(self, limit: Limit) -> tuple[float, float]:
-        """The limited figure, and the standard error of its logarithm."""
-        chosen = self.traffic.is_entry.copy()
-        if limit.entry:
-            for (service, operation), visits in self.traffic.by_entry().items():
-                chosen[visits] = limit.entry in (service, entry_name(service, operation))
-        if not chosen.any():
-            raise InputError(f"No request of this window is one that {limit.label} covers.")
+        chosen = _covered(self.traffic, limit)
         durations, entries = self.traffic.durations[chosen], np.ones(chosen.sum(), np.int64)
         value, noise = figures_with_errors(durations, entries, [(1, limit.level)])[:, 0]
         return max(float(value), 1e-9), float(noise)
+
+    def _failures(self, limit: FailureLimit) -> tuple[float, float]:
+        traffic = self.traffic
+        chosen = _covered(
+            replace(traffic, is_entry=traffic.is_entry | traffic.is_failed_entry), limit
+        )
+        failed = int((traffic.is_failed_entry | traffic.is_timed_out)[chosen].sum())
+        return failed / int(chosen.sum()), 1 / math.sqrt(max(failed, 1))
 
     def cost(
         self, settings: Settings, scaled: Collection[str] = (), members: Collection[str] = ()
@@ -122,6 +129,33 @@ class Observation:
             in_flight = measure_in_flight(self.traffic)
             amounts = np.array([in_flight.get(replica, 0.0) for replica in self._replicas])
         return float(sum(price * amounts[replica] for replica, price in prices.items()))
+
+
+def _covered(traffic: Traffic, limit: AnyLimit) -> Mask:
+    chosen = traffic.is_entry.copy()
+    if limit.entry:
+        for (service, operation), visits in traffic.by_entry().items():
+            chosen[visits] = limit.entry in (service, entry_name(service, operation))
+    if not chosen.any():
+        raise InputError(f"No request of this window is one that {limit.label} covers.")
+    return chosen
+
+
+def given_to_fit(settings: Settings, names: Names, members: Collection[str]) -> dict[str, Any]:
+    """The keywords of `fit` that the settings give, without the `members` that a window lacks."""
+    absent = set(members) - seen_only(dict.fromkeys(members), names, members).keys()
+    connections = {
+        key: size
+        for key, size in settings.connections.items()
+        if not any(key.startswith(f"{name}:") for name in absent)
+    }
+    return {
+        "cores": seen_only(settings.cores, names, members),
+        "workers": seen_only(settings.workers, names, members),
+        "connections": connections,
+        "timeout": settings.timeout,
+        "attempts": settings.attempts,
+    }
 
 
 def seen_only(values: Mapping[str, T], names: Names, members: Collection[str]) -> dict[str, T]:

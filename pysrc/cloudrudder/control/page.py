@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cloudrudder.control import telling
 from cloudrudder.control.entries import Action, AnyEntry, Figures, Measured, Settled, Window
-from cloudrudder.display import Table, duration, number, printable
+from cloudrudder.display import Table, number, printable
+from cloudrudder.planning.search.limits import format_figure, is_on_failures
 from cloudrudder.plots.style import COLORS, SERIES
 from cloudrudder.report.charts import Chart
 from cloudrudder.report.figures import figure_of, inline_svg
@@ -75,9 +76,10 @@ def _key_figures(windows: list[Window]) -> list[KeyFigure]:
     if not windows or not (first := windows[0].measured) or not (last := windows[-1].measured):
         return []
     label, is_over = telling.tightest(windows[-1]) or "", telling.is_over(windows[-1])
-    limit = f"limit {duration(windows[-1].limits[label])}"
-    at_first = [f"at first {duration(first.latency[label])}"] if label in first.latency else []
-    figures = [KeyFigure(label, duration(last.latency[label]), [limit, *at_first], is_over)]
+    shown = partial(format_figure, label)
+    limit = f"limit {shown(windows[-1].limits[label])}"
+    at_first = [f"at first {shown(first.latency[label])}"] if label in first.latency else []
+    figures = [KeyFigure(label, shown(last.latency[label]), [limit, *at_first], is_over)]
     if first.cost is not None and last.cost is not None:
         figures.append(KeyFigure("Cost", number(last.cost), [f"at first {number(first.cost)}"]))
     return [
@@ -88,7 +90,10 @@ def _key_figures(windows: list[Window]) -> list[KeyFigure]:
 
 def _charts(windows: list[Window], applied: set[int]) -> list[Chart]:
     drawings: list[tuple[str, Drawing]] = [
-        (f"{printable(label)}, in ms", partial(_draw_latency, windows, applied, label))
+        (
+            f"{printable(label)}, in {_unit(label)[0]}",
+            partial(_draw_limited, windows, applied, label),
+        )
         for label in list(windows[-1].limits)[:_MOST_CHARTS]
     ]
     if any(one.measured and one.measured.cost for one in windows):
@@ -140,12 +145,17 @@ def _draw_figure(windows: list[Window], applied: set[int], figure: Figure, axes:
         _plot(axes, windows, predicted, "x", color=COLORS["model"], markersize=5, gid="predicted")
 
 
-def _draw_latency(windows: list[Window], applied: set[int], label: str, axes: Axes) -> None:
-    def milliseconds(seconds: float | None) -> float | None:
-        return None if seconds is None else 1e3 * seconds
+def _unit(label: str) -> tuple[str, float]:
+    """Of a limited figure, and how many of it make 1."""
+    return ("%", 100) if is_on_failures(label) else ("ms", 1e3)
 
-    _draw_figure(windows, applied, lambda one: milliseconds(one.latency.get(label)), axes)
-    limits = [milliseconds(one.limits.get(label)) for one in windows]
+
+def _draw_limited(windows: list[Window], applied: set[int], label: str, axes: Axes) -> None:
+    def scaled(value: float | None) -> float | None:
+        return None if value is None else _unit(label)[1] * value
+
+    _draw_figure(windows, applied, lambda one: scaled(one.latency.get(label)), axes)
+    limits = [scaled(one.limits.get(label)) for one in windows]
     _plot(axes, windows, limits, "--", color=COLORS["limit"], linewidth=1.2, gid="limit")
 
 

@@ -10,6 +10,7 @@ from cloudrudder.control.observation import Observation, Served
 from cloudrudder.control.settings import Safety, Settings
 from cloudrudder.display import duration
 from cloudrudder.errors import listing
+from cloudrudder.planning.search.limits import format_figure, is_on_failures
 
 _SIGMAS = 2.5
 SAME_RATE = 0.1
@@ -139,7 +140,7 @@ def is_comparable(before: Measured, now: Measured) -> bool:
 
 def worsening(step: Window, now: Measured, settings: Settings) -> str | None:
     """How the window after a step is worse than the one before it, beyond their noise."""
-    before, limits = step.measured, {limit.label: limit.seconds for limit in settings.limits}
+    before, limits = step.measured, {limit.label: limit.bound for limit in settings.limits}
     if before is None or not is_comparable(before, now):
         return None
     noise = math.sqrt(max(before.failed, now.failed) * 2 / max(now.requests, before.requests))
@@ -149,8 +150,12 @@ def worsening(step: Window, now: Measured, settings: Settings) -> str | None:
         old, new = before.latency[label], now.latency[label]
         noise = math.hypot(before.noise[label], now.noise[label])
         # Coming closer to the limit is what a step is for, so only the excess counts.
-        if math.log(new / max(old, limits[label])) > min(_SIGMAS * noise, math.log(1.5)):
-            return f"{label} rose from {duration(old)} to {duration(new)}, over its limit."
+        allowed = min(_SIGMAS * noise, math.log(1.5))
+        if is_on_failures(label):
+            allowed = _SIGMAS * now.noise[label]  # a few failures may well double by chance
+        if new > max(old, limits[label]) * math.exp(allowed):
+            was, came = (format_figure(label, value) for value in (old, new))
+            return f"{label} rose from {was} to {came}, over its limit."
     fitted, predicted = step.decision.fitted, step.decision.predicted
     was_to_save = fitted and predicted and (predicted.cost or math.inf) < (fitted.cost or 0)
     was_inside = all(value <= limits.get(label, 0) for label, value in before.latency.items())

@@ -1,5 +1,6 @@
 """A controller's TOML file. docs/control.md describes every key."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,8 +13,10 @@ from msgspec.structs import replace
 from cloudrudder.control.serving import Listen, parse_listen
 from cloudrudder.documents import check_version, parse_toml, read_bytes
 from cloudrudder.errors import InputError, option
+from cloudrudder.model.application.call_policy import MOST_ATTEMPTS
+from cloudrudder.model.application.slots import MOST_SLOTS
 from cloudrudder.planning.search.costs import COST_BASES
-from cloudrudder.planning.search.limits import Limit, parse_limits
+from cloudrudder.planning.search.limits import AnyLimit, FailureLimit, parse_limits
 from cloudrudder.proxies.live.scale import ScaleSettings
 from cloudrudder.proxies.live.table import TargetSettings
 from cloudrudder.traces.formats.dispatch import FORMATS
@@ -50,12 +53,18 @@ _Listen = Annotated[Listen, Read(parse_listen)]
 _Share = Annotated[float, Meta(ge=0.001, le=1)]
 
 
-def _limit(value: Any, at: Location) -> Limit:
+def _limit(value: Any, at: Location) -> AnyLimit:
     text = convert(value, str, at)
     try:
         return parse_limits(text)[0]
     except InputError as error:
         raise at.error(str(error).replace(option("slo", text), text, 1)) from error
+
+
+def _slots(value: Any, at: Location) -> float:
+    if math.isinf(convert(value, AboveZeroOrInfinite, at)):
+        return math.inf
+    return float(convert(value, Annotated[int, Meta(ge=1, le=MOST_SLOTS)], at))
 
 
 def _path(value: Any, at: Location) -> Path:
@@ -124,12 +133,18 @@ class SourceSettings(Table, frozen=True):
 class Settings(Table, frozen=True):
     """What the loop needs, whether its system is real or simulated."""
 
-    limits: Annotated[tuple[Limit, ...], one_or_many(Annotated[Limit, Read(_limit)])] = (
+    limits: Annotated[tuple[AnyLimit, ...], one_or_many(Annotated[AnyLimit, Read(_limit)])] = (
         msgspec.field(name="slo")
     )
     cost: Prices = msgspec.field(default_factory=dict)
     cost_per: Annotated[str, choice("basis", COST_BASES)] | None = None
     cores: dict[str, AboveZeroOrInfinite] = msgspec.field(default_factory=dict)
+    workers: dict[str, Annotated[float, Read(_slots)]] = msgspec.field(default_factory=dict)
+    connections: dict[str, Annotated[float, Read(_slots)]] = msgspec.field(default_factory=dict)
+    timeout: dict[str, _Time] = msgspec.field(default_factory=dict)
+    attempts: dict[str, Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)]] = msgspec.field(
+        default_factory=dict
+    )
     policy: Annotated[str, choice("policy", POLICIES)] = POLICIES[0]
     method: Annotated[str, choice("method", METHODS)] = "auto"
     confidence: Annotated[float, Meta(ge=0.5, le=0.999)] = 0.9
@@ -184,6 +199,11 @@ def parse_settings(tables: Mapping[str, Any], kind: type[S], at: Location) -> S:
         raise (at / "slo").error('there is no limit. Add one, such as "p95=550ms".')
     if len({limit.label for limit in own.limits}) < len(own.limits):
         raise (at / "slo").error("two limits are on the same figure. Keep one.")
+    limits_failures = any(isinstance(limit, FailureLimit) for limit in own.limits)
+    if limits_failures and (own.policy == "thesis" or own.method != "auto"):
+        raise (at / "slo").error(
+            "only the simulator knows what fails. Use the default policy and method."
+        )
     if own.policy != "thesis":
         return own
     if len(own.limits) > 1 or own.limits[0].entry or own.cost_per not in (None, "in-flight"):

@@ -16,8 +16,9 @@ from cloudrudder.validation import Location
 
 Events = Mapping[int, Mapping[str, Any]]
 
-_MODEL_CHANGES = ("rate", "cores", "speed", "balancer")
-_SETTINGS = ("policy", "method", "confidence", "cost_per", "cores", "safety", "thesis")
+_GIVEN = ("cores", "workers", "connections", "timeout", "attempts")
+_MODEL_CHANGES = ("rate", "speed", "balancer", *_GIVEN)
+_SETTINGS = ("policy", "method", "confidence", "cost_per", *_GIVEN, "safety", "thesis")
 
 
 def simulate_control(
@@ -38,12 +39,13 @@ def simulate_control(
         slo: As for `optimize`.
         cost: Prices by service, pool or replica.
         events: What changes after so many windows, such as `{14: {"rate": "1.5x"}}`. The keys are
-            `cost`, `slo`, and `rate`, `cores`, `speed` and `balancer` as for `Model.replace`.
+            `cost` and `slo`, and as for `Model.replace`: `rate`, `speed`, `balancer`, `cores`,
+            `workers`, `connections`, `timeout` and `attempts`.
         windows: How many to run.
         window: The length of each, in seconds or with a unit.
         seed: The same seed gives the same run.
         **settings: As in a controller's file: `policy`, `method`, `confidence`, `cost_per`,
-            `cores`, `safety` and `thesis`.
+            `cores`, `workers`, `connections`, `timeout`, `attempts`, `safety` and `thesis`.
 
     Returns:
         The entries that a journal would hold.

@@ -12,8 +12,9 @@ from cloudrudder.control.entries import (
     Stopped,
     Window,
 )
-from cloudrudder.display import Block, Table, duration, number
+from cloudrudder.display import Block, Table, number
 from cloudrudder.errors import listing
+from cloudrudder.planning.search.limits import format_figure
 
 _MOST_MEMBERS = 6
 
@@ -47,7 +48,7 @@ def is_over(window: Window) -> bool:
 def latency_text(window: Window) -> str:
     if not (window.measured and (label := tightest(window))):
         return ""
-    text = f"{label} {duration(window.measured.latency[label])}"
+    text = f"{label} {format_figure(label, window.measured.latency[label])}"
     return f"{text} (over)" if is_over(window) else text
 
 

@@ -2,22 +2,31 @@
 
 import math
 from collections import deque
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from cloudrudder.control.entries import Figures, Measured, Window
-from cloudrudder.control.observation import seen_only
+from cloudrudder.control.observation import given_to_fit, seen_only
 from cloudrudder.control.policy import Proposal, Situation
 from cloudrudder.control.safeguards import SAME_RATE, floor_of, is_comparable
 from cloudrudder.control.settings import Settings
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.names import Names
+from cloudrudder.model.application.slots import Slots
 from cloudrudder.model.application.what_if import balancer_weights
 from cloudrudder.model.fit.fit import fit
 from cloudrudder.model.model import Model
 from cloudrudder.planning.optimize import choose
+from cloudrudder.planning.search.failures import (
+    failures_today,
+    tolerated,
+    with_default_limit,
+    with_noise,
+)
 from cloudrudder.planning.search.inputs import PlanInputs
+from cloudrudder.planning.search.limits import is_on_failures
 from cloudrudder.planning.search.problem import Outcome, Problem
 from cloudrudder.planning.search.space import Space
 from cloudrudder.traces.requests.traffic import find_traffic, thinned
@@ -27,6 +36,8 @@ LEAST_RADIUS = 0.02
 _WINDOWS_FITTED = 4
 """Earlier windows ran at other weights, and so show the replicas at other loads."""
 _SMALL_MISS, _SIGMAS = 0.1, 3.0
+_BEYOND_PROVEN = 1.25
+"""A step may need so many times the slots that were seen in use. The next window tests that."""
 
 
 def has_missed(last: Window, now: Measured) -> bool | None:
@@ -38,13 +49,13 @@ def has_missed(last: Window, now: Measured) -> bool | None:
         abs(math.log(now.latency[label] / value))
         > max(_SMALL_MISS, _SIGMAS * math.hypot(now.noise[label], before.noise[label]))
         for label, value in predicted.latency.items()
-        if value and label in now.latency
+        if value and label in now.latency and not is_on_failures(label)
     )
 
 
 def next_radius(last: Window, now: Measured, missed: bool | None, settings: Settings) -> float:
     most = settings.safety.max_step
-    is_over = any(now.latency.get(one.label, 0) > one.seconds for one in settings.limits)
+    is_over = any(now.latency.get(one.label, 0) > one.bound for one in settings.limits)
     if is_over and last.measured and now.rate > (1 + SAME_RATE) * last.measured.rate:
         return most  # the load has jumped, which is no fault of the model
     factor = {None: 1, True: 0.5, False: 2}[missed]
@@ -54,6 +65,7 @@ def next_radius(last: Window, now: Measured, missed: bool | None, settings: Sett
 class TrustRegion:
     def __init__(self) -> None:
         self._recent: deque[Spans] = deque(maxlen=_WINDOWS_FITTED - 1)
+        self._most_failed = 1.0
 
     def propose(self, situation: Situation) -> Proposal:
         settings, (model, warnings) = situation.settings, self._fitted(situation)
@@ -68,7 +80,7 @@ class TrustRegion:
             method=settings.method,
             narrow=partial(_narrow, situation),
         )
-        choice = choose(present := Problem(inputs))
+        choice = choose(present := Problem(self._failing_no_more(inputs)))
 
         after = choice.problem.predictor.application
         planned = balancer_weights(after, choice.problem.space.shares(choice.best.point).tolist())
@@ -85,6 +97,16 @@ class TrustRegion:
             warnings,
         )
 
+    def _failing_no_more(self, inputs: PlanInputs) -> PlanInputs:
+        """The allowance for noise is given once, or each step would add its own to the last."""
+        if (today := failures_today(inputs)) is None:
+            return inputs
+        failed = float(today.figures[-1])
+        if failed > with_noise(self._most_failed):  # more than the steps can have caused
+            self._most_failed = 1.0
+        self._most_failed = min(self._most_failed, tolerated(today))
+        return with_default_limit(inputs, max(self._most_failed, (1 + 1e-6) * failed))
+
     def _fitted(self, situation: Situation) -> tuple[Model, tuple[str, ...]]:
         """At the weights that were asked for, of which the achieved ones are a noisy copy."""
         settings, seen, present = situation.settings, situation.seen, situation.present
@@ -100,9 +122,9 @@ class TrustRegion:
             for service, weights in present.weights.items()
             if len(names.groups(service)) == 1
         }
-        cores = seen_only(settings.cores, names, present.names)
+        given = given_to_fit(settings, names, present.names)
         # Given as a list, the last window stands for today.
-        model = fit([spans], cores=cores, balancer=algorithms, back_test=False)
+        model = fit([spans], balancer=algorithms, back_test=False, **given)
         assert model.recording
         # Each window has reported on its own traffic already.
         said = set(traffic.warnings) - {one.sentence for one in traffic.odd}
@@ -114,7 +136,31 @@ class TrustRegion:
             service: {name: own[name] for name in names.targets[service] if name in own}
             for service, own in present.setting.shares.items()
         }
-        return model.replace(weights=weights), warnings
+        return _venturing(model.replace(weights=weights)), warnings
+
+
+def _venturing(model: Model) -> Model:
+    """With some more slots than were proven, or the recording could never show that there are."""
+
+    def more(slots: Slots) -> Slots:
+        return replace(slots, at_least=int(_BEYOND_PROVEN * slots.at_least))
+
+    def each(by_peer: dict[str, Slots]) -> dict[str, Slots]:
+        return {peer: more(slots) for peer, slots in by_peer.items()}
+
+    def venturing(application: Application) -> Application:
+        replicas = tuple(
+            replace(one, workers=more(one.workers), connections=each(one.connections))
+            for one in application.replicas
+        )
+        return replace(application, replicas=replicas, dependencies=each(application.dependencies))
+
+    return Model.from_estimates(
+        {
+            method: replace(estimate, application=venturing(estimate.application))
+            for method, estimate in model.estimates().items()
+        }
+    )
 
 
 def _count(names: Names, name: str) -> int:
@@ -150,10 +196,14 @@ def _narrow(situation: Situation, application: Application, space: Space) -> Non
 
 
 def _figures(problem: Problem, outcome: Outcome) -> Figures:
-    values = problem.check(outcome.point).answers.values.tolist()
+    surrogate, setting = problem.surrogate, problem.setting(outcome.point)
+    answers = problem.predictor.answer(setting, surrogate.questions)
+    failed = problem.predictor.failed_shares(setting, answers)
+    shares = failed[[entry for entry, _ in surrogate.questions]]
+    values = np.where(surrogate.is_latency, answers.values, shares).tolist()
     latency = {
         limit.label: value if math.isfinite(value) else None
-        for limit, value in zip(problem.surrogate.limits, values, strict=True)
+        for limit, value in zip(problem.inputs.asked, values, strict=False)
     }
     has_cost = problem.cost is not None and math.isfinite(outcome.cost)
     return Figures(latency, outcome.cost if has_cost else None)

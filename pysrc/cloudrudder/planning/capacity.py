@@ -2,52 +2,64 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
-from statistics import NormalDist
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from cloudrudder.arrays import Floats
-from cloudrudder.display import (
-    Block,
-    Table,
-    notebook_html,
-    number,
-)
+from cloudrudder.display import Block, Table, notebook_html, number
 from cloudrudder.errors import InputError, option
-from cloudrudder.model.application.what_if import Weights
-from cloudrudder.model.engine.answers import middle_90
+from cloudrudder.model.application.what_if import Mix, Rate, Weights
 from cloudrudder.model.engine.setting import Setting
+from cloudrudder.model.fitted.changes import Changes
 from cloudrudder.model.fitted.resizing import most_missed_first, resized
 from cloudrudder.model.model import Model
+from cloudrudder.model.predict.assumed_limits import assumed_limits
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.predict import predict
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.model.predict.warnings import cores_flags, said_once
-from cloudrudder.planning.search.limits import Limit, parse_limits
+from cloudrudder.planning.search.failures import unrelated_failures, with_noise
+from cloudrudder.planning.search.limits import (
+    ERRORS,
+    AnyLimit,
+    format_figure,
+    limit_words,
+    parse_limits,
+)
+from cloudrudder.planning.search.rates import (
+    CLEAR_MARGIN,
+    IDLE,
+    at_rate,
+    highest_rate,
+    rate_interval,
+    saturating_rate,
+)
+from cloudrudder.planning.search.resources import (
+    Kind,
+    Resource,
+    busiest_user,
+    can_lift,
+    how_to_tell,
+    limiting,
+    storming,
+    without,
+)
 from cloudrudder.planning.search.surrogate import (
     Surrogate,
+    can_fail,
     margin_words,
     require_known_rate,
     usual_confidence,
 )
-from cloudrudder.units import format_duration
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-_IDLE, _FULL = 0.01, 0.99
-"""Utilisations of the busiest replica, between which rates are tried first."""
-_BOUNDLESS = 1000
-"""Times the rate that fills a replica. Only a term that sheds load holds a limit there."""
-_CLEAR_MARGIN = 1.03
-"""So much more than the answer misses the limit, whatever the noise of the simulation."""
-_SIMULATED_STEPS, _EXACT_STEPS = 4, 3000
-"""The rates that are tried lie on a fixed geometric grid, with so many steps to that margin."""
+_FURTHEST = 10
+"""Times the highest rate. No next resource is looked for beyond that."""
 _WIDE_RANGE = 1.5
 
 
@@ -66,7 +78,17 @@ class Capacity:
     rate: float
     """Today's rate, for comparison."""
     bottleneck: str
-    """The replica that fills first."""
+    """The replica that fills first. Where a node or a dependency does, its busiest user."""
+    limited_by: Kind | None
+    """`cores`, `workers`, `connections`, `dependency` or `retries`. None if nothing runs out."""
+    resource: Resource | None
+    """What runs out, where, and how it is known."""
+    next_resource: Resource | None
+    """What runs out once that is lifted. Limits that are only assumed are all lifted together."""
+    next_max_rate: float | None
+    """`max_rate` then. Infinite if over ten times as high, and None if it cannot be told."""
+    explanation: tuple[str, ...]
+    """The same in sentences."""
     without_one: dict[str, float]
     """By service: `max_rate` once it has lost the replica in `lost`. 0 if that is its only one.
 
@@ -77,6 +99,10 @@ class Capacity:
     at_max_rate: Prediction | None
     """The prediction at that rate. None if the rate is 0 or infinite."""
     warnings: tuple[str, ...]
+    _model: Model = field(repr=False, compare=False)
+    """With the changes that were asked about."""
+    _limits: Sequence[AnyLimit] = field(repr=False, compare=False)
+    _method: str = field(repr=False, compare=False)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per service."""
@@ -95,9 +121,10 @@ def capacity(
     slo: str | Iterable[str],
     *,
     weights: Weights | None = None,
-    replicas: dict[str, int] | None = None,
+    rate: Rate | Mix = None,
     confidence: float | None = None,
     method: str = "auto",
+    **changes: Unpack[Changes],
 ) -> Capacity:
     """The highest rate that meets `slo`, what limits it, and what losing one replica does.
 
@@ -105,53 +132,56 @@ def capacity(
     """
     if not isinstance(model, Model):
         raise InputError("capacity takes a model. Call capacity(fit(read_traces(files)), ...).")
-    if weights or replicas:
-        model = model.replace(weights=weights, replicas=replicas)
-    surrogate = _surrogate(model, parse_limits(slo), confidence, method)
-    predictor = surrogate.predictor
-    names, highest = predictor.application.names, highest_rate(surrogate)
+    model, rate = model.what_if(rate, changes)
+    if weights or rate is not None:
+        model = model.replace(rate=rate, weights=weights)
+    surrogate = capacity_surrogate(model, limits := parse_limits(slo), confidence, method)
+    predictor, highest = surrogate.predictor, highest_rate(surrogate)
     is_bounded = 0 < highest < math.inf
-    setting = _at(
-        surrogate, highest if is_bounded else _IDLE * min(_saturating_rate(surrogate), 1e3)
-    )
-    there = predict(predictor, setting)
-    utilization = [replica.utilization for replica in there.replicas.values()]
-    interval = _rate_interval(surrogate, setting) if is_bounded else (highest, highest)
-
-    lost, without_one = {}, {}
-    for service, members in () if predictor.estimate.correction else names.services.items():
-        working = [m for m in members if not predictor.application.replicas[m].is_failing]
-        missed = most_missed_first(predictor.application, working or members, predictor.capacities)
-        lost[service], without_one[service] = names.labels[missed[0]], 0.0
-        if len(working) > 1 and highest > 0:
-            copies = [int(replica != missed[0]) for replica in range(len(names.labels))]
-            smaller = surrogate.on(predictor.like(resized(predictor.estimate, copies)))
-            without_one[service] = highest_rate(smaller, at_most=highest)
+    idle = IDLE * min(saturating_rate(surrogate), 1e3)
+    setting = at_rate(surrogate, highest if is_bounded else idle)
+    there, interval = predict(predictor, setting), rate_interval(surrogate, highest)
+    resource = _running_out(surrogate, highest) if is_bounded else None
+    following, next_rate = _after(surrogate, resource, highest) if resource else (None, None)
+    levels = [replica.utilization for replica in there.replicas.values()]
+    lost, without_one = _losses(surrogate, highest)
+    warnings = _warnings(surrogate, setting, highest, interval)
+    warnings += _failure_warnings(surrogate, there) if is_bounded else []
+    if resource and resource.is_unproven:
+        warnings += assumed_limits(predictor.application, surrogate.cautious.loads(setting))
     return Capacity(
         max_rate=highest,
         max_rate_interval=interval,
         confidence=surrogate.confidence,
         rate=predictor.application.rate,
-        bottleneck=names.labels[int(np.argmax(utilization))],
+        bottleneck=busiest_user(predictor.application, resource, levels),
+        limited_by=resource.kind if resource else None,
+        resource=resource,
+        next_resource=following,
+        next_max_rate=next_rate,
+        explanation=(
+            (_cause(resource), *_outlook(resource, following, next_rate)) if resource else ()
+        ),
         without_one=without_one,
         lost=lost,
         at_max_rate=there if is_bounded else None,
-        warnings=said_once([*_warnings(surrogate, setting, highest, interval), *there.warnings]),
+        warnings=said_once([*warnings, *there.warnings]),
+        _model=model,
+        _limits=limits,
+        _method=method,
     )
 
 
 def max_rate(
-    model: Model, limits: Sequence[Limit], confidence: float | None, method: str
+    model: Model, limits: Sequence[AnyLimit], confidence: float | None, method: str
 ) -> tuple[float, tuple[float, float]]:
     """That of `capacity`, and its interval."""
-    surrogate = _surrogate(model, limits, confidence, method)
-    if not 0 < (highest := highest_rate(surrogate)) < math.inf:
-        return highest, (highest, highest)
-    return highest, _rate_interval(surrogate, _at(surrogate, highest))
+    highest = highest_rate(surrogate := capacity_surrogate(model, limits, confidence, method))
+    return highest, rate_interval(surrogate, highest)
 
 
-def _surrogate(
-    model: Model, limits: Sequence[Limit], confidence: float | None, method: str
+def capacity_surrogate(
+    model: Model, limits: Sequence[AnyLimit], confidence: float | None, method: str
 ) -> Surrogate:
     predictor = _as_served(model.predictor(method))
     require_known_rate(predictor)
@@ -169,108 +199,125 @@ def _as_served(predictor: Predictor) -> Predictor:
     return predictor.like(replace(predictor.estimate, application=application.changed(1, weights)))
 
 
-def _at(surrogate: Surrogate, rate: float) -> Setting:
-    return surrogate.fluid.setting(rate, surrogate.predictor.application.shares)
+def _running_out(surrogate: Surrogate, highest: float) -> Resource | None:
+    beyond = at_rate(surrogate, CLEAR_MARGIN * highest)
+    found = storming(surrogate, beyond) or limiting(surrogate, beyond)
+    return found and replace(found, utilization=found.utilization / CLEAR_MARGIN)
 
 
-def _saturating_rate(surrogate: Surrogate, setting: Setting | None = None) -> float:
-    setting = surrogate.predictor.fluid.own if setting is None else setting
-    busiest = surrogate.cautious.loads(setting).peak
-    return float(setting.rate / busiest) if busiest > 0 else math.inf
+def _after(
+    surrogate: Surrogate, resource: Resource, highest: float
+) -> tuple[Resource | None, float | None]:
+    """What runs out next, and at which rate."""
+    if not can_lift(surrogate.predictor):
+        return None, None
+    lifted, furthest = without(surrogate, resource), _FURTHEST * highest
+    # Slots may have shielded what lies behind them, so the rate may also fall.
+    known = highest if lifted.holds(at_rate(lifted, highest)) else 0
+    if (rate := highest_rate(lifted, at_least=known, at_most=furthest)) >= furthest:
+        return None, math.inf
+    return (_running_out(lifted, rate), rate) if rate else (None, None)
 
 
-def _last_within(ratio: Callable[[float], float], low: float, high: float) -> float:
-    """By bisection. `low` if there is none."""
-    while high - low > 1e-5 * high:
-        middle = (low + high) / 2
-        low, high = (middle, high) if ratio(middle) <= 1 else (low, middle)
-    return low
+def _losses(surrogate: Surrogate, highest: float) -> tuple[dict[str, str], dict[str, float]]:
+    predictor, lost, rates = surrogate.predictor, {}, {}
+    application, names = predictor.application, predictor.application.names
+    for service, members in () if predictor.estimate.correction else names.services.items():
+        working = [member for member in members if not application.replicas[member].is_failing]
+        missed = most_missed_first(application, working or members, predictor.capacities)[0]
+        lost[service], rates[service] = names.labels[missed], 0.0
+        if len(working) > 1 and highest > 0:
+            copies = [int(replica != missed) for replica in range(len(names.labels))]
+            smaller = surrogate.on(predictor.like(resized(predictor.estimate, copies)))
+            rates[service] = highest_rate(smaller, at_most=highest)
+    return lost, rates
 
 
-def highest_rate(surrogate: Surrogate, at_most: float = math.inf) -> float:
-    """A rate that a check found within the limits, where the next one and 3% more are not.
-
-    The bisection tries the same rates for every limit, so a looser one never gives less.
-    """
-    if math.isinf(full := _saturating_rate(surrogate)):
-        return at_most if surrogate.holds(surrogate.predictor.fluid.own) else 0.0
-    steps = _EXACT_STEPS if surrogate.is_exact else _SIMULATED_STEPS
-    factor = _CLEAR_MARGIN ** (1 / steps)
-
-    def place(rate: float) -> int:
-        return math.floor(math.log(rate, factor) + 1e-6)
-
-    @cache
-    def holds(step: int) -> bool:
-        return surrogate.holds(_at(surrogate, factor**step))
-
-    idle, ceiling = place(_IDLE * full), place(min(at_most, _BOUNDLESS * full))
-    if at_most < full and holds(ceiling):
-        return at_most
-    low, high = idle, min(place(_FULL * full), ceiling) + 1
-    while True:
-        while high - low > 1:
-            middle = min(max(place((factor**low + factor**high) / 2), low + 1), high - 1)
-            low, high = (middle, high) if holds(middle) else (low, middle)
-        if not holds(low):
-            return 0.0
-        if low >= ceiling:
-            return at_most
-        if not holds(further := min(low + steps, ceiling)):
-            return float(factor**low)
-        low, high = further, min(place(2 * factor**further), ceiling) + 1
-
-
-def _rate_interval(surrogate: Surrogate, setting: Setting) -> tuple[float, float]:
-    """Over the other fits, each with its part of the errors that they do not cover."""
-    predictor, own = surrogate.predictor, surrogate.central()
-    check = own.check(setting)
-    own.learn(setting, check)
-    drawn = list(predictor.redrawn(setting)) or [setting] * 19
-    errors = predictor.other_errors(setting, own.questions, check.answers)
-    rates = []
-    for position, other in enumerate(drawn, 1):
-        full = _saturating_rate(own, other)
-        luck = np.exp(errors * NormalDist().inv_cdf(position / (len(drawn) + 1)))
-
-        def ratio(rate: float, other: Setting = other, luck: Floats = luck) -> float:
-            return float((own.estimate(replace(other, rate=rate)).ratios * luck).max())
-
-        rates.append(
-            _last_within(ratio, _IDLE * full, _FULL * full)
-            if errors.any() or predictor.estimate.draws is not None
-            else setting.rate
+def _cause(resource: Resource) -> str:
+    known = "as given" if resource.source == "given" else "as found in the recording"
+    if resource.kind == "retries":
+        return (
+            f"It is limited by retries: {resource.description} ({known}). Beyond this rate, "
+            "attempts that time out add so much work that more of them do."
         )
-    low, high = middle_90(np.array(rates)).tolist()
-    return min(low, setting.rate), max(high, setting.rate)
+    opening = f"It is limited by {resource.description}"
+    level = f"at {resource.utilization:.0%} utilisation there"
+    if resource.source == "assumed":
+        return f"{opening}, {level}. {how_to_tell(resource)}"
+    shared = " More replicas bring no more of that." if resource.is_shared else ""
+    return f"{opening} ({known}), {level}.{shared}"
+
+
+def _outlook(resource: Resource, following: Resource | None, rate: float | None) -> list[str]:
+    if rate is None:
+        return []
+    lifted = f"With no limit on the {resource.kind} of {resource.name}"
+    if resource.is_unproven:
+        lifted = "With no limit but those that are known"
+    elif resource.kind == "retries":
+        lifted = "If those calls were waited for and never retried"
+    elif resource.is_shared:
+        lifted = f"With no limit in {resource.name}"
+    elif resource.kind == "connections":
+        lifted = f"With no limit on the connections from {resource.service} to {resource.peer}"
+    elif resource.keyword == "cpu_limit":
+        lifted = f"With no processor limit on {resource.name}"
+    if following is None:
+        return [f"{lifted}, the rate could be over {_FURTHEST} times as high."]
+    guess = " (assumed)" if following.source == "assumed" else ""
+    return [f"{lifted}, next would be {following.description}{guess}, at {number(rate)} a second."]
+
+
+def _failure_warnings(surrogate: Surrogate, there: Prediction) -> list[str]:
+    predictor = surrogate.predictor
+    if not surrogate.is_latency.all() and not can_fail(predictor):
+        return [
+            "The model has no timeout and no bounded queue, so load makes requests fail only under "
+            f"overload, however long they take. Give one with {option('timeout')}."
+        ]
+    if not (surrogate.is_latency.all() and can_fail(predictor)):
+        return []
+    today = predict(predictor, surrogate.fluid.own, interval=False).failed
+    if there.failed <= with_noise(today):
+        return []
+    return [
+        f"At that rate {format_figure(ERRORS, there.failed)} of the requests fail, against "
+        f"{format_figure(ERRORS, today)} today. To limit that, add {option('slo', 'errors=0.1%')}."
+    ]
+
+
+def _why_no_rate(surrogate: Surrogate, idle: Setting) -> str:
+    check = surrogate.check(idle)
+    if unrelated := unrelated_failures(surrogate, check):
+        return f"No rate meets {unrelated}"
+    limit, figure = surrogate.limits[worst := int(check.ratios.argmax())], check.figures[worst]
+    named, shown = limit_words(limit), format_figure(limit.label, figure)
+    if check.answers.is_stable and math.isinf(figure) and check.failed[worst] > limit.tail:
+        failed = format_figure(ERRORS, check.failed[worst])
+        return f"No rate meets {named}: {failed} of the requests fail on an idle system."
+    if surrogate.is_cautious and (central := highest_rate(surrogate.central())):
+        return (
+            f"Only the central prediction meets {named}, up to {central:.3g} requests a "
+            f"second. With {surrogate.confidence:.0%} confidence it is {shown} "
+            "on an idle system. Narrow the interval with a longer recording, or accept an even "
+            f"chance of a miss with {option('confidence', 0.5)}."
+        )
+    return f"No rate meets {named}: it is {shown} on an idle system."
 
 
 def _warnings(
     surrogate: Surrogate, setting: Setting, highest: float, interval: tuple[float, float]
 ) -> list[str]:
     if highest == 0:
-        ratios = surrogate.check(setting).ratios
-        limit = surrogate.limits[int(ratios.argmax())]
-        named, idle = (
-            f"{limit.label} <= {format_duration(limit.seconds)}",
-            ratios.max() * limit.seconds,
-        )
-        if surrogate.is_cautious and (central := highest_rate(surrogate.central())):
-            return [
-                f"Only the central prediction meets {named}, up to {central:.3g} requests a "
-                f"second. With {surrogate.confidence:.0%} confidence it is {format_duration(idle)} "
-                "on an idle system. Narrow the interval with a longer recording, or accept an even "
-                f"chance of a miss with {option('confidence', 0.5)}."
-            ]
-        return [f"No rate meets {named}: it is {format_duration(idle)} on an idle system."]
-    levels, replicas = (
-        surrogate.predictor.utilization(setting),
+        return [_why_no_rate(surrogate, setting)]
+    loads, replicas = (
+        surrogate.cautious.loads(setting),
         surrogate.predictor.application.replicas,
     )
     guessed = [
         r.service
-        for r, level in zip(replicas, levels, strict=True)
-        if r.is_guessed and level > levels.max() / 2
+        for r, level in zip(replicas, loads.processors, strict=True)
+        if r.is_guessed and level > loads.peak / 2
     ]
     if not guessed or interval[1] < _WIDE_RANGE * interval[0]:
         return []
@@ -288,13 +335,12 @@ def capacity_blocks(found: Capacity) -> list[Block]:
     if not found.at_max_rate:
         return []
     low, high = map(number, found.max_rate_interval)
-    utilization = found.at_max_rate.replicas[found.bottleneck].utilization
     blocks: list[Block] = [
         f"The limit holds up to {number(found.max_rate)} requests a second"
         + margin_words(found.confidence, " with {:.0%} confidence")
         + (f" (90% interval: {low} to {high})" if low != high else "")
         + f". That is {found.max_rate / found.rate:.2f} times today's {number(found.rate)}.",
-        f"The bottleneck is {found.bottleneck}, at {utilization:.0%} utilisation there.",
+        *found.explanation,
     ]
     counts = Counter(replica.service for replica in found.at_max_rate.replicas.values())
     rows = [

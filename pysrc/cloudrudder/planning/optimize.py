@@ -1,27 +1,37 @@
 """From a model, limits and prices to a plan."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from cloudrudder.errors import InputError, listing, option
 from cloudrudder.model.application.extensions import ByHolder
-from cloudrudder.model.application.what_if import Rate
+from cloudrudder.model.application.what_if import Mix, Rate
 from cloudrudder.model.fit.routing import as_group
-from cloudrudder.model.fitted.resizing import require_resizable
+from cloudrudder.model.fitted.changes import Changes
+from cloudrudder.model.fitted.resizing import copies_in, require_resizable
 from cloudrudder.model.model import Model
 from cloudrudder.model.predict.predict import predict
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.planning.plan import Plan
 from cloudrudder.planning.search.costs import CostFunction, is_extension_cost
 from cloudrudder.planning.search.counts import Scaler
+from cloudrudder.planning.search.failures import failures_today, tolerated, with_default_limit
 from cloudrudder.planning.search.gains import surest_move
 from cloudrudder.planning.search.inputs import PlanInputs, Scale
 from cloudrudder.planning.search.least_request import with_least_request
-from cloudrudder.planning.search.limits import LimitCheck, parse_limits
-from cloudrudder.planning.search.obstacles import find_obstacle, find_refusals
+from cloudrudder.planning.search.limits import (
+    ERRORS,
+    Limit,
+    LimitCheck,
+    format_figure,
+    parse_limits,
+)
+from cloudrudder.planning.search.more_slots import with_more_slots
+from cloudrudder.planning.search.obstacles import Obstacle, find_obstacle, find_refusals
 from cloudrudder.planning.search.problem import Outcome, Problem
 from cloudrudder.planning.search.rounds import verified_search
 from cloudrudder.planning.search.surrogate import require_known_rate, usual_confidence
@@ -38,16 +48,18 @@ def optimize(
     confidence: float | None = None,
     min_share: float | None = None,
     max_change: float | None = None,
-    rate: Rate = None,
+    rate: Rate | Mix = None,
     method: str = "auto",
+    **changes: Unpack[Changes],
 ) -> Plan:
     """The weights and replica counts that cost least and meet `slo`, checked in simulation.
 
     Today's setting is kept if it meets the limits and the gain is within the fit's uncertainty.
+    Unless `slo` limits `errors`, no plan raises the failed share.
 
     Args:
         model: A fitted or hand-written model.
-        slo: One or more limits, such as `"p95=550ms"` or `"web:GET /cart:p99=1s"`.
+        slo: One or more limits, such as `"p95=550ms"`, `"errors=1%"` or `"web:GET /cart:p99=1s"`.
         cost: Prices by service, pool or replica; cost extensions, as for `Model.replace`; or a
             function of a `Prediction`. What is not named is free. By default it is the cost that
             the model holds, and with none the aim is the lowest latency.
@@ -61,9 +73,11 @@ def optimize(
         max_change: The most that any share moves from today's.
         rate: As for `Model.predict`.
         method: As for `Model.predict`. Only `"auto"` simulates.
+        changes: As for `Model.replace`. "Today" is then the system with these changes.
     """
     if not isinstance(model, Model):
         raise InputError("optimize takes a model. Call optimize(fit(read_traces(files)), ...).")
+    model, rate = model.what_if(rate, changes)
     aim: Any = cost
     if is_extension_cost(aim):
         model, aim = model.replace(cost={"*": None}).replace(cost=aim), None
@@ -82,8 +96,18 @@ def optimize(
         method=method,
     )
     _require_a_choice(inputs)
-    present = Problem(inputs)
-    return _plan(present, choose(present))
+    if (failures := failures_today(inputs)) is None:
+        return _plan(present := Problem(inputs), choose(present))
+    choice = choose(present := Problem(with_default_limit(inputs, tolerated(failures))))
+    if (share := _unavoidable_failures(present, choice)) is None:
+        return _plan(present, choice)
+    plan = _plan(present := Problem(with_default_limit(inputs, share)), choose(present))
+    warning = (
+        f"At this rate {format_figure(ERRORS, plan.recommended.failed)} of the requests fail, and "
+        "no setting within reach keeps that as low as it is at today's rate. To make it a limit, "
+        f"add {option('slo', 'errors=0.1%')}."
+    )
+    return replace(plan, warnings=(warning, *plan.warnings)) if plan.feasible else plan
 
 
 def _require_a_choice(inputs: PlanInputs) -> None:
@@ -123,17 +147,28 @@ def choose(present: Problem) -> Choice:
     return Choice(problem, today, best, reason)
 
 
-def _obstacle(problem: Problem, best: Outcome) -> tuple[str, str] | None:
-    """The replica that is most in the way, and why. None if the limits are met."""
+def _unavoidable_failures(present: Problem, choice: Choice) -> float | None:
+    """Where it is a higher rate that raises the failed share: the least that was found there."""
+    ratios, has_default = choice.best.ratios, len(present.inputs.asked) < len(choice.best.ratios)
+    is_higher = present.rate > present.predictor.application.rate
+    if not (has_default and is_higher and 1 < ratios[-1] < math.inf):
+        return None
+    checks = [present.check(choice.today.point)]
+    if ratios[:-1].max() <= 1:
+        checks.append(choice.problem.check(choice.best.point))
+    return min(map(tolerated, checks))
+
+
+def _obstacle(problem: Problem, best: Outcome) -> Obstacle | None:
+    """None if the limits are met."""
     refusals = find_refusals(problem, best)
     if not refusals and best.ratio <= 1:
         return None
-    bottleneck, reason = refusals or find_obstacle(problem, best)
-    if problem.inputs.min_share is not None or problem.inputs.max_change is not None:
-        reason += (
-            f" Only weights within {option('min_share')} and {option('max_change')} were tried."
-        )
-    return bottleneck, reason
+    found = refusals or find_obstacle(problem, best)
+    if problem.inputs.min_share is None and problem.inputs.max_change is None:
+        return found
+    bounds = f"Only weights within {option('min_share')} and {option('max_change')} were tried."
+    return found._replace(reason=f"{found.reason} {bounds}")
 
 
 def _usual_reason(problem: Problem, best: Outcome) -> str:
@@ -151,24 +186,24 @@ def _usual_reason(problem: Problem, best: Outcome) -> str:
 
 def _plan(present: Problem, choice: Choice) -> Plan:
     problem, today, best, reason = choice
-    bottleneck, reason = _obstacle(problem, best) or (None, reason or _usual_reason(problem, best))
-    feasible, model = bottleneck is None, present.inputs.model
+    obstacle = _obstacle(problem, best)
+    feasible, model = obstacle is None, present.inputs.model
     is_kept = problem is present and np.allclose(best.point, today.point, rtol=0, atol=1e-6)
     after = predict(problem.predictor, problem.setting(best.point))
     before = after if is_kept else predict(present.predictor, present.setting(today.point))
-    ratios = zip(
+    rows = zip(
         problem.surrogate.limits,
-        _own_ratios(present, today),
-        _own_ratios(problem, best),
+        _own_figures(present, today),
+        _own_figures(problem, best),
         strict=True,
     )
     checks = [
-        LimitCheck(limit.label, limit.seconds, now * limit.seconds, then * limit.seconds, then <= 1)
-        for limit, now, then in ratios
+        LimitCheck(limit.label, limit.bound, now, then, then <= limit.bound)
+        for limit, now, then in rows
     ]
     services = problem.predictor.application.names.services
     warnings = _risk_warnings(problem, after) if feasible else []
-    warnings += _timeout_warnings(problem) + _unweighted(problem)
+    warnings += _timeout_warnings(problem) + _unweighted(problem) + _homeless(present, problem)
     return Plan(
         weights=after.weights,
         replica_counts={name: len(members) for name, members in services.items()},
@@ -182,8 +217,10 @@ def _plan(present: Problem, choice: Choice) -> Plan:
         latency=after.latency,
         latency_interval=after.latency_interval,
         limits=tuple(checks),
-        bottleneck=bottleneck,
-        reason=reason,
+        bottleneck=obstacle.replica if obstacle else None,
+        resource=obstacle.resource if obstacle else None,
+        reason=obstacle.reason if obstacle else reason or _usual_reason(problem, best),
+        more_slots=with_more_slots(present, problem, best),
         today=before,
         recommended=after,
         least_request=with_least_request(problem),
@@ -193,22 +230,22 @@ def _plan(present: Problem, choice: Choice) -> Plan:
     )
 
 
-def _own_ratios(problem: Problem, outcome: Outcome) -> list[float]:
+def _own_figures(problem: Problem, outcome: Outcome) -> list[float]:
     """Under overload, an entry that does not wait for the overloaded replicas keeps its figure."""
-    surrogate, ratios = problem.surrogate, outcome.ratios
+    surrogate, figures = problem.surrogate, problem.check(outcome.point).figures
     setting = problem.setting(outcome.point)
-    if np.isinf(ratios).any() and (relief := problem.predictor.relief(setting)):
+    if np.isinf(figures).any() and (relief := problem.predictor.relief(setting)):
         is_spared = [entry in relief.spared for entry, _ in surrogate.questions]
-        ratios = np.where(is_spared, surrogate.check(relief.setting).ratios, ratios)
-    return [float(ratio) for ratio in ratios]
+        figures = np.where(is_spared, surrogate.check(relief.setting).figures, figures)
+    return [float(figure) for figure in figures]
 
 
 def _timeout_warnings(problem: Problem) -> list[str]:
     return [
-        f"Requests timed out after {format_duration(held.seconds)}, and those are late. So "
-        f"{held.label} is held to that, and not to {format_duration(asked.seconds)}."
+        f"Requests timed out after {format_duration(held.bound)}, and those are late. So "
+        f"{held.label} is held to that, and not to {format_duration(asked.bound)}."
         for asked, held in zip(problem.inputs.limits, problem.surrogate.limits, strict=True)
-        if held.seconds < asked.seconds
+        if held.bound < asked.bound
     ]
 
 
@@ -223,6 +260,15 @@ def _unweighted(problem: Problem) -> list[str]:
     ]
 
 
+def _homeless(present: Problem, planned: Problem) -> list[str]:
+    before, after = present.predictor.application, planned.predictor.application
+    pairs = zip(before.replicas, copies_in(after, of=before), strict=True)
+    grown = dict.fromkeys(one.service for one, n in pairs if n > 1 and one.node in before.nodes)
+    if not (grown and present.predictor.recording):
+        return []
+    return [f"The new replicas of {listing(grown)} need room on other nodes than today's."]
+
+
 def _risk_warnings(problem: Problem, prediction: Prediction) -> list[str]:
     if problem.surrogate.is_cautious or not problem.predictor.recording:
         return []
@@ -235,7 +281,7 @@ def _risk_warnings(problem: Problem, prediction: Prediction) -> list[str]:
         problem.surrogate.limits, problem.surrogate.questions, strict=True
     ):
         _, high = getattr(intervals[entry], limit.figure, (0, 0))
-        if high > limit.seconds:
+        if isinstance(limit, Limit) and high > limit.seconds:
             warnings.append(
                 f"The limit holds for the central prediction, but the fit allows a {limit.label} "
                 f"of up to {format_duration(high)}. For a margin, leave out {option('confidence')}."

@@ -9,7 +9,6 @@ from cloudrudder.display import (
     FIGURES,
     Block,
     Table,
-    duration,
     latency_cells,
     notebook_html,
     number,
@@ -23,8 +22,10 @@ from cloudrudder.planning.export.export import Export, ExportOptions, Planned, c
 from cloudrudder.planning.export.services import Hosts
 from cloudrudder.planning.search.inputs import PlanInputs
 from cloudrudder.planning.search.least_request import LeastRequest
-from cloudrudder.planning.search.limits import LimitCheck
+from cloudrudder.planning.search.limits import LimitCheck, format_figure
+from cloudrudder.planning.search.more_slots import MoreSlots
 from cloudrudder.planning.search.problem import Problem
+from cloudrudder.planning.search.resources import Resource
 from cloudrudder.planning.search.surrogate import margin_words
 from cloudrudder.traces.requests.latency import Latency
 from cloudrudder.units import format_duration
@@ -57,10 +58,15 @@ class Plan:
     latency: Latency | None
     latency_interval: LatencyInterval | None
     limits: tuple[LimitCheck, ...]
+    """Those given. Then the default one on `errors`, if requests can fail and none was given."""
     bottleneck: str | None
     """The replica that is most in the way, if no weights meet the limits."""
+    resource: Resource | None
+    """What runs out then, unless the limits are missed for another reason."""
     reason: str
     """Why these weights, in a sentence or two."""
+    more_slots: MoreSlots | None
+    """Workers or connections that would do what the added replicas do, or what no setting does."""
     today: Prediction
     """The prediction for today's setting, as `recommended` is for the plan's."""
     recommended: Prediction
@@ -139,10 +145,13 @@ def plan_blocks(plan: Plan) -> list[Block]:
 
 
 def verdicts(plan: Plan) -> list[str]:
-    """What to do, and then what least-request balancing would do, if that is news."""
+    """What to do, and then what more slots or least-request balancing would do, if that is news."""
+    found = [_verdict(plan)]
+    if plan.more_slots:
+        found.append(plan.more_slots.sentence)
     if plan.least_request and set(plan.recommended.balancers.values()) != {"least-request"}:
-        return [_verdict(plan), _least_request_verdict(plan, plan.least_request)]
-    return [_verdict(plan)]
+        found.append(_least_request_verdict(plan, plan.least_request))
+    return found
 
 
 def _replica_blocks(plan: Plan) -> list[Block]:
@@ -211,9 +220,9 @@ def _figure_rows(plan: Plan) -> list[list[str]]:
     for name, *cells in zip(FIGURES, *(latency_cells(one.latency) for one in columns), strict=True):
         rows[name] = [*cells, ""]
     for i, check in sorted(enumerate(plan.limits), key=lambda item: -item[1].limit):
-        times = [check.today, check.recommended, *(one.limited[i] for one in free)]
+        figures = [check.today, check.recommended, *(one.limited[i] for one in free)]
         name = check.name + margin_words(plan.confidence, " at {:.0%}")
-        rows[name] = [duration(time) for time in (*times, check.limit)]
+        rows[name] = [format_figure(check.name, one) for one in (*figures, check.limit)]
     figure = next((check.name for check in plan.limits if check.name in FIGURES), "p95")
     ranges = [getattr(one.latency_interval, figure, (0, 0)) for one in columns]
     if any(low < high for low, high in ranges):

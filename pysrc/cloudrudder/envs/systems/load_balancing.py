@@ -117,6 +117,11 @@ class Settings(system.Settings):
     def __post_init__(self) -> None:
         if self.load and self.load[0] > self.load[1]:
             raise InputError("LoadBalancing, load: give the low factor and then the high one.")
+        if self.slo and not isinstance(parse_limits(self.slo)[0], Limit):
+            raise InputError(
+                "LoadBalancing, slo: give a limit on latency, such as p95=600ms. Requests that "
+                "fail count as late."
+            )
         if self.slo and parse_limits(self.slo)[0].entry:
             raise InputError(
                 "LoadBalancing, slo: the limit is for all entries. Leave out the name."
@@ -156,7 +161,7 @@ class Settings(system.Settings):
     @property
     def limits(self) -> tuple[Limit, ...]:
         slo = f"p95={testbed.P95_LIMIT}s" if self.slo is None and self._is_testbed else self.slo
-        return tuple(parse_limits(slo)) if slo else ()
+        return tuple(one for one in parse_limits(slo) if isinstance(one, Limit)) if slo else ()
 
     def arguments(self) -> dict[str, Any]:
         (model, service), by_call = self.steered, self.decide == "request"

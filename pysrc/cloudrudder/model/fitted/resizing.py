@@ -116,7 +116,7 @@ def resized(estimate: Estimate, copies: Sequence[int]) -> Estimate:
         recording = replace(recording, utilization=utilization)
     return replace(
         estimate,
-        application=_resized_application(application, copies),
+        application=_resized_application(application, copies, is_fitted=recording is not None),
         recording=recording,
         draws=None if draws is None else draws[:, :, origins],
     )
@@ -132,7 +132,9 @@ def copies_in(resized: Application, *, of: Application) -> list[int]:
     return copies
 
 
-def _resized_application(application: Application, copies: Sequence[int]) -> Application:
+def _resized_application(
+    application: Application, copies: Sequence[int], *, is_fitted: bool
+) -> Application:
     taken = {(replica.service, replica.name) for replica in application.replicas}
     names: dict[tuple[str, str | None], Sequence[str | None]] = {
         (service, None): [None] for service in application.names.services
@@ -146,10 +148,12 @@ def _resized_application(application: Application, copies: Sequence[int]) -> App
         own = list(islice(chain([replica.name], unused), count))
         names[replica.service, replica.name] = own
         # A copy joins its original's subset and Deployment, but has no address yet.
-        places = [replica.where, *[replace(replica.where, address="", server="")] * count]
+        copy = replace(replica, where=replace(replica.where, address="", server="", node=""))
+        if is_fitted:  # a scheduler finds it room, whereas an author's replicas stay where written
+            copy = replace(copy, node="")
         replicas += [
-            replace(replica, name=name, weight=weight, where=where)
-            for name, where in zip(own, places, strict=False)
+            replace(replica if name == replica.name else copy, name=name, weight=weight)
+            for name in own
         ]
 
     def copied(service: str, step: Compute) -> Compute:

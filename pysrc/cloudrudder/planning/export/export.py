@@ -19,14 +19,13 @@ from cloudrudder.planning.export.services import (
     recorded_services,
 )
 from cloudrudder.planning.export.whole_weights import Rounded, Rounder
-from cloudrudder.planning.search.limits import LimitCheck
+from cloudrudder.planning.search.limits import LimitCheck, format_figure
 from cloudrudder.planning.search.problem import Problem
 from cloudrudder.proxies.config_file import ConfigFile
 from cloudrudder.proxies.drafts import Draft, comment
 from cloudrudder.proxies.services import Service, Target, agreed
 from cloudrudder.proxies.table import find_proxy
 from cloudrudder.text import as_bytes
-from cloudrudder.units import format_duration
 
 _WORTH_A_WARNING = 0.015
 
@@ -122,8 +121,8 @@ def checked_export(plan: Planned, options: ExportOptions) -> Export:
     draft = proxy.edit(services, options.config) if options.config else proxy.write(services)
     rounded = Rounder(problem, plan.shares(), draft.splits).best()
     limits = tuple(
-        replace(check, recommended=ratio * check.limit, holds=ratio <= 1)
-        for check, ratio in zip(plan.limits, rounded.ratios.tolist(), strict=True)
+        replace(check, recommended=figure, holds=figure <= check.limit)
+        for check, figure in zip(plan.limits, rounded.figures.tolist(), strict=True)
     )
     left_out = [one.name for one in services if one.is_reweighted and one.name not in draft.splits]
     if rounded.full:
@@ -184,8 +183,8 @@ def _names(targets: tuple[Target, ...]) -> list[str]:
 def _figures(limits: tuple[LimitCheck, ...]) -> str:
     return "; ".join(
         f"{one.name} is "
-        + ("unbounded" if math.isinf(one.recommended) else format_duration(one.recommended))
-        + f" against a limit of {format_duration(one.limit)}"
+        + ("unbounded" if math.isinf(one.recommended) else format_figure(one.name, one.recommended))
+        + f" against a limit of {format_figure(one.name, one.limit)}"
         for one in limits
     )
 

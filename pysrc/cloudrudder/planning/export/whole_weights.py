@@ -35,6 +35,7 @@ _COARSEST, _FINEST = 0, -1
 class Rounded:
     weights: dict[str, list[int]]
     ratios: Floats
+    figures: Floats
     departure: float
     """The most of any service's traffic that goes elsewhere than planned."""
     full: dict[str, int]
@@ -194,19 +195,20 @@ class Rounder:
             for service, own in weights.items()
             if tuple(own) != self._splits[service].present
         ]
-        checks = [
-            one.check(self._setting(weights)) for one in (self._surrogate, *self._other_surrogates)
-        ]
+        setting = self._setting(weights)
+        checks = [one.check(setting) for one in (self._surrogate, *self._other_surrogates)]
+        figures = np.max([check.figures for check in checks], axis=0)
         ratios = np.max([check.ratios for check in checks], axis=0)
-        full = dict(pair for check in checks for pair in self._full(check.answers))
-        return Rounded(weights, ratios, max(departures, default=0.0), full)
+        full = dict(pair for check in checks for pair in self._full(setting, check.answers))
+        return Rounded(weights, ratios, figures, max(departures, default=0.0), full)
 
-    def _full(self, answers: Answers) -> Iterator[tuple[str, int]]:
-        application = self._problem.predictor.application
+    def _full(self, setting: Setting, answers: Answers) -> Iterator[tuple[str, int]]:
+        predictor = self._problem.predictor
+        application = predictor.application
         for service, split in self._splits.items():
             for members, limit in zip(self._members[service], split.connections, strict=False):
                 for member in members if limit and answers.is_stable else ():
-                    if chance_of_full(application, answers, member, limit) > RARELY:
+                    if chance_of_full(predictor, setting, answers, member, limit) > RARELY:
                         yield application.replicas[member].name, limit
 
 

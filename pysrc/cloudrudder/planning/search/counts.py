@@ -3,6 +3,10 @@
 Counts are proposed on the fluid model, by adding replicas where each buys the most latency for its
 price. Every proposal is then verified with its own best weights, and so are the neighbours of the
 best one.
+
+The fluid model is quickest with a replica's copies lumped into one, which cannot be done for slots.
+So where those are tight, each proposal gets a model of its own. An application that is too large
+for that keeps enough slots free that they do not matter.
 """
 
 import heapq
@@ -15,8 +19,10 @@ import numpy as np
 
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.application.slots import Slots
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.fitted.resizing import ladder, resized
+from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.planning.search.costs import Prices
 from cloudrudder.planning.search.descent import search
 from cloudrudder.planning.search.inputs import Range
@@ -28,12 +34,16 @@ Counts = tuple[int, ...]
 """By range."""
 
 _MOST_PROPOSALS, _MOST_NEIGHBOURS = 5, 16
-_FEW_RANGES = 8
+_FEW_RANGES, _FEW_REPLICAS = 8, 100
 _FULL = 0.97
 _WORTH_A_REPLICA = 1e-5
 _WORTH_A_CHECK = 1.1
 _HOPELESS = 2.0
 """Times the limit. The fluid model is not too high by so much."""
+_AS_CLOSE = 1.03
+"""Where the limits are missed anyway, no replica is added for less than this factor."""
+_SPARE_SLOTS = 2.0
+"""In standard deviations of the number in use. With so many free, few requests wait."""
 
 
 def _without_odd_losses(application: Application, one: Range) -> Range:
@@ -42,6 +52,48 @@ def _without_odd_losses(application: Application, one: Range) -> Range:
     if count == 1 or not any(application.replicas[member].is_odd for member in one.members):
         return one
     return replace(one, least=min(max(one.least, count), one.most))
+
+
+def _lumpable(predictor: Predictor) -> Predictor:
+    """With nothing that grows with a replica's copies but its cores."""
+    application = predictor.application
+    if not _is_confined(application):
+        return predictor
+    replicas = tuple(
+        replace(
+            one,
+            cores=min(one.cores, one.cpu_limit),
+            cpu_limit=math.inf,
+            workers=Slots(),
+            connections={},
+            node="" if predictor.recording else one.node,  # as its copies have it
+        )
+        for one in application.replicas
+    )
+    unconfined = replace(application, replicas=replicas)
+    return predictor.like(replace(predictor.estimate, application=unconfined))
+
+
+def _is_confined(application: Application) -> bool:
+    has_slots = any(one.replica is not None for one in application.semaphores)
+    has_limits = any(one.cpu_limit < math.inf for one in application.replicas)
+    return has_slots or has_limits or bool(application.nodes)
+
+
+def _unhindered_rates(predictor: Predictor) -> Floats:
+    """As `Predictor.capacities`, but up to where a replica's slots rarely make a request wait."""
+    application = predictor.application
+    names = application.names
+    even = np.array([1 / len(names.services[service]) for service in names.service_of])
+    levels = predictor.fluid.offered_load(predictor.fluid.setting(1, even)).slots
+    rates = np.full(len(even), np.inf)
+    for one, level in zip(application.semaphores, levels.tolist(), strict=True):
+        if one.replica is not None and level > 0:
+            # Square-root staffing: size = busy + spare * sqrt(busy).
+            busy = (math.sqrt(one.slots.size + _SPARE_SLOTS**2 / 4) - _SPARE_SLOTS / 2) ** 2
+            rate = busy / one.slots.size * even[one.replica] / level
+            rates[one.replica] = min(rates[one.replica], rate)
+    return rates
 
 
 class Scaler:
@@ -70,8 +122,29 @@ class Scaler:
             )
             for one in ranges
         ]
-        self._surrogate, self._is_priced = today.surrogate.on(predictor), is_priced
+        self._is_priced, self._aim = is_priced, 1.0
+        """The second is the limit ratio that proposals aim at."""
+        self._most_rates, self._is_lumped = self._lumping()
+        lumped = _lumpable(today.surrogate.cautious) if self._is_lumped else predictor
+        self._surrogate = Surrogate(lumped, today.surrogate.limits, None)
+        self._surrogate.adopt(today.surrogate)
+        self._levelled_problems: dict[Counts, Problem] = {}
         self._found: dict[Counts, tuple[Problem, Outcome]] = {}
+
+    def _lumping(self) -> tuple[Floats, bool]:
+        """By replica, the most that a proposal gives it. And whether copies are lumped."""
+        application, full = self._today.predictor.application, _FULL * self._capacities
+        if application.has_laws or application.has_terms:
+            return full, False  # an extension tells one large replica from several
+        unhindered = np.minimum(full, _unhindered_rates(self._today.surrogate.cautious))
+        if len(application.replicas) > _FEW_REPLICAS:
+            return unhindered, True
+        least, most = zip(*((one.least, one.most) for one in self._ranges), strict=True)
+        fewest = self._copies(self._fewest_within(full, least, most))
+        is_tight = (self._today.rate * self._shares(fewest) > fewest * unhindered) & (
+            unhindered < full
+        )
+        return full, not (_is_confined(application) or is_tight.any())
 
     def best(self) -> tuple[Problem, Outcome]:
         is_converged = self._try_proposals()
@@ -87,7 +160,23 @@ class Scaler:
         if is_small:
             is_converged = self._try_neighbours()
         problem, outcome = self._found[self._leader()]
+        if 1 < outcome.ratio < math.inf:
+            problem, outcome = self._found[self._fewest_as_close(outcome.ratio)]
         return problem, replace(outcome, is_converged=is_converged and outcome.is_converged)
+
+    def _fewest_as_close(self, ratio: float) -> Counts:
+        """Replicas do nothing for what they share, yet noise would make the most the closest."""
+        self._aim = _AS_CLOSE * ratio
+        self._learn(self._leader())
+        if (counts := self._proposal({})) not in self._found:
+            self._verify(counts)
+        if self._found[self._leader()][1].ratio <= 1:
+            return self._leader()
+        close = [counts for counts, (_, one) in self._found.items() if one.ratio <= self._aim]
+        return min(close, key=self._moved)
+
+    def _moved(self, counts: Counts) -> int:
+        return sum(abs(n - len(one.members)) for n, one in zip(counts, self._ranges, strict=True))
 
     def _try_proposals(self) -> bool:
         """Whether they came to rest."""
@@ -117,10 +206,7 @@ class Scaler:
 
         def rank(counts: Counts) -> tuple[float, ...]:
             outcome = self._found[counts][1]
-            moved = sum(
-                abs(n - len(one.members)) for n, one in zip(counts, self._ranges, strict=True)
-            )
-            return (*outcome.rank[:2], moved, outcome.ratio)
+            return (*outcome.rank[:2], self._moved(counts), outcome.ratio)
 
         return min(self._found, key=rank)
 
@@ -175,7 +261,11 @@ class Scaler:
 
     def _verify(self, counts: Counts, problem: Problem | None = None) -> None:
         problem = problem or self._problem(counts)
-        self._found[counts] = problem, (outcome := verified_search(problem))
+        self._found[counts] = problem, verified_search(problem)
+        self._learn(counts)
+
+    def _learn(self, counts: Counts) -> None:
+        problem, outcome = self._found[counts]
         if math.isfinite(outcome.ratio):
             # Proposals assume level weights, so this also learns what better ones gain.
             surrogate, setting = self._levelled(counts)
@@ -184,27 +274,30 @@ class Scaler:
 
     def _levelled(self, counts: Sequence[int]) -> tuple[Surrogate, Setting]:
         """A surrogate and a setting for these counts, with each service's replicas equally busy."""
-        application = self._today.predictor.application
-        if not (application.has_laws or application.has_terms):
+        if self._is_lumped:
             return self._surrogate, self._lumped(self._copies(counts))
-        problem = self._problem(tuple(counts))  # an extension tells one large replica from several
-        level = problem.space.nearest(problem.capacity, problem.space.high)
-        return self._surrogate.on(problem.predictor), problem.setting(level)
+        if (key := tuple(counts)) not in self._levelled_problems:
+            self._levelled_problems[key] = self._problem(key)
+        problem = self._levelled_problems[key]
+        surrogate = problem.surrogate.on(problem.predictor)
+        surrogate.adopt(self._surrogate)
+        return surrogate, problem.setting(problem.level)
 
     def _lumped(self, copies: Ints) -> Setting:
         """To the fluid model, n equally busy copies are one replica with n times the cores."""
-        setting = self._today.fluid.setting(self._today.rate, self._shares(copies))
+        setting = self._surrogate.fluid.setting(self._today.rate, self._shares(copies))
         return replace(setting, cores=setting.cores * np.maximum(copies, 1))
 
     def _excess(self, counts: Sequence[int]) -> float:
         surrogate, setting = self._levelled(counts)
-        return float(np.log(np.maximum(surrogate.estimate(setting).ratios, 1)).sum())
+        return float(np.log(np.maximum(surrogate.estimate(setting).ratios / self._aim, 1)).sum())
 
-    def _fewest_stable(self, least: Counts, most: Counts) -> list[int]:
+    def _fewest_within(self, rates: Floats, least: Counts, most: Counts) -> list[int]:
+        """So that no replica gets more of the entries' rate than `rates` allow it."""
         counts = list(least)
         while True:
             copies = self._copies(counts)
-            is_full = self._today.rate * self._shares(copies) > _FULL * copies * self._capacities
+            is_full = self._today.rate * self._shares(copies) > copies * rates
             short = (np.bincount(self._service, is_full) > 0) | (
                 np.bincount(self._service, copies) == 0
             )
@@ -230,7 +323,7 @@ class Scaler:
         """`fixed` holds some ranges at a count."""
         least = tuple(fixed.get(i, one.least) for i, one in enumerate(self._ranges))
         most = tuple(fixed.get(i, one.most) for i, one in enumerate(self._ranges))
-        counts = self._fewest_stable(least, most)
+        counts = self._fewest_within(self._most_rates, least, most)
         if not self._allows(tuple(counts)):
             return tuple(counts)
         excess = self._excess(counts)

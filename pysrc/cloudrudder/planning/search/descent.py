@@ -2,7 +2,8 @@
 
 Each step minimises a model that is linear but for a diagonal curvature, whose shape is that of the
 queues and whose size is learned for each service from the last step. So a step's time is linear in
-the number of shares. Stability is a bound on each share, so the search never meets overload.
+the number of shares. A replica's capacity is a bound on its share. A step that overloads what
+replicas have in common, such as a node, is refused like any that goes uphill.
 """
 
 from dataclasses import replace
@@ -29,7 +30,7 @@ def search(problem: Problem, margin: float, start: Floats | None = None) -> Outc
         return problem.outcome(space.today)
     high = np.clip(_HIGHEST_UTILIZATION * problem.capacity, space.low, space.high)
     # Every replica of a service equally busy: if this is overloaded, everything is.
-    level = problem.outcome(space.nearest(problem.capacity, space.high))
+    level = problem.outcome(problem.level)
     if not np.isfinite(level.ratio) or (space.sums(high) < 1).any():
         return level
 
@@ -38,7 +39,9 @@ def search(problem: Problem, margin: float, start: Floats | None = None) -> Outc
     if start is None and space.freedom <= _FEW_SHARES:
         starts.append(space.nearest(space.today, 0.9 * high + 0.1 * level.point))
     found = []
-    for point in starts:
+    for point in [one for one in starts if np.isfinite(problem.outcome(one).ratio)] or [
+        level.point
+    ]:
         found.append(_Descent(problem, high, margin, lowers_cost=False).run(point))
         if problem.has_cost and found[-1].ratio <= 1:
             found.append(_Descent(problem, high, margin, lowers_cost=True).run(found[-1].point))

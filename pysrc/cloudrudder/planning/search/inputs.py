@@ -13,7 +13,7 @@ from cloudrudder.model.application.what_if import Rate, resolve_rate
 from cloudrudder.model.fitted.resizing import MOST_REPLICAS, copies_in
 from cloudrudder.model.model import Model
 from cloudrudder.planning.search.costs import Cost, CostFunction, Prices, resolve_cost
-from cloudrudder.planning.search.limits import Limit
+from cloudrudder.planning.search.limits import AnyLimit, FailureLimit
 from cloudrudder.planning.search.space import Space
 from cloudrudder.units import parse_count
 
@@ -33,7 +33,7 @@ class PlanInputs:
 
     model: Model
     """A cost that was given as extensions is held by it, and `cost` is then None."""
-    limits: Sequence[Limit]
+    limits: Sequence[AnyLimit]
     cost: Mapping[str, float] | CostFunction | None = None
     cost_per: str | None = None
     scale: Scale | None = None
@@ -46,6 +46,13 @@ class PlanInputs:
     """Then the aim is the lowest latency, even where the model or `scale` brings a cost."""
     narrow: Callable[[Application, Space], None] | None = None
     """Tightens the bounds on the shares."""
+
+    @property
+    def asked(self) -> list[AnyLimit]:
+        """The limits without the default one."""
+        return [
+            one for one in self.limits if not (isinstance(one, FailureLimit) and one.is_default)
+        ]
 
     @cached_property
     def ranges(self) -> list[Range]:

@@ -52,7 +52,7 @@ def with_least_request(problem: Problem) -> LeastRequest | None:
     return LeastRequest(
         prediction.latency,
         prediction.latency_interval,
-        tuple((outcome.ratios * other.surrogate.seconds).tolist()),
+        tuple(other.check(even).figures.tolist()),
         None if problem.cost is None else outcome.cost if prediction.stable else math.inf,
         feasible=outcome.ratio <= 1,
     )

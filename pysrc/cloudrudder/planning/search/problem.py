@@ -22,15 +22,16 @@ from cloudrudder.planning.search.space import Space
 from cloudrudder.planning.search.surrogate import Check, Estimated, Surrogate
 
 _DIFFERENCE_STEP = 1e-6
+_LEVELLINGS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
     point: Floats
     cost: float
-    """Without prices, the highest limit ratio."""
+    """Without prices, the highest ratio of a latency limit."""
     ratios: Floats
-    """Each limited latency over its limit. At most 1 meets it."""
+    """By limit: its limit ratio. At most 1 meets it."""
     is_converged: bool = True
     """False if the search that found it ran out of steps."""
 
@@ -97,6 +98,20 @@ class Problem:
         np.maximum.at(busiest, space.target, levels[space.replicas])
         return np.asarray(1 / busiest)
 
+    @cached_property
+    def level(self) -> Floats:
+        """The point at which each service's replicas are equally busy, their nodes included."""
+        space, predictor = self.space, self.surrogate.cautious
+        point, application = space.nearest(self.capacity, space.high), predictor.application
+        places = {node: place for place, node in enumerate(application.nodes)}
+        nodes = np.array([places.get(replica.node, -1) for replica in application.replicas])
+        for _ in range(_LEVELLINGS if places and space.freedom else 0):
+            on_nodes = np.append(predictor.loads(self.setting(point)).nodes, 0)[nodes]
+            busiest = np.maximum(point / self.capacity, 1e-9)
+            np.maximum.at(busiest, space.target, on_nodes[space.replicas])
+            point = space.nearest(point / np.sqrt(busiest), space.high)
+        return point
+
     def outcome(self, point: Floats, setting: Setting | None = None) -> Outcome:
         """On the surrogate. `setting` tries the point under another fit."""
         setting = self.setting(point) if setting is None else setting
@@ -105,7 +120,7 @@ class Problem:
 
     def verified(self, point: Floats) -> Outcome:
         check = self.check(point)
-        answers, ratio = check.answers, float(check.ratios.max())
+        answers, ratio = check.answers, self._lateness(check.ratios)
         if self.cost is None or not answers.is_stable:
             return Outcome(point, ratio, check.ratios)
         if isinstance(self.cost, Prices):
@@ -125,9 +140,14 @@ class Problem:
             self._checks[key] = self.surrogate.check(self.setting(point))
         return self._checks[key]
 
+    def _lateness(self, ratios: Floats) -> float:
+        """The aim where there is no cost. Failures are one only if no latency is limited."""
+        is_latency = self.surrogate.is_latency
+        return float((ratios[is_latency] if is_latency.any() else ratios).max())
+
     def _estimated_cost(self, setting: Setting, found: Estimated) -> float:
         if self.cost is None or not np.isfinite(found.ratios).all():
-            return float(found.ratios.max())
+            return self._lateness(found.ratios)
         if isinstance(self.cost, Prices):
             return self.cost.cost(found.in_flight, self.predictor.levelled(setting).weights)
         if isinstance(self.cost, HeldCost):

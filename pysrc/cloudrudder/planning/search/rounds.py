@@ -1,5 +1,6 @@
 """Rounds of search and simulation. Only a point that a simulation has checked is ever returned."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -78,7 +79,13 @@ def _promises_more(problem: Problem, here: Outcome, proposed: Outcome) -> bool:
 def _up_to_the_limit(problem: Problem, checked: list[Outcome]) -> Outcome:
     """Where the rounds fell on both sides of a limit, close in on it along the line between."""
     inside = min(checked, key=lambda outcome: outcome.rank)
-    cheaper = [one for one in checked if one.ratio > 1 and one.cost < inside.cost]
+    # A collapse has no cost, so the fluid model says whether it lies on the cheaper side.
+    missed = [
+        replace(one, cost=problem.outcome(one.point).cost) if math.isinf(one.cost) else one
+        for one in checked
+        if one.ratio > 1
+    ]
+    cheaper = [one for one in missed if one.cost < inside.cost]
     if inside.ratio > 1 or not problem.has_cost or not cheaper:
         return inside
     outside = min(cheaper, key=lambda outcome: outcome.ratio)
@@ -86,8 +93,8 @@ def _up_to_the_limit(problem: Problem, checked: list[Outcome]) -> Outcome:
         if inside.ratio > _NEAR_THE_LIMIT:
             break
         # Near overload it is the reciprocal of a latency that is linear in the shares.
-        here, there, aim = 1 / inside.ratio, 1 / outside.ratio, 1 / (1 - _MARGIN)
-        part = min(max((aim - here) / (there - here), 0.1), 0.9)
+        here, there, aim = 1 / (inside.ratio or 0.5), 1 / outside.ratio, 1 / (1 - _MARGIN)
+        part = min(max((aim - here) / (there - here), 0.1), 0.9) if there else 0.5
         between = problem.verified(inside.point + part * (outside.point - inside.point))
         if between.ratio > 1:
             outside = between

@@ -2,9 +2,12 @@
 
 The fluid model is fast and has gradients, but is wrong about tails, balancers and parallel calls.
 Adjusted by a check, it agrees with the simulation there and roughly nearby, and so stands in for
-it in the search. A limit ratio is a latency over its limit: at most 1 meets it.
+it in the search. A limit ratio is a latency over its limit: at most 1 meets it. For a failed share
+it is log(allowed) / log(failed). With an exponential tail that is a percentile over the timeout, so
+it moves like a latency.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -14,10 +17,10 @@ import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
-from cloudrudder.model.engine.answers import NORMAL_95, Answers
+from cloudrudder.model.engine.answers import ALL_ENTRIES, NORMAL_95, Answers
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.predict.by_fluid import Predictor
-from cloudrudder.planning.search.limits import Limit
+from cloudrudder.planning.search.limits import AnyLimit, FailureLimit, Limit
 from cloudrudder.units import parse_number
 
 DEFAULT_CONFIDENCE, _CENTRAL = 0.9, 0.5
@@ -27,6 +30,10 @@ _POWER_RANGE = (0.6, 2.2)
 _RIDGE = 0.1
 _BEYOND_OVERLOAD = 2.0
 """How far over its limit a figure is taken to be, if the check gives it no finite value."""
+_FAR_OFF = 1e6
+"""Seconds. Until a check has missed a limit on failures, its percentile is held only to this."""
+_NONE_FAILED = 0.8
+"""The highest ratio that is estimated where a check saw no failure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +53,11 @@ class Adjustment:
 @dataclass(frozen=True, eq=False)
 class Check:
     answers: Answers
+    figures: Floats
+    """By limit, at the confidence asked for, as are the next two."""
     ratios: Floats
-    """By limit, at the confidence asked for."""
+    failed: Floats
+    """The share of the limit's requests that fail through load."""
 
 
 class Estimated(NamedTuple):
@@ -61,7 +71,7 @@ class Estimated(NamedTuple):
 
 class Surrogate:
     def __init__(
-        self, predictor: Predictor, limits: Sequence[Limit], confidence: float | None
+        self, predictor: Predictor, limits: Sequence[AnyLimit], confidence: float | None
     ) -> None:
         """With no `confidence`, the limits are for the central prediction."""
         self.confidence = _parse_confidence(confidence)
@@ -76,11 +86,14 @@ class Surrogate:
             for limit in limits
         ]
         self.limits = [
-            limit.within(predictor.timeout(entry))
+            limit.within(predictor.timeout(entry)) if isinstance(limit, Limit) else limit
             for limit, (entry, _) in zip(limits, self.questions, strict=True)
         ]
-        self.seconds = np.array([limit.seconds for limit in self.limits])
+        self.is_latency = np.array([isinstance(limit, Limit) for limit in limits])
+        self.seconds = np.where(self.is_latency, [limit.bound for limit in self.limits], _FAR_OFF)
         self.is_simulated = predictor.is_simulated
+        if not self.is_simulated:
+            _refuse_failure_limits(limits, predictor)
         tails = np.array([self.is_simulated and limit.level >= 0.9 for limit in limits])
         self._usual_powers = np.where(tails, _TAIL_POWER, 1.0)
         self.adjustment = Adjustment(
@@ -127,44 +140,98 @@ class Surrogate:
 
     def check(self, setting: Setting) -> Check:
         answers = self._answers(setting)
+        if not (self.confidence and self.is_cautious and answers.is_stable):
+            return self._judged(setting, answers, answers.values)
+        if (poor := self._poor_answers(setting)) is not None:
+            if not poor.is_stable:
+                return self._judged(setting, answers, poor.values)
+            answers = replace(answers, failed=_most_failed(answers, poor))
         values = answers.values
-        if self.confidence and self.is_cautious and answers.is_stable:
+        if self.is_latency.any():
             central = self.predictor.answer(setting, self.questions)
             high = np.maximum(self.predictor.interval(setting, self.questions, central)[1], values)
             values = values * (high / values) ** (NormalDist().inv_cdf(self.confidence) / NORMAL_95)
-        return Check(answers, self._ratios(values, answers))
+        return self._judged(setting, answers, values)
 
     def holds(self, setting: Setting) -> bool:
-        """Where a central prediction misses, the interval need not be simulated."""
-        for predictor in (self.cautious, self.predictor):
-            answers = predictor.answer(setting, self.questions)
-            if not answers.is_stable or self._ratios(answers.values, answers).max() > 1:
-                return False
+        """Where one simulation misses, the others are spared."""
+
+        def misses(answers: Answers) -> bool:
+            return bool(self._judged(setting, answers, answers.values).ratios.max() > 1)
+
+        if (poor := self._poor_answers(setting)) is not None and (
+            not poor.is_stable or misses(replace(poor, values=np.zeros_like(poor.values)))
+        ):
+            return False
+        if misses(self.cautious.answer(setting, self.questions)) or misses(self._answers(setting)):
+            return False
         return bool(self.check(setting).ratios.max() <= 1)
 
+    def poor_fit(self, setting: Setting) -> Setting:
+        """The setting under the fit that is as full as the confidence allows for."""
+        drawn = list(self.cautious.redrawn(setting))
+        if not (self.confidence and self.is_cautious and drawn):
+            return setting
+        drawn.sort(key=lambda other: self.cautious.loads(other).peak)
+        return drawn[min(math.ceil(self.confidence * (len(drawn) + 1)), len(drawn)) - 1]
+
+    def _poor_answers(self, setting: Setting) -> Answers | None:
+        """An interval knows only latency, so failures and storms get their margin from this."""
+        if not can_fail(self.predictor) and self.is_latency.all():
+            return None
+        poor = self.poor_fit(setting)
+        return None if poor is setting else self._answer_of(self.cautious, poor)
+
     def _answers(self, setting: Setting) -> Answers:
-        """The worse of both models. Fewer slots also shorten a tail, by serving in order."""
-        proven = self.cautious.answer(setting, self.questions)
+        """The worse of both models. Fewer slots may also shorten a tail, by serving in order."""
+        proven = self._answer_of(self.cautious, setting)
         if self.cautious is self.predictor or not proven.is_stable:
             return proven
-        own = self.predictor.answer(setting, self.questions)
-        if own.failed is not None and proven.failed is not None:
-            own = replace(own, failed=np.maximum(own.failed, proven.failed))
-        return replace(own, values=np.maximum(own.values, proven.values))
+        own = self._answer_of(self.predictor, setting)
+        values = np.maximum(own.values, proven.values)
+        return replace(own, values=values, failed=_most_failed(own, proven))
 
-    def _ratios(self, values: Floats, answers: Answers) -> Floats:
-        """A percentile that lies among the failed requests has no value."""
-        if answers.failed is not None:
-            failed = answers.failed[[entry for entry, _ in self.questions]]
-            values = np.where(failed > [limit.tail for limit in self.limits], np.inf, values)
-        return values / self.seconds
+    def _answer_of(self, predictor: Predictor, setting: Setting) -> Answers:
+        """Where the recording had a timeout that the model does not simulate, the later fail."""
+        answers = predictor.answer(setting, self.questions)
+        if answers.failed is None or not answers.is_stable or predictor.application.timeouts:
+            return answers
+        failed = answers.failed.copy()
+        for (entry, _), is_latency in zip(self.questions, self.is_latency, strict=True):
+            if not is_latency and (timeout := predictor.timeout(entry)) < math.inf:
+                in_time = predictor.cdf(setting, entry, np.array([timeout]))[0]
+                failed[entry] = max(failed[entry], 1 - in_time)
+        return replace(answers, failed=failed)
+
+    def _judged(self, setting: Setting, answers: Answers, latencies: Floats) -> Check:
+        entries = [entry for entry, _ in self.questions]
+        if not (answers.is_stable and np.isfinite(latencies).any()):
+            unbounded = np.full(len(entries), np.inf)
+            return Check(answers, unbounded, unbounded, np.ones(len(entries)))
+        failed = np.zeros(len(entries)) if answers.failed is None else answers.failed[entries]
+        # Only a limit on failures counts those that have nothing to do with the load.
+        others = self.predictor.failed_shares(setting, replace(answers, failed=None))[entries]
+        others = np.where(self.is_latency, 0, np.minimum(others, 0.999))
+        tails = np.array([limit.tail for limit in self.limits])
+        shares, allowed = others + (1 - others) * failed, (tails - others) / (1 - others)
+        with np.errstate(divide="ignore"):
+            by_load = np.log(np.maximum(allowed, 1e-9)) / np.log(np.minimum(failed, 0.999))
+        failing = np.where(allowed > 0, by_load, shares / tails)
+        # A percentile that lies among the failed requests has no value.
+        is_lost, late = failed > tails, latencies / self.seconds
+        return Check(
+            answers,
+            np.where(self.is_latency, np.where(is_lost, np.inf, latencies), shares),
+            np.where(self.is_latency, np.where(is_lost, np.maximum(late, failing), late), failing),
+            failed,
+        )
 
     def learn(self, setting: Setting, check: Check) -> None:
         self.learn_latency(setting, check)
-        if check.answers.is_stable:
-            expected = self.cautious.fluid_answer(setting, []).in_flight
+        expected = self.cautious.fluid_answer(setting, [])
+        if check.answers.is_stable and expected.is_stable:
             # The constant keeps a nearly idle replica's noise out.
-            in_flight = (check.answers.in_flight + 0.05) / (expected + 0.05)
+            in_flight = (check.answers.in_flight + 0.05) / (expected.in_flight + 0.05)
             self.adjustment = replace(self.adjustment, in_flight=in_flight)
 
     def learn_latency(self, setting: Setting, check: Check) -> None:
@@ -187,6 +254,10 @@ class Surrogate:
         wanted = np.where(
             np.isfinite(check.ratios), check.ratios, _BEYOND_OVERLOAD * np.maximum(estimated, 1)
         )
+        if (is_met := ~self.is_latency & (wanted <= 1)).any():
+            # Some failures do not grow with the load, so only a miss narrows the search.
+            most = np.where(wanted > 0, wanted, _NONE_FAILED)
+            wanted = np.where(is_met, np.minimum(self.estimate(setting).ratios, most), wanted)
         self.adjustment = replace(plain, powers=powers, factors=wanted / estimated)
 
     def _blended(self, critical: Floats | None) -> Floats:
@@ -196,6 +267,28 @@ class Surrogate:
             return before
         now = critical / critical.sum()
         return np.asarray((now + before) / 2 if len(before) else now)
+
+
+def can_fail(predictor: Predictor) -> bool:
+    """Whether its requests may time out or be refused, short of overload."""
+    application = predictor.application
+    gives_up = bool(application.timeouts) or predictor.timeout(ALL_ENTRIES) < math.inf
+    return predictor.is_simulated and (gives_up or application.sheds_load)
+
+
+def _most_failed(one: Answers, other: Answers) -> Floats | None:
+    if one.failed is None or other.failed is None:
+        return None
+    return np.maximum(one.failed, other.failed)
+
+
+def _refuse_failure_limits(limits: Sequence[AnyLimit], predictor: Predictor) -> None:
+    for limit in limits:
+        if isinstance(limit, FailureLimit):
+            cure = predictor.note or f"Leave out {option('method')}."
+            raise InputError(
+                f"{option('slo', limit.label)}: only the simulator knows what fails. {cure}"
+            )
 
 
 def require_known_rate(predictor: Predictor) -> None:
