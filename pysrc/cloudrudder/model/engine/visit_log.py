@@ -7,7 +7,7 @@ from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application.call_tree import Application, Call, Wait
 from cloudrudder.model.engine.network import branches, sources
 from cloudrudder.traces.columns import climb
-from cloudrudder.traces.spans import ROOT, Kind, Spans
+from cloudrudder.traces.spans import ROOT, Kind, Spans, Whereabouts
 from cloudrudder.traces.statuses import OK, TIMEOUT
 
 _EPOCH = 1_767_225_600 * 10**9
@@ -107,4 +107,9 @@ def as_spans(application: Application, visits: VisitLog) -> Spans:
         status=status[order],
         kept=np.ones(len(order)),
         source="the simulation",
+        whereabouts={
+            (one.service, one.name): Whereabouts(node=one.node)
+            for one in application.replicas
+            if one.node
+        },
     )
