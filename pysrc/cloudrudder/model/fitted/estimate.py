@@ -7,6 +7,7 @@ from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.correction import LearnedCorrection
 from cloudrudder.model.engine.replay import Replay
 from cloudrudder.model.fitted.calibration import Calibration, Measurement
+from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.traces.requests.latency import Latency
 from cloudrudder.traces.requests.outcomes import OddReplica
 
@@ -68,6 +69,7 @@ class Recording:
     """Of the busiest sustained stretch, which is the model's own rate."""
     other_failures: dict[str, float] = field(default_factory=dict)
     """The share of requests that failed for reasons other than the load, keyed as `timeouts`."""
+    trend: Trend | None = None
     failed: float = 0.0
     """The share of requests that failed for any reason, as measured."""
 
