@@ -13,18 +13,22 @@ function create_profile(law, starts, stops, classes, seed)
     return keep(SharingProfile(Occupancy(starts, stops, law_at(law)), classes, only(seed)))
 end
 
-"The estimate and its interval, then as many resampled estimates as fit. Returns whether it is known."
-function profile_cores(handle, interval, resampled)
-    estimate = estimate_cores(OBJECTS[handle]::SharingProfile)
-    deliver!(interval, [estimate.cores, estimate.low, estimate.high])
+"""
+The estimate, its interval and whether there are slow spells, then as many resampled estimates as
+fit. Returns whether it is known.
+"""
+function profile_cores(handle, summary, resampled)
+    profile = OBJECTS[handle]::SharingProfile
+    estimate = estimate_cores(profile)
+    deliver!(summary, [estimate.cores, estimate.low, estimate.high, profile.slow_spells])
     deliver!(resampled, estimate.resampled[1:length(resampled)])
     return Int(estimate.known)
 end
 
 function profile_likelihood(handle, classes, cores, likelihoods)
-    (; occupancy) = OBJECTS[handle]::SharingProfile
+    (; occupancy, slow_spells) = OBJECTS[handle]::SharingProfile
     expect_length(classes, length(occupancy.first_event))
-    return deliver!(likelihoods, cores_likelihood(occupancy, classes, cores))
+    return deliver!(likelihoods, cores_likelihood(occupancy, classes, cores; slow_spells))
 end
 
 function profile_work(handle, cores, work)

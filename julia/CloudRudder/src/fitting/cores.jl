@@ -27,6 +27,7 @@ struct SharingProfile
     covariance::Matrix{Float64}
     slowdown::Matrix{Float64}  # the same with response times in place of work
     picks::Vector{Vector{Int}} # the blocks of each resample
+    slow_spells::Bool
 end
 
 function SharingProfile(occupancy::Occupancy, classes::AbstractVector{<:Integer}, seed::Integer)
@@ -72,7 +73,7 @@ function SharingProfile(occupancy::Occupancy, classes, seed::Integer, order::Vec
     end
     random, occupied = Xoshiro(seed), unique(block)
     picks = [rand(random, occupied, length(occupied)) for _ in 1:RESAMPLES]
-    return SharingProfile(occupancy, grid, count, work, covariance, slowdown, picks)
+    return SharingProfile(occupancy, grid, count, work, covariance, slowdown, picks, !isempty(order))
 end
 
 "The mean correlation over `MEMORY_LAGS`, less three standard errors."

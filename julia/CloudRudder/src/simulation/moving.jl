@@ -91,8 +91,12 @@ end
 @inline function draw_time!(run::Run, visit::Visit, index::Int, rank::Float64)
     sampler = @inbounds run.simulator.samplers[index]
     isempty(sampler.sorted) && return draw!(visit.stream, sampler.time)
-    isnan(rank) || return sampler.scale * sampler.sorted[position_at(rank, length(sampler.sorted))]
-    return sampler.scale * sampler.time.samples[next_position!(run.cursors[index])]
+    rank >= 0 && return sampler.scale * sampler.sorted[position_at(rank, length(sampler.sorted))]
+    isnan(rank) && return sampler.scale * sampler.time.samples[next_position!(run.cursors[index])]
+    if !(0 < visit.sample <= length(sampler.sorted))
+        visit.sample = next_position!(run.cursors[index])
+    end
+    return sampler.scale * sampler.time.samples[visit.sample]
 end
 
 "Choose the replica, and give the time that it takes to get there."
@@ -129,7 +133,7 @@ end
     @inbounds run.stations[visit.replica].visits += 1
     if visit.recorded > 0
         visit.next_rank = run.simulator.replay.first_rank[visit.recorded]
-        visit.next_call = run.simulator.replay.first_call[visit.recorded]
+        visit.next_call, visit.sample = run.simulator.replay.first_call[visit.recorded], 0
     end
 end
 

@@ -3,6 +3,12 @@
 # is sent to. That keeps what belongs together: a large request is large at every stage, and calls
 # that exclude each other still do. A rank of NaN leaves that time to be drawn.
 
+"""
+The rank of work whose slow spells belong to the replica. Each replica steps through its own
+samples, and all such stages of a visit take those of one recorded visit.
+"""
+const BY_REPLICA = -1.0
+
 "One recorded call. Those of a visit are in the order of the endpoint's branches."
 struct RecordedCall
     branch::Int # its position among all branches of the calling endpoint

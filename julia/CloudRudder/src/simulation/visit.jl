@@ -23,6 +23,7 @@
     recorded::Int = 0
     next_rank::Int = 0
     next_call::Int = 0
+    sample::Int = 0 # its position among the replica's samples of work, or 0 until it needs one
     rank::Float64 = 0.0
     way_back::Float64 = 0.0
     number::Int = 0      # counts all visits of the run

@@ -76,6 +76,8 @@ class Root(NamedTuple):
     """By resample."""
     is_known: bool
     """Whether the replica was full often enough to bound it."""
+    has_spells: bool
+    """Whether the work of consecutive requests is correlated."""
 
 
 class SharingProfile:
@@ -91,10 +93,10 @@ class SharingProfile:
         )
 
     def root(self) -> Root:
-        interval, draws = np.empty(3), np.empty(DRAWS)
-        is_known = bool(self._handle.call("profile_cores", interval, draws))
-        cores, low, high = interval.tolist()
-        return Root(cores, low, high, draws, is_known)
+        summary, draws = np.empty(4), np.empty(DRAWS)
+        is_known = bool(self._handle.call("profile_cores", summary, draws))
+        cores, low, high, has_spells = summary.tolist()
+        return Root(cores, low, high, draws, is_known, bool(has_spells))
 
     def log_likelihoods(self, cores: Floats) -> Floats:
         values = np.empty_like(cores)

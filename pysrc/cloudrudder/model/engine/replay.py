@@ -6,6 +6,8 @@ import numpy as np
 
 from cloudrudder.arrays import Floats, Ints
 
+BY_REPLICA = -1.0
+"""In place of the rank of a stage's work."""
 _MOST_GAPS = 250_000
 
 
@@ -45,7 +47,7 @@ class Replay:
     def check(self, source_count: int) -> None:
         """Raises `ValueError` unless every position points at something."""
         visits = len(self.first_rank) - 1
-        ranks = np.concatenate([self.ranks, self.calls[:, 2]])
+        ranks = np.concatenate([self.ranks[self.ranks != BY_REPLICA], self.calls[:, 2]])
         ranges = [
             (self.roots[:, 0], 1, source_count),
             (self.roots[:, 1], 1, visits),

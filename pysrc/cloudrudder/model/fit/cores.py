@@ -132,13 +132,17 @@ def estimate_cores(
 
 
 def _bounds_from_overlap(occupancy: Occupancy) -> _Bounds:
-    count, low, high, roots, is_known = occupancy.profile.root()
+    count, low, high, roots, is_known, has_spells = occupancy.profile.root()
     estimate = Cores(count, "estimated", np.minimum(roots, 2 * high)) if is_known else None
     # Too many cores would break a limit, and too few only cost money, so a guess leans low.
     bounds = _Bounds(estimate, low, high, math.sqrt(max(count, low) * low), roots)
     if count == 1 or len(occupancy.rows) < _FEWEST_FOR_A_PEAK:
         return bounds
-    peak, is_clear = _likeliest(occupancy, low, min(bounds.most, _SURE_FACTOR * count))
+    # Slow spells leave the root a bias that resampling does not show.
+    bias = _SURE_FACTOR if has_spells else 1
+    peak, is_clear = _likeliest(
+        occupancy, low / bias, min(bounds.most * bias, _SURE_FACTOR * count)
+    )
     if peak and is_clear:
         # The peak is the more precise, so the root's draws move to it and close up.
         factors = np.sqrt(np.clip(roots / count, 1 / _SURE_FACTOR, _SURE_FACTOR))

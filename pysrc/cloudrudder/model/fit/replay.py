@@ -6,7 +6,7 @@ from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.fitting import KeptCalls, packed_replay
 from cloudrudder.model.engine.network import sources
-from cloudrudder.model.engine.replay import Replay
+from cloudrudder.model.engine.replay import BY_REPLICA, Replay
 from cloudrudder.model.fit.demand import Demand
 from cloudrudder.model.fit.samples import MOST_KEPT, kept_positions
 from cloudrudder.model.fit.stages import Stages
@@ -26,7 +26,8 @@ def keep_replay(
     # A request that was refused on its way lacks some of its work and its calls.
     if len(whole := np.setdiff1d(roots, visits.root[visits.is_refused])) >= FEWEST_PER_RECORDING:
         roots = whole
-    part = min(MOST_KEPT / np.bincount(visits.endpoint).max(), _MOST_VISITS / len(visits.start))
+    most = MOST_KEPT * max(one.more_kept for one in stages)
+    part = min(most / np.bincount(visits.endpoint).max(), _MOST_VISITS / len(visits.start))
     roots = roots[kept_positions(len(roots), max(int(part * len(roots)), 1))]
     is_kept = np.isin(visits.root, roots)
     number = np.where(is_kept, np.cumsum(is_kept, dtype=np.int64) - 1, -1)
@@ -38,7 +39,7 @@ def keep_replay(
         for stage, work in enumerate(one.work):
             own = _ranks(work[is_kept[rows]], visits.replica[kept], random)
             follows_replica = _has_memory(own, visits.replica[kept])
-            ranks[first_rank[number[kept]] + stage] = np.nan if follows_replica else own
+            ranks[first_rank[number[kept]] + stage] = BY_REPLICA if follows_replica else own
 
     positions = {source: position for position, source in enumerate(sources(application))}
     table = [[positions.get((key, kind), -1) for kind in (False, True)] for key in tree.endpoints]

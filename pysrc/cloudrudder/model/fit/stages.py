@@ -1,12 +1,13 @@
 """The work of each endpoint, stage by stage, and its distribution on each replica."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.application.call_tree import Compute
-from cloudrudder.model.fit.samples import FEWEST_SAMPLES, fit_and_keep
+from cloudrudder.model.fit.samples import FEWEST_SAMPLES, MORE_WITH_SPELLS, fit_and_keep, has_spells
 from cloudrudder.model.fit.survey import Survey
 from cloudrudder.traces.columns import rows_by_number
 
@@ -28,11 +29,18 @@ class Stages:
     is_new: Mask
     """By replica: whether it came during the recording."""
 
+    @cached_property
+    def more_kept(self) -> int:
+        """The factor on the number of samples to keep."""
+        is_work = self.replica >= 0
+        work, visits_on = self.work.sum(axis=0)[is_work], rows_by_number(self.replica[is_work])
+        return MORE_WITH_SPELLS if any(has_spells(work[rows]) for rows in visits_on.values()) else 1
+
     def fit(self, most_kept: int) -> list[tuple[int, Compute]]:
         is_work = self.replica >= 0
         visits_on = rows_by_number(self.replica[is_work])
         return [
-            (number, self._compute(work[is_work], visits_on, most_kept))
+            (number, self._compute(work[is_work], visits_on, self.more_kept * most_kept))
             for number, work in zip(self.numbers, self.work, strict=True)
         ]
 
