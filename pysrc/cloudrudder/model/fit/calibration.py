@@ -1,25 +1,23 @@
 """Holds a fitted application against the traffic that was measured."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from cloudrudder.arrays import Floats, Ints
-from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.answers import (
     FIGURES,
-    MEAN,
     NORMAL_95,
     figures_with_errors,
     standard_questions,
 )
 from cloudrudder.model.fit.demand import Demand
+from cloudrudder.model.fit.observed import as_recorded, observe, served_shares
 from cloudrudder.model.fit.stretches import LIKE_RATE, Period
 from cloudrudder.model.fit.survey import Survey
+from cloudrudder.model.fit.trend import Stretch, find_trend, other_stretches, simulated_stretch
 from cloudrudder.model.fitted.calibration import Calibration, Measurement
 from cloudrudder.model.fitted.estimate import BackTest, Estimate, Recording
-from cloudrudder.model.predict.by_simulation import SimulatingPredictor
 from cloudrudder.traces.requests.latency import Latency, measured_latency
 from cloudrudder.traces.requests.traffic import FEWEST_PER_RECORDING, Traffic
 from cloudrudder.units import format_duration
@@ -28,25 +26,8 @@ _P95 = FIGURES.index(0.95)
 _POOR_FIT, _POOR_BACK_TEST = 0.15, 0.1
 _OTHER_SHARE, _SAME_SHARE, _SAME_RATE = 0.05, 0.03, 0.02
 _HELD_OUT = 0.25
-_TAIL_OF_MEAN = 0.01
-"""Half as many failures, ranked as the slowest, begin to move the mean."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Observed:
-    """The requests of one period, and the setting that they were served at."""
-
-    latencies: Floats
-    """Ranked as a simulation ranks them: one that it would fail is no faster than any served."""
-    failed: float
-    """The share of those."""
-    recorded: Floats
-    entries: Ints
-    rate: float
-    served: Floats
-    """By replica: the visits that it served."""
-    strange: frozenset[str]
-    """The services in which replicas that the application lacks served some."""
+_IDLE = 0.1
+"""Of the recorded rate."""
 
 
 def period_to_calibrate_on(survey: Survey, demand: Demand) -> Period:
@@ -62,84 +43,37 @@ def period_to_calibrate_on(survey: Survey, demand: Demand) -> Period:
     return Period(np.zeros(1), np.array([traffic.seconds]), 0.0)
 
 
-def _observe(survey: Survey, period: Period, application: Application) -> _Observed:
-    tree, visits = survey.tree, survey.tree.visits
-    numbers = {key: n for n, key in enumerate(application.entries, 1)}
-    is_within = period.holds(visits.elapsed)
-    is_failed, overshoot, unserved = survey.failed_requests
-    rows = (visits.is_entry | is_failed) & is_within
-    took = visits.duration[rows] / 1e9 + overshoot[rows] + survey.entry_wait[rows]
-    unserved = unserved[period.holds(unserved)]
-    slowest = took.max(where=~is_failed[rows], initial=0)
-    ranked = np.where(is_failed[rows], np.maximum(took, slowest), took)
-    entries = np.array([numbers.get(key, 0) for key in tree.endpoints])[visits.wanted[rows]]
-    # What a proxy refused has no visit, and takes its place among the others by its time.
-    places = np.minimum(
-        np.maximum.accumulate(visits.elapsed[rows]).searchsorted(unserved), len(took) - 1
-    )
-    is_served = is_within & ~visits.is_refused
-    counts = np.bincount(visits.replica[is_served], visits.weight[is_served], len(tree.replicas))
-    seen = {key: count for key, count in zip(tree.keys, counts, strict=True) if count}
-    served = np.array([seen.pop((r.service, r.name), 0.0) for r in application.replicas])
-    return _Observed(
-        np.insert(ranked, places, slowest),
-        (is_failed[rows].sum() + len(unserved)) / max(len(took) + len(unserved), 1),
-        np.insert(survey.recorded[rows], places, slowest),
-        np.insert(entries, places, entries[places]),
-        period.rate(
-            np.r_[visits.elapsed[rows], unserved],
-            np.r_[visits.weight[rows], visits.weight[rows][places]],
-        ),
-        served,
-        frozenset(service for service, _ in seen if service in application.names.services),
-    )
-
-
-def _served_shares(application: Application, observed: _Observed) -> Floats:
-    shares = np.array(application.shares)
-    for service, members in application.names.services.items():
-        if (own := observed.served[list(members)]).any() and service not in observed.strange:
-            shares[list(members)] = own / own.sum()
-    for group in application.load_aware_groups:
-        working = [member for member in group if not application.replicas[member].is_failing]
-        shares[working] = shares[working].mean() if working else 0
-    return shares
-
-
-def _as_recorded(estimate: Estimate, *, is_paced: bool, is_rough: bool) -> SimulatingPredictor:
-    """With the arrivals that were measured, even where predictions take others."""
-    if is_paced and estimate.recording:
-        estimate = replace(estimate, recording=replace(estimate.recording, arrivals="recorded"))
-    return SimulatingPredictor(estimate, is_rough=is_rough)
-
-
 def _with_grave_warnings(recording: Recording, warnings: list[str]) -> Recording:
     """Only an odd replica comes before a model that does not match its recording."""
     first, rest = recording.warnings[: len(recording.odd)], recording.warnings[len(recording.odd) :]
     return replace(recording, warnings=(*first, *warnings, *rest))
 
 
-def calibrated(estimate: Estimate, survey: Survey, demand: Demand, *, is_rough: bool) -> Estimate:
+def calibrated(
+    estimate: Estimate,
+    survey: Survey,
+    demand: Demand,
+    history: Survey | None = None,
+    *,
+    is_rough: bool,
+) -> Estimate:
+    """`history` is the survey, or a longer one whose other loads the model must explain too."""
+    history = history or survey
     application, recording, presence = estimate.application, estimate.recording, survey.presence
     assert recording is not None
     is_steady, shares = presence.is_steady, presence.shares[presence.remains]
-    predictor = _as_recorded(estimate, is_paced=demand.is_paced, is_rough=is_rough)
-    observed = _observe(survey, period_to_calibrate_on(survey, demand), application)
+    predictor = as_recorded(estimate, is_paced=demand.is_paced, is_rough=is_rough)
+    observed = observe(survey, period_to_calibrate_on(survey, demand), application)
     questions, setting = standard_questions(len(application.entries)), predictor.fluid.own
     if abs(observed.rate / application.rate - 1) > _SAME_RATE:
         setting = replace(setting, rate=observed.rate)
-    served = _served_shares(application, observed)
+    served = served_shares(application, observed)
     if np.abs(served - application.shares).max() > _SAME_SHARE and is_steady:
         setting, shares = replace(setting, weights=served), served
     today = predictor.answer(setting, questions)
     latency = Latency(*today.values[: len(FIGURES)].tolist()) if today.is_stable else None
 
-    measured, errors = figures_with_errors(observed.latencies, observed.entries, questions)
-    if latency:
-        # The slowest request of a recording says nothing of the slowest of a longer simulation.
-        failed = max(observed.failed, 0 if today.failed is None else today.failed[0])
-        beyond = np.array([_TAIL_OF_MEAN if level == MEAN else 1 - level for _, level in questions])
-        measured = np.where(beyond < 2 * failed, today.values, measured)
+    measured, errors = observed.figures(questions, today)
     if demand.is_paced and latency:
         # Clients that wait ease off when queues grow, which no replay of their gaps does.
         measured = np.maximum(measured, today.values)
@@ -151,15 +85,29 @@ def calibrated(estimate: Estimate, survey: Survey, demand: Demand, *, is_rough: 
             f"With {application.balancer(service).algorithm} and equal weights, the model splits "
             f"the traffic of {service} differently from the recording. Check --balancer."
         )
-    calibration = Calibration.fit(today.values, measured, errors) if latency else None
-    if calibration and not is_steady:
-        errors = np.hypot(calibration.errors, calibration.log_factors)
-        calibration = Calibration(calibration.simulated, np.zeros_like(errors), errors)
+    calibration, trend = None, None
+    if latency:
+        rough = as_recorded(estimate, is_paced=demand.is_paced, is_rough=True)
+        others = other_stretches(history, observed, is_own=history is survey) if is_steady else []
+        is_independent = is_steady and not (demand.is_paced or survey.traffic.is_sampled)
+        trend, scatter = find_trend(
+            Stretch(observed, setting, today),
+            [simulated_stretch(history, period, rough) for period in others],
+            predictor,
+            has_independent_arrivals=is_independent,
+        )
+        calibration = Calibration.fit(today.values, measured, errors, trend).widened(scatter)
+        if not is_steady:
+            calibration = calibration.as_doubt()
+        elif application.semaphores and calibration.log_factors.any():
+            idle = rough.answer(replace(setting, rate=_IDLE * setting.rate), questions).values
+            trend = replace(trend, idle=tuple(np.minimum(idle, today.values).tolist()))
+    recording = replace(recording, fitted_latency=latency, trend=trend)
     weights = [{"weight": share} for share in setting.weights.tolist()]
     as_measured = application.changed(setting.rate / application.rate, weights)
     return replace(
         estimate,
-        recording=_with_grave_warnings(replace(recording, fitted_latency=latency), warnings),
+        recording=_with_grave_warnings(recording, warnings),
         calibration=calibration,
         measurement=Measurement.of(as_measured, observed.recorded, observed.entries),
     )
@@ -198,11 +146,11 @@ def back_tested(
     """`earlier` was fitted to what came before `cut`, and is tested on the rest."""
     recording = estimate.recording
     assert recording is not None
-    held_out = _observe(survey, survey.stretches.busiest(cut), earlier.application)
+    held_out = observe(survey, survey.stretches.busiest(cut), earlier.application)
     if held_out.strange or not len(held_out.latencies):
         return estimate
-    predictor = _as_recorded(earlier, is_paced=is_paced, is_rough=True)
-    setting = predictor.fluid.setting(held_out.rate, _served_shares(earlier.application, held_out))
+    predictor = as_recorded(earlier, is_paced=is_paced, is_rough=True)
+    setting = predictor.fluid.setting(held_out.rate, served_shares(earlier.application, held_out))
     questions = standard_questions(1)
     answers = predictor.answer(setting, questions)
     if 2 * max(held_out.failed, 0 if answers.failed is None else answers.failed[0]) > 0.05:
@@ -228,9 +176,12 @@ def back_tested(
             "The system may have changed, or does not behave as modelled; intervals are wider for "
             "it."
         )
-        if calibration:
+        # A miss at another load is one of the trend, which has been held against that load too.
+        is_of_trend = recording.trend and len(recording.trend.loads) > 1
+        is_like = LIKE_RATE < held_out.rate / earlier.application.rate < 1 / LIKE_RATE
+        if calibration and (is_like or not is_of_trend):
             unexplained = math.sqrt(min(miss, 1) ** 2 - min(noise, 1) ** 2) / NORMAL_95
-            calibration = replace(calibration, errors=np.hypot(calibration.errors, unexplained))
+            calibration = calibration.widened(unexplained)
     return replace(
         estimate,
         recording=_with_grave_warnings(replace(recording, back_test=test), warnings),

@@ -25,6 +25,15 @@ class Deploy:
     factor: float
     service: str
     """Empty for a step in the whole of a request."""
+    load_rose: bool
+
+    @property
+    def ends_history(self) -> bool:
+        """Whether earlier loads say nothing of what a higher one does.
+
+        A step up may be the load's own doing if that rose too, and a step down may end a warm-up.
+        """
+        return self.factor > 1 and not self.load_rose
 
     @property
     def warning(self) -> str:
@@ -72,7 +81,7 @@ def last_deploy(tree: Tree, replicas: FittedReplicas, since: float) -> Deploy | 
             candidates[name] = series(visit[service == number], work[service == number])
 
     steps = [
-        Deploy(float(starts[step[0]]), float(np.exp(step[1])), name)
+        Deploy(float(starts[step[0]]), float(np.exp(step[1])), name, blocks.load_rose(step[0]))
         for name, values in candidates.items()
         if (step := _last_step(values, blocks))
     ]
@@ -89,10 +98,15 @@ class _Blocks:
     fewest: int
     """So many must follow a step."""
 
+    def _rate(self, first: int, end: int) -> float:
+        return float((end - first) / (self.edges[end] - self.edges[first] + 1e-9))
+
+    def load_rose(self, step: int) -> bool:
+        return self._rate(0, step) < LIKE_RATE * self._rate(step, len(self.whole))
+
     def may_hide_work(self, first: int, step: int) -> bool:
         """Fewer spans pass for less work, and so does less load where the cores are not known."""
-        before = (step - first) / (self.edges[step] - self.edges[first] + 1e-9)
-        after = (len(self.whole) - step) / (self.edges[-1] - self.edges[step] + 1e-9)
+        before, after = self._rate(first, step), self._rate(step, len(self.whole))
         lost = self.whole[first:step].mean() - self.whole[step:].mean()
         return bool(after < LIKE_RATE * before or lost > _MORE_LOST)
 

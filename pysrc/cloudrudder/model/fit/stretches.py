@@ -60,6 +60,11 @@ class Stretches:
     def starts(self) -> Floats:
         return np.asarray(self.edges[:-1][np.diff(self.number, prepend=-1) > 0])
 
+    @property
+    def rates(self) -> Floats:
+        """By stretch, as `starts`."""
+        return self.rate[np.diff(self.number, prepend=-1) > 0]
+
     def highest_sustained(self, since: float = 0) -> float:
         recent = self.edges[1:] > since + 1e-9
         edges = self.edges[-1 - recent.sum() :]
@@ -71,8 +76,7 @@ class Stretches:
     def busiest(self, since: float = 0) -> Period:
         """The stretches from then on that are about as busy as any, and enough to measure on."""
         starts, ends = np.maximum(self.starts, since), np.append(self.starts[1:], self.edges[-1])
-        rates = self.rate[np.diff(self.number, prepend=-1) > 0]
-        seconds = np.maximum(ends - starts, 0)
+        rates, seconds = self.rates, np.maximum(ends - starts, 0)
         order = np.argsort(-rates)
         is_enough = np.cumsum((rates * seconds)[order]) >= FEWEST_PER_RECORDING
         lowest = rates[order[is_enough.argmax()]] if is_enough.any() else 0

@@ -1,13 +1,13 @@
 """What the recording measured, and the factors that bring the simulation into line with it."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application.call_tree import Application
-from cloudrudder.model.engine.answers import FIGURES, MEAN, NORMAL_95, Questions, standard_questions
+from cloudrudder.model.engine.answers import FIGURES, MEAN, NORMAL_95, Questions
+from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.traces.requests.latency import LEVELS
 
 _PERCENTILES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 60, 70, 80, 85, 90, 93, 95, 97, 98, 99)
@@ -74,35 +74,76 @@ class Calibration:
     """The standard error of each measured figure's logarithm, and what the back-test missed."""
 
     @classmethod
-    def fit(cls, simulated: Floats, measured: Floats, errors: Floats) -> "Calibration":
+    def fit(
+        cls, simulated: Floats, measured: Floats, errors: Floats, trend: Trend
+    ) -> "Calibration":
         """A miss that the recording's own noise could explain is mostly left alone."""
         miss = np.log(np.maximum(measured, 1e-6) / np.maximum(simulated, 1e-6))
         misses = np.nan_to_num(miss).reshape(-1, len(FIGURES))
         noise = np.nan_to_num(errors, nan=1.0).reshape(misses.shape)
+        whole = _beyond_noise(misses[0], noise[0])
+        if any(trend.slopes):  # a model that is known to lack contention is not low by luck
+            whole = np.maximum(whole, misses[0])
         # One entry's factor departs from that of all only as far as its own requests show.
-        factors = np.tile(_beyond_noise(misses[0], noise[0]), (len(misses), 1))
+        factors = np.tile(whole, (len(misses), 1))
         factors[1:] += _beyond_noise(misses[1:] - factors[1:], noise[1:])
         return cls(simulated, factors.ravel(), noise.ravel())
 
-    @classmethod
-    def from_stored(cls, table: dict[str, Any], entry_count: int) -> "Calibration":
-        """Raises `ValueError` unless it is for so many entries."""
-        figures = (len(standard_questions(entry_count)),)
-        if any(array.shape != figures for array in table.values()):
-            raise ValueError("its calibration has another number of entries")
-        return cls(**table)
+    def as_doubt(self) -> "Calibration":
+        """Where the miss may be the comparison's, it widens the interval and corrects nothing."""
+        return replace(self.widened(self.log_factors), log_factors=np.zeros_like(self.errors))
 
-    def factors(self, questions: Questions) -> Floats:
-        return np.exp(_interpolated(self.log_factors, questions))
+    def widened(self, errors: Floats | float) -> "Calibration":
+        """By a further standard error: for all, by figure or by question."""
+        return replace(self, errors=np.hypot(self.errors, np.resize(errors, len(self.errors))))
 
     def measurement_errors(self, questions: Questions) -> Floats:
         return _interpolated(self.errors, questions)
 
+    def factors_at(
+        self, questions: Questions, standard: Floats, trend: Trend | None, load: float
+    ) -> Floats:
+        """At a load where the simulation gives the standard figures as `standard`."""
+        logs = self._carried(standard, trend)
+        if trend:
+            logs = logs + np.resize(trend.log_factors(load), len(logs))
+        return np.exp(_interpolated(logs, questions))
+
+    def errors_at(
+        self, questions: Questions, standard: Floats, trend: Trend | None, load: float
+    ) -> Floats:
+        """Two rows: the standard errors of the logarithms there, downwards and upwards."""
+        change = np.log(np.maximum(standard, 1e-9) / np.maximum(self.simulated, 1e-9))
+        errors = np.hypot(self.errors, _ERROR_PER_CHANGE * change)
+        # The interval also holds what a miss in proportion to the latency would give.
+        rest = (self.log_factors - self._carried(standard, trend)) / NORMAL_95
+        rows = np.hypot(errors, [np.minimum(rest, 0), np.maximum(rest, 0)])
+        if trend:
+            rows = np.hypot(rows, np.tile(trend.errors(load), len(errors) // len(FIGURES)))
+        return np.array([_interpolated(row, questions) for row in rows])
+
+    def _carried(self, standard: Floats, trend: Trend | None) -> Floats:
+        """The logarithms of the factors. Without a trend, they are the same at every setting.
+
+        A miss says nothing of queues that were not there, so above the recorded latency it stays
+        the same in seconds. Below, it goes with the waits for slots as far as those can account
+        for it, and the rest shrinks in proportion.
+        """
+        if trend is None:
+            return self.log_factors
+        now, then = np.maximum(standard, 1e-9), np.maximum(self.simulated, 1e-9)
+        idle = np.minimum(np.resize(trend.idle, len(then)), then) if trend.idle else then
+        miss, waited = then * np.expm1(self.log_factors), then - idle
+        of_waits = np.clip(miss, -waited, waited)
+        seconds = of_waits * np.clip((now - idle) / np.maximum(waited, 1e-12), 0, 1)
+        seconds += (miss - of_waits) * np.minimum(now / then, 1)
+        return np.asarray(np.log(np.maximum(1 + seconds / now, 1e-9)))
+
+    def factors(self, questions: Questions) -> Floats:
+        return np.exp(_interpolated(self.log_factors, questions))
+
     def model_errors(self, questions: Questions, standard: Floats) -> Floats:
-        """Standard errors of the logarithms, where the standard figures come out as given."""
-        before = np.maximum(self.simulated, 1e-9) * np.exp(self.log_factors)
-        change = np.log(np.maximum(standard, 1e-9) / before)
-        return _interpolated(np.hypot(self.errors, _ERROR_PER_CHANGE * change), questions)
+        return self.errors_at(questions, standard, None, 0)[1]
 
 
 def _beyond_noise(miss: Floats, noise: Floats) -> Floats:

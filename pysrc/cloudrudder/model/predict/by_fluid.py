@@ -131,6 +131,16 @@ class Predictor:
         """
         return self._by_replica(self.loads(setting))
 
+    def load(self, setting: Setting) -> float:
+        """How full the cores are on which the average second of work runs.
+
+        It is in proportion to the rate, falls as replicas are added, and is the same in all fits.
+        """
+        own = replace(self.fluid.own, rate=setting.rate, weights=setting.weights)
+        usable = np.minimum(own.cores, [one.cpu_limit for one in self.application.replicas])
+        busy = self.loads(own).processors * np.where(np.isfinite(own.cores), usable, 0)
+        return float(busy @ (busy / own.cores) / busy.sum()) if busy.any() else 0.0
+
     def _by_replica(self, loads: Loads) -> Floats:
         levels = loads.processors.copy()
         for semaphore, level in zip(self.application.semaphores, loads.slots, strict=True):
@@ -264,8 +274,8 @@ class Predictor:
     def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         """The middle 90% of the other fits, widened by the miss on the recording."""
         if self.estimate.correction:
-            spread = NORMAL_95 * self.other_errors(setting, questions, central)
-            return np.asarray(central.values * np.exp([-spread, spread]))
+            below, above = NORMAL_95 * self.other_errors(setting, questions, central)
+            return np.asarray(central.values * np.exp([-below, above]))
         drawn = [self.fluid_answer(other, questions).values for other in self.redrawn(setting)]
         if not drawn or not self.recording:
             return np.array([central.values, central.values])
@@ -279,9 +289,9 @@ class Predictor:
         return np.array([low, high])
 
     def other_errors(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
-        """The standard errors of the logarithms that the other fits do not cover."""
+        """Two rows: the logarithms' standard errors beyond the other fits, down and up."""
         correction = self.estimate.correction
-        return central.noise + ((correction.error or 0) if correction else 0)
+        return np.tile(central.noise + ((correction.error or 0) if correction else 0), (2, 1))
 
     def cdf(self, setting: Setting, entry: int, times: Floats) -> Floats:
         if not self.estimate.correction:

@@ -22,6 +22,7 @@ from cloudrudder.model.engine.replay import Replay
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.simulator import Runs, Schedule, Simulator
 from cloudrudder.model.fitted.estimate import Estimate
+from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.stability import (
     find_saturation,
@@ -104,7 +105,7 @@ class SimulatingPredictor(Predictor):
             return replay.gaps_at(rate)
         return np.empty(0)
 
-    def _runs(self, setting: Setting) -> Runs:
+    def runs(self, setting: Setting) -> Runs:
         if (runs := self._remembered.pop(key := setting.packed().tobytes(), None)) is None:
             schedule = self.schedule(setting)
             size = self.simulator.events * (schedule.warmup + schedule.requests)
@@ -137,11 +138,22 @@ class SimulatingPredictor(Predictor):
     def answer(self, setting: Setting, questions: Questions) -> Answers:
         if self.is_overloaded(setting):
             return self.fluid_answer(setting, questions)
-        answers = self.summarise(setting, self._runs(setting), questions)
-        if not answers.is_stable or not (calibration := self.estimate.calibration):
-            return answers
-        values = answers.values * calibration.factors(questions)
-        return replace(answers, values=_in_order(values, questions))
+        if not (calibration := self.estimate.calibration):
+            return self.summarise(setting, self.runs(setting), questions)
+        both = self.summarise(setting, self.runs(setting), [*questions, *self._standard])
+        values, standard = np.split(both.values, [len(questions)])
+        if both.is_stable:
+            factors = calibration.factors_at(questions, standard, self._trend, self.load(setting))
+            values = _in_order(values * factors, questions)
+        return replace(both, values=values, noise=both.noise[: len(questions)])
+
+    @property
+    def _trend(self) -> Trend | None:
+        return self.recording.trend if self.recording else None
+
+    @property
+    def _standard(self) -> Questions:
+        return standard_questions(len(self.application.entries))
 
     def summarise(
         self, setting: Setting, runs: Runs, questions: Questions, *, steady: bool = True
@@ -206,10 +218,16 @@ class SimulatingPredictor(Predictor):
         return widened(central.values, self.spread_of_fits(setting, questions), errors)
 
     def other_errors(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
+        if not self.estimate.calibration:
+            return np.tile(central.noise, (2, 1))
+        standard = self.summarise(setting, self.runs(setting), self._standard).values
+        return np.hypot(central.noise, self.model_errors(setting, questions, standard))
+
+    def model_errors(self, setting: Setting, questions: Questions, standard: Floats) -> Floats:
+        """Two rows, as of `other_errors`, where the standard figures were simulated as given."""
         if not (calibration := self.estimate.calibration):
-            return central.noise
-        standard = self.answer(setting, standard_questions(len(self.application.entries)))
-        return np.hypot(central.noise, calibration.model_errors(questions, standard.values))
+            return np.zeros((2, len(questions)))
+        return calibration.errors_at(questions, standard, self._trend, self.load(setting))
 
     def spread_of_fits(self, setting: Setting, questions: Questions) -> Floats:
         """Two rows: how far below and above the logarithms go. All fits get the same luck."""
