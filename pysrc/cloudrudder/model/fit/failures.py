@@ -23,7 +23,7 @@ from cloudrudder.model.fit.policies import (
     fit_client_policies,
 )
 from cloudrudder.model.fit.refusals import bounded, find_refusals
-from cloudrudder.model.fit.timeouts import cut_off_rests, find_timeouts, unseen_rests
+from cloudrudder.model.fit.timeouts import cut_off_rests, find_timeouts, have_hung, unseen_rests
 from cloudrudder.model.fit.tree import CallTable, External, Tree
 from cloudrudder.traces.columns import number_rows, rows_by_number
 from cloudrudder.traces.requests.entries import entry_name
@@ -41,7 +41,8 @@ class Failures:
     share: float
     timeouts: dict[str, float]
     others: dict[str, float]
-    """These three as `failed`, `timeouts` and `other_failures` in `Recording`."""
+    hangs: dict[str, dict[str, float]]
+    """These four as `failed`, `timeouts`, `other_failures` and `hangs` in `Recording`."""
     warnings: list[str]
 
     def applied_to(self, application: Application) -> Application:
@@ -138,6 +139,7 @@ def explain_failures(
         share=_shares(traffic, is_bad).get("", 0.0),
         timeouts=late_after,
         others=_shares(traffic, is_bad & ~is_explained & ~_are_past(traffic, late_after)),
+        hangs=_hangs(attempts, timeouts, is_timed_out),
         warnings=list(_warnings(policies, open_ended, refusals.growing)),
     )
     requests = FailedRequests(
@@ -167,6 +169,18 @@ def _unseen_waits(tree: Tree, is_abandoned: Mask) -> Ints:
         finished, cut = calls.duration[own & ~calls.has_failed], calls.duration[own & is_abandoned]
         unseen[own & is_abandoned] = unseen_rests(finished, cut)
     return unseen
+
+
+def _hangs(
+    attempts: Attempts, timeouts: Mapping[PolicyKey, float], is_timed_out: Mask
+) -> dict[str, dict[str, float]]:
+    calls, hangs = attempts.tree.calls, dict[str, dict[str, float]]()
+    for (caller, peer), timeout in timeouts.items():
+        rows = attempts.by_policy[caller, peer]
+        finished, count = calls.duration[rows[~calls.has_failed[rows]]], is_timed_out[rows].sum()
+        if peer not in attempts.tree.names.services and have_hung(finished, 1e9 * timeout, count):
+            hangs.setdefault(caller, {})[peer] = timeout
+    return hangs
 
 
 def _whole_durations(tree: Tree, is_left: Mask, is_given_up: Mask) -> Ints:

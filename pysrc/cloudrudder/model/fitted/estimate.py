@@ -72,6 +72,8 @@ class Recording:
     trend: Trend | None = None
     failed: float = 0.0
     """The share of requests that failed for any reason, as measured."""
+    hangs: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By caller and dependency: the timeout, where the calls that reached it had hung."""
 
 
 @dataclass(frozen=True, eq=False)
