@@ -3,6 +3,7 @@
 import pytest
 
 import cloudrudder as cr
+from cloudrudder.model.predict.simulate import record
 
 
 def service(rate, *, shared=None, work="1us", **web):
@@ -61,3 +62,14 @@ def test_an_assumed_limit_is_named_only_where_it_matters_with_what_settles_it(
     settled = model.predict(**{keyword: {name: "inf"}})
     assert settled.warnings == model.predict(rate=2).warnings == ()
     assert settled.latency_interval.p95[1] < 1.05 * settled.latency.p95
+
+
+def test_full_slots_are_not_blamed_on_idle_cores():
+    truth = service(10, work="2ms", workers=2).simulating_predictor()
+    spans = record(truth, truth.fluid.own, 100, seed=1)
+    model = cr.fit(spans, workers={"web": 2}, back_test=False)
+    assert model.predict().replicas["web"].utilization > 0.4
+    for rate in ("1x", "1.45x"):
+        text = " ".join(model.predict(rate).warnings)
+        assert "Far busier" not in text
+        assert "depends on core counts" not in text

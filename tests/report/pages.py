@@ -9,15 +9,32 @@ AWKWARD_AS_SHOWN = [name.replace("\n", "\\n") for name in AWKWARD]
 LONG = "x" * 120
 
 
-def awkward_plan():
+def awkward_model(**leaf_keys):
     entry, balanced, replica, leaf = AWKWARD
     services = {
         entry: {"rate": 10, "steps": ["5ms", {"call": balanced}, {"call": leaf}]},
         balanced: {"replicas": [replica, LONG], "steps": ["40ms", {"call": leaf}]},
-        leaf: {"steps": ["3ms"]},
+        leaf: {"steps": ["3ms"], **leaf_keys},
     }
-    model = cr.Model.from_dict({"services": services})
-    return cr.optimize(model, f"{entry}:p95=200ms", {replica: 3, LONG: 1}, method="fluid")
+    return cr.Model.from_dict(
+        {"nodes": {entry: {"cores": 4}}, "services": services}
+        if leaf_keys
+        else {"services": services}
+    )
+
+
+def awkward_results():
+    """A prediction and a capacity, with such names in slots, timeouts, nodes and changes too."""
+    entry, balanced, _, leaf = AWKWARD
+    model = awkward_model(node=entry, workers=2, cpu_limit=0.5).replace(
+        connections={leaf: 3}, timeout={balanced: "5s"}, speed={LONG: 2}
+    )
+    return model.predict(method="fluid"), cr.capacity(model, f"{entry}:p95=300ms", method="fluid")
+
+
+def awkward_plan():
+    entry, _, replica, _ = AWKWARD
+    return cr.optimize(awkward_model(), f"{entry}:p95=200ms", {replica: 3, LONG: 1}, method="fluid")
 
 
 class Page(HTMLParser):

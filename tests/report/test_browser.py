@@ -8,7 +8,7 @@ import pytest
 
 import cloudrudder as cr
 from tests.conftest import _missing
-from tests.report.pages import AWKWARD, LONG, awkward_plan
+from tests.report.pages import AWKWARD, LONG, awkward_plan, awkward_results
 
 NO_TRAFFIC_OF_ITS_OWN = ["--disable-background-networking", "--disable-component-update"]
 CUT_OFF_TEXTS = """() => [...document.querySelectorAll("svg text")].filter(text => {
@@ -36,7 +36,11 @@ def reports(fitted_report, tmp_path_factory):
     cr.report.write(replace(awkward_plan(), warnings=warnings), awkward)
     journal = cr.control.read_journal(Path(__file__).parents[1] / "control/format1.journal")
     journal.write_report(awkward.with_name("journal.html"))
+    for name, result in zip(("prediction", "capacity"), awkward_results(), strict=True):
+        cr.report.write(result, awkward.with_name(f"{name}.html"))
     return {
+        "prediction": awkward.with_name("prediction.html"),
+        "capacity": awkward.with_name("capacity.html"),
         "fitted": fitted_report[0],
         "awkward": awkward,
         "journal": awkward.with_name("journal.html"),
@@ -44,7 +48,7 @@ def reports(fitted_report, tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", [1280, 360], ids=["desktop", "phone"])
-@pytest.mark.parametrize("name", ["fitted", "awkward", "journal"])
+@pytest.mark.parametrize("name", ["fitted", "awkward", "journal", "prediction", "capacity"])
 def test_it_opens_with_no_error_no_request_and_no_overflow(browser, reports, name, width):
     complaints, requests, address = [], [], reports[name].as_uri()
     with browser.new_context(viewport={"width": width, "height": 800}, offline=True) as context:
@@ -59,7 +63,7 @@ def test_it_opens_with_no_error_no_request_and_no_overflow(browser, reports, nam
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(CUT_OFF_TEXTS) == []
     assert (complaints, requests) == ([], [address])
-    assert len(widths) >= (4 if name == "journal" else 6)
+    assert len(widths) >= {"journal": 4, "prediction": 3, "capacity": 2}.get(name, 6)
     assert all(250 < one <= width for one in widths)
 
 

@@ -3,6 +3,7 @@ import typer
 from cloudrudder.cli import options
 from cloudrudder.cli.output import NO_SETTING_MEETS_THE_LIMIT, print_json, warn
 from cloudrudder.cli.reading import Reading
+from cloudrudder.cli.report import write_report
 from cloudrudder.cli.tables import print_blocks
 from cloudrudder.cli.what_if import WhatIf
 from cloudrudder.planning.capacity import capacity as find_capacity
@@ -18,18 +19,23 @@ def capacity(
     confidence: options.Confidence = None,
     method: options.Method = "auto",
     *,
+    report: options.Report = None,
     reading: Reading,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     parse_limits(slo)  # before a long read
     weights = options.pairs(weight, "--weight", "b1=0.3")
     changes = what_if.keywords()
-    model = reading.model(source).replace(**changes)
-    found = find_capacity(model, slo, weights=weights, confidence=confidence, method=method)
+    options.check_report(report, source, force=force)
+    found = find_capacity(
+        reading.model(source), slo, weights=weights, confidence=confidence, method=method, **changes
+    )
     if as_json:
         print_json(found)
     else:
         print_blocks(capacity_blocks(found))
+    write_report(found, report, force=force)
     warn(found.warnings)
     if found.max_rate == 0:
         raise typer.Exit(NO_SETTING_MEETS_THE_LIMIT)

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import cloudrudder as cr
 from cloudrudder.cli import options
-from cloudrudder.cli.optimize import conclude, print_plan, write_report
+from cloudrudder.cli.optimize import conclude, print_plan
 from cloudrudder.cli.options import flag
 from cloudrudder.cli.output import print_json, say
+from cloudrudder.cli.report import write_report
 from cloudrudder.testbed.application import PRICES, slo_at
 from cloudrudder.testbed.recording import RECORDING, TIME_SCALE, recorded_model
 from cloudrudder.traces.formats.otlp_writer import TRACES

@@ -10,6 +10,7 @@ from cloudrudder.display import FIGURES, latency_cells
 from cloudrudder.errors import InputError
 from cloudrudder.model.fitted.estimate import CorrectionTest
 from cloudrudder.model.fitted.storage import model_kind
+from cloudrudder.model.predict.overview import recorded_failures
 from cloudrudder.model.predict.prediction import coverage, failures, interval_rows, replica_blocks
 
 
@@ -66,7 +67,7 @@ def fit(
                 ["  predicted without them", *latency_cells(test.predicted)],
             ]
         print_table(["latency", *FIGURES], rows)
-        print_blocks(failures(today))
+        print_blocks([*failures(today), *recorded_failures(recording)])
         if recording.correction_test:
             _print_correction_test(recording.correction_test)
         say(f"Saved {output}")

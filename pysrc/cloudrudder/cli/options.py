@@ -43,7 +43,6 @@ Source = Annotated[
         help="Trace or log files, folders, - for standard input, a model, or example:two_backends.",
     ),
 ]
-Rate = Annotated[str | None, flag("R", "Requests a second, or 2x for twice the recorded.")]
 Method = Annotated[
     str,
     typer.Option(
@@ -53,7 +52,9 @@ Method = Annotated[
     ),
 ]
 Weight = Annotated[Texts, flag("NAME=W", "The weight of a pool or replica.")]
-Slo = Annotated[list[str], flag("[ENTRY:]p95=550ms", "A latency limit.")]
+Slo = Annotated[
+    list[str], flag("[ENTRY:]p95=550ms|errors=1%", "A limit on latency or on the failed share.")
+]
 Confidence = Annotated[
     float | None,
     flag(
@@ -61,7 +62,7 @@ Confidence = Annotated[
         "How sure a limit must be: default 0.9 for a fitted model; 0.5 gives the central answer.",
     ),
 ]
-Report = Annotated[str | None, flag("FILE", "Write the plan as an HTML page.")]
+Report = Annotated[str | None, flag("FILE", "Write the answer as an HTML page.")]
 JournalReport = Annotated[str | None, flag("FILE", "Write the journal as an HTML page.")]
 Force = Annotated[
     bool, switch("--force", "Replace an output even if cloudrudder did not write it.")

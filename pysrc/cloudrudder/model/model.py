@@ -38,7 +38,7 @@ from cloudrudder.model.predict.gradient import Differentiator, Gradient, percent
 from cloudrudder.model.predict.methods import choose_method, require_fluid, require_simulator
 from cloudrudder.model.predict.overview import model_blocks
 from cloudrudder.model.predict.predict import predict, sweep_table
-from cloudrudder.model.predict.prediction import Prediction
+from cloudrudder.model.predict.prediction import Prediction, attach_estimate
 from cloudrudder.model.predict.simulate import Arrivals, Experiment, Simulation, simulate
 from cloudrudder.model.predict.trajectory import RateOverTime, Trajectory, follow
 from cloudrudder.units import parse_number
@@ -134,7 +134,8 @@ class Model:
         """Latency, failures, utilisation and requests in flight in the long run."""
         model, rate = self.what_if(rate, changes)
         predictor = model.predictor(method)
-        return predict(predictor, predictor.fluid.setting(*model._resolve(rate, weights)))
+        prediction = predict(predictor, predictor.fluid.setting(*model._resolve(rate, weights)))
+        return attach_estimate(prediction, predictor.estimate)
 
     def simulate(
         self,

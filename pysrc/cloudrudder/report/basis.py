@@ -1,14 +1,16 @@
 """What a reader needs in order to judge a report: the question, the data and the method."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from cloudrudder.display import duration, number
 from cloudrudder.errors import listing
-from cloudrudder.model.fitted.estimate import Recording
-from cloudrudder.model.predict.prediction import assumptions, coverage
+from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.fitted.estimate import Estimate, Recording
+from cloudrudder.model.predict.prediction import Prediction, assumptions, coverage
 from cloudrudder.planning.plan import Plan
-from cloudrudder.report.changes import margin
+from cloudrudder.planning.search.limits import format_figure
+from cloudrudder.planning.search.surrogate import margin_words
 from cloudrudder.report.distributions import as_recorded
 
 _METHODS = {
@@ -25,27 +27,44 @@ _PRICE_IS_FOR = {
 
 def basis(plan: Plan) -> dict[str, str]:
     inputs = plan._inputs
-    limits = ", ".join(f"{check.name} ≤ {duration(check.limit)}" for check in plan.limits)
-    level = f"with {plan.confidence:.0%} confidence" if margin(plan) else ""
     bounds = [_range(name, ends) for name, ends in (inputs.scale or {}).items()]
     if inputs.min_share is not None:
         bounds.append(f"no share below {inputs.min_share}")
     if inputs.max_change is not None:
         bounds.append(f"no share moves by more than {inputs.max_change}")
+    default = (
+        " The last keeps the failed share from rising."
+        if inputs.limits[len(inputs.asked) :]
+        else ""
+    )
     facts = {
-        "Limits": f"{limits}, {level or 'for the central prediction'}.",
+        "Limits": limits_text(((one.name, one.limit) for one in plan.limits), plan.confidence)
+        + default,
         "Cost": _cost(plan),
         "Bounds": f"Tried: {listing(bounds, 12)}." if bounds else "",
-        "Load": f"{load_text(plan)}.",
-        "Data": _data(inputs.model.recording),
-        "Method": " ".join([_METHODS[plan.today.method], *assumptions(plan.recommended)]),
     }
-    return {name: text for name, text in facts.items() if text}
+    given = {name: text for name, text in facts.items() if text}
+    return given | model_basis(inputs.model.estimate, plan.recommended)
 
 
-def load_text(plan: Plan) -> str:
-    factor = plan.today.rate / plan._inputs.model.application.rate
-    text = coverage(plan.today)
+def limits_text(limits: Iterable[tuple[str, float]], confidence: float | None) -> str:
+    """From the label and the bound of each."""
+    listed = ", ".join(f"{label} ≤ {format_figure(label, bound)}" for label, bound in limits)
+    level = margin_words(confidence, "with {:.0%} confidence") or "for the central prediction"
+    return f"{listed}, {level}."
+
+
+def model_basis(estimate: Estimate, prediction: Prediction) -> dict[str, str]:
+    """What all pages say."""
+    return {
+        "Load": f"{load_text(estimate.application, prediction)}.",
+        "Data": _data(estimate.recording),
+        "Method": " ".join([_METHODS[prediction.method], *assumptions(prediction)]),
+    }
+
+
+def load_text(application: Application, prediction: Prediction) -> str:
+    factor, text = prediction.rate / application.rate, coverage(prediction)
     return text if math.isclose(factor, 1) else f"{factor:.3g} times the present load: {text}"
 
 
@@ -56,7 +75,7 @@ def evidence(plan: Plan) -> str:
         return "The model holds no recording, so nothing measured can be set beside its prediction."
     if not as_recorded(model):
         return (
-            "The model has other replicas or other balancing than were recorded, so no "
+            "The model has other replicas or other settings than were recorded, so no "
             "prediction is set beside the measurement."
         )
     text = "The measurement and its prediction are at the recorded rate and weights."

@@ -17,10 +17,11 @@ from matplotlib.textpath import TextToPath
 
 from cloudrudder.arrays import Floats
 from cloudrudder.display import number, shortened
+from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.planning.plan import Plan
 from cloudrudder.plots import COLORS
-from cloudrudder.report.changes import plan_label, settings
+from cloudrudder.report.changes import plan_label
 from cloudrudder.report.layout import Edge, Layout, Place, layered
 
 MOST_SERVICES = 24
@@ -32,27 +33,40 @@ _LEGEND, _LEGEND_WIDTH = 22, 250
 _LINE, _TRACK = "#8a9099", "#e4e7eb"
 
 
-def services_to_draw(plan: Plan, most: int) -> list[str]:
+@dataclass(frozen=True)
+class CallGraph:
+    application: Application
+    settings: dict[str, Prediction]
+    """By label: one, or today's and another."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> "CallGraph":
+        settings = {"today": plan.today, plan_label(plan): plan.recommended}
+        return cls(plan._inputs.model.application, settings)
+
+
+def services_to_draw(graph: CallGraph, most: int) -> list[str]:
     """The busiest, each with a chain of callers that leads to it. Callers come first."""
-    calls, levels = _calls(plan), [_busiest(plan.today), _busiest(plan.recommended)]
+    calls, services = _calls(graph.application), graph.application.names.services
+    levels = [_busiest(setting) for setting in graph.settings.values()]
     first_caller: dict[str, str] = {}
     for caller, callee in calls:
         first_caller.setdefault(callee, caller)
     chosen: dict[str, None] = {}
-    for service in sorted(plan.weights, key=lambda name: -max(one[name] for one in levels)):
+    for service in sorted(services, key=lambda name: -max(one[name] for one in levels)):
         chain = [service]
         while (caller := first_caller.get(chain[0], service)) not in chain:
             chain.insert(0, caller)
         if len(longer := chosen | dict.fromkeys(chain)) <= most or not chosen:
             chosen = longer
-    order = dict.fromkeys([*(service for edge in calls for service in edge), *plan.weights])
+    order = dict.fromkeys([*(service for edge in calls for service in edge), *services])
     return [service for service in order if service in chosen][-max(most, 1) :]
 
 
-def draw_call_graph(figure: Figure, plan: Plan, services: list[str]) -> None:
+def draw_call_graph(figure: Figure, graph: CallGraph, services: list[str]) -> None:
     """Sizes the figure too. It runs downwards or to the right, whichever is narrower."""
-    calls = {edge: rate for edge, rate in _calls(plan).items() if set(edge) <= set(services)}
-    states = settings(plan)
+    every_call, states = _calls(graph.application), list(graph.settings.values())
+    calls = {edge: rate for edge, rate in every_call.items() if set(edge) <= set(services)}
     names = {service: textwrap.wrap(shortened(service, 30), 16) or [""] for service in services}
     measure = TextToPath().get_text_width_height_descent
     widest = max(measure(line, _NAME, False)[0] for lines in names.values() for line in lines)
@@ -75,11 +89,11 @@ def draw_call_graph(figure: Figure, plan: Plan, services: list[str]) -> None:
     counts = [Counter(one.service for one in setting.replicas.values()) for setting in states]
     for service, place in canvas.layout.nodes.items():
         replicas = " → ".join(dict.fromkeys(str(count[service]) for count in counts))
-        rate = sum(one.rate for one in plan.today.replicas.values() if one.service == service)
+        rate = sum(one.rate for one in states[0].replicas.values() if one.service == service)
         caption = f"×{replicas}, {number(rate)}/s"  # noqa: RUF001
         corner = canvas.centre(place) - box / 2
         _draw_service(axes, corner, box, names[service], caption, [one[service] for one in levels])
-    _draw_legend(axes, plan)
+    _draw_legend(axes, list(graph.settings))
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +117,8 @@ class _Canvas:
         return np.asarray(self.box / 2 + along + across)
 
 
-def _calls(plan: Plan) -> dict[Edge, float]:
+def _calls(application: Application) -> dict[Edge, float]:
     """The calls between services for one request, callers first."""
-    application = plan._inputs.model.application
     calls: dict[Edge, float] = {}
     for key in application.callers_first():
         for call in application.endpoints[key].calls():
@@ -162,12 +175,11 @@ def _draw_service(
         axes.text(right, y, f"{level:.0%}", size=_SMALL, ha="right", weight=weight)
 
 
-def _draw_legend(axes: Axes, plan: Plan) -> None:
-    bars = {"today": (COLORS["today"], 3 if plan.changed else 6)}
-    if plan.changed:
-        bars[plan_label(plan)] = COLORS["recommended"], 6
+def _draw_legend(axes: Axes, settings: list[str]) -> None:
+    first, *others = settings
+    bars = {f"utilisation {first}": (COLORS["today"], 3 if others else 6)}
+    bars |= dict.fromkeys(others, (COLORS["recommended"], 6))
     handles = [
         Line2D([], [], color=c, linewidth=w, solid_capstyle="butt") for c, w in bars.values()
     ]
-    labels = [f"utilisation {name}" if name == "today" else name for name in bars]
-    axes.legend(handles, labels, loc="lower center", ncols=2, fontsize=_SMALL)
+    axes.legend(handles, bars, loc="lower center", ncols=2, fontsize=_SMALL)

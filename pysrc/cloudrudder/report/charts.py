@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from cloudrudder.arrays import Floats
-from cloudrudder.display import duration, shortened
+from cloudrudder.display import shortened
 from cloudrudder.planning.plan import Plan
-from cloudrudder.planning.search.limits import LimitCheck
+from cloudrudder.planning.search.limits import ERRORS, LimitCheck, format_figure, is_on_failures
 from cloudrudder.plots import COLORS
 from cloudrudder.report.changes import margin, plan_label
 from cloudrudder.report.distributions import Distributions, Percentiles
@@ -24,15 +24,22 @@ _MOST_LIMITS = 3
 _LONGEST_NAME = 40
 _HEADROOM = 0.5
 """An axis ends at most this part above the limit and the plan's own figures."""
-_TODAY: dict[str, Any] = {"color": COLORS["today"], "marker": "o", "markerfacecolor": "white"}
-_PLANNED: dict[str, Any] = {"color": COLORS["recommended"], "marker": "D"}
-_LIMIT: dict[str, Any] = {"color": COLORS["limit"], "linestyle": "--", "linewidth": 1.2}
+TODAY: dict[str, Any] = {"color": COLORS["today"], "marker": "o", "markerfacecolor": "white"}
+PLANNED: dict[str, Any] = {"color": COLORS["recommended"], "marker": "D"}
+LIMIT: dict[str, Any] = {"color": COLORS["limit"], "linestyle": "--", "linewidth": 1.2}
 _BESIDE_A_MARK: dict[str, Any] = {
     "xytext": (-7, -3),
     "textcoords": "offset points",
     "horizontalalignment": "right",
     "size": 8,
     "bbox": {"facecolor": "white", "linewidth": 0, "pad": 1, "alpha": 0.8},
+}
+_DOTS: dict[str, Any] = {
+    "color": "black",
+    "linestyle": "",
+    "marker": "o",
+    "markersize": 3,
+    "clip_on": False,
 }
 _PERCENTILE_TICKS = (0.01, 0.1, 0.5, 0.9, 0.99, 0.999)
 
@@ -45,13 +52,13 @@ class Chart:
 
 @dataclass(frozen=True)
 class _Quantity:
-    """The cost, or one limited latency."""
+    """The cost, or one limited figure."""
 
     name: str
     today: Uncertain
     planned: Uncertain
     along: Callable[[Curve], Floats]
-    limit: float | None = None
+    check: LimitCheck | None = None
 
 
 def latency_charts(plan: Plan, found: Distributions) -> list[Chart]:
@@ -66,6 +73,17 @@ def latency_charts(plan: Plan, found: Distributions) -> list[Chart]:
     return charts
 
 
+def predicted_chart(predicted: Percentiles, measured: Percentiles | None) -> Chart:
+    """The measurement is of the recorded setting, which need not be the predicted one."""
+
+    def draw(axes: Axes) -> None:
+        _draw_distribution(axes, predicted, color=COLORS["model"], label="predicted")
+        _draw_distribution(axes, measured, label="measured in the recording", **_DOTS)
+        _percentile_axes(axes)
+
+    return Chart("Latency by percentile", draw)
+
+
 def weight_charts(plan: Plan, sweep: WeightSweep) -> list[Chart]:
     before = plan.today.weights[sweep.service].get(sweep.target)
     after = plan.weights[sweep.service][sweep.target]
@@ -73,7 +91,7 @@ def weight_charts(plan: Plan, sweep: WeightSweep) -> list[Chart]:
     def draw(quantity: _Quantity, axes: Axes) -> None:
         _draw_curve(axes, quantity, sweep.curve, color=COLORS["model"])
         if plan.changed and before is not None and sweep.passes_today:
-            _draw_mark(axes, before, quantity.today, "today", _TODAY)
+            _draw_mark(axes, before, quantity.today, "today", TODAY)
         elif plan.changed and before is not None:
             axes.axvline(before, color=COLORS["today"], linestyle=":", linewidth=1, label="today")
         _draw_mark(axes, after, quantity.planned, plan_label(plan), _look(plan))
@@ -89,7 +107,7 @@ def load_charts(plan: Plan, sweep: LoadSweep) -> list[Chart]:
     def draw(quantity: _Quantity, axes: Axes) -> None:
         if sweep.today:
             _draw_curve(axes, quantity, sweep.today, color=COLORS["today"], linewidth=1.2)
-            _draw_mark(axes, plan.today.rate, quantity.today, "today", _TODAY)
+            _draw_mark(axes, plan.today.rate, quantity.today, "today", TODAY)
         _draw_curve(axes, quantity, sweep.planned, color=_look(plan)["color"])
         _draw_mark(axes, plan.today.rate, quantity.planned, plan_label(plan), _look(plan))
         axes.update_datalim([(0, 0)], updatey=False)
@@ -101,14 +119,17 @@ def load_charts(plan: Plan, sweep: LoadSweep) -> list[Chart]:
     return [Chart(f"{one.name} against load", partial(draw, one)) for one in quantities]
 
 
-def limit_name(check: LimitCheck) -> str:
-    entry, _, figure = check.name.rpartition(":")
+def limit_name(label: str) -> str:
+    entry, _, figure = label.rpartition(":")
+    figure = "Failed share" if figure == ERRORS else figure
     return f"{figure} of {shortened(entry, _LONGEST_NAME)}" if entry else figure
 
 
 def tightest_limits(plan: Plan) -> list[int]:
-    """The positions of those that get a chart."""
-    ratios = [check.recommended / check.limit for check in plan.limits]
+    """The positions of those that get a chart. The default one on failures needs some to fail."""
+    is_failing = bool(plan.today.failed or plan.recommended.failed) or not plan.limits[-1].holds
+    checks = plan.limits if is_failing else plan.limits[: len(plan._inputs.asked)]
+    ratios = [check.recommended / check.limit for check in checks]
     return sorted(sorted(range(len(ratios)), key=lambda i: -ratios[i])[:_MOST_LIMITS])
 
 
@@ -126,16 +147,16 @@ def _limited(plan: Plan, position: int) -> _Quantity:
         for one in (plan.today, plan.recommended)
     )
     return _Quantity(
-        limit_name(check) + (f" at {plan.confidence:.0%} confidence" if margin(plan) else ""),
+        limit_name(check.name) + (f" at {plan.confidence:.0%} confidence" if margin(plan) else ""),
         Uncertain(check.today, today),
         Uncertain(check.recommended, planned),
-        lambda curve: curve.ratios[:, position] * check.limit,
-        check.limit,
+        lambda curve: curve.figures[:, position],
+        check,
     )
 
 
 def _look(plan: Plan) -> dict[str, Any]:
-    return _PLANNED if plan.changed else _TODAY
+    return PLANNED if plan.changed else TODAY
 
 
 def _draw_curve(axes: Axes, quantity: _Quantity, curve: Curve, **look: Any) -> None:
@@ -160,23 +181,26 @@ def _draw_mark(axes: Axes, x: float, mark: Uncertain, label: str, look: dict[str
 def _finish(axes: Axes, quantity: _Quantity, curve: Curve) -> None:
     """Adds the limit, and cuts off the steep ends that would flatten the rest."""
     within = quantity.along(curve)[curve.ratios.max(axis=1) <= 1].tolist()
-    shown = [quantity.today.value, quantity.planned.value, quantity.limit or math.inf, *within]
-    if quantity.limit:
-        axes.axhline(quantity.limit, label=f"limit {duration(quantity.limit)}", **_LIMIT)
-        axes.update_datalim([(0, quantity.limit)], updatex=False)
+    shown = [quantity.today.value, quantity.planned.value, *within]
+    if check := quantity.check:
+        axes.axhline(check.limit, label=f"limit {format_figure(check.name, check.limit)}", **LIMIT)
+        axes.update_datalim([(0, check.limit)], updatex=False)
+        shown.append(check.limit)
     low, high = axes.dataLim.intervaly
     if math.isfinite(high):
         top = max(filter(math.isfinite, shown), default=high)
         high = min(high, top + _HEADROOM * abs(top))
         margin = 0.06 * (max(high - low, 0.1 * abs(high)) or 1)
         axes.set_ylim(low - margin if low < 0 else max(low - margin, 0), high + margin)
-    if quantity.limit:
-        _time_axis(axes)
+    if check and is_on_failures(check.name):
+        share_axis(axes)
+    elif check:
+        time_axis(axes)
     else:
         axes.yaxis.set_major_formatter("{x:,.10g}")
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    _shade_broken(axes, curve, None if quantity.limit else "over the limit")
-    _legend(axes)
+    _shade_broken(axes, curve, None if check else "over the limit")
+    add_legend(axes)
 
 
 def _shade_broken(axes: Axes, curve: Curve, label: str | None) -> None:
@@ -192,13 +216,12 @@ def _shade_broken(axes: Axes, curve: Curve, label: str | None) -> None:
 def _draw_fit(found: Distributions, axes: Axes) -> None:
     assert found.measured is not None
     _draw_distribution(axes, found.as_recorded, color=COLORS["model"], label="predicted")
-    dots = {"color": "black", "linestyle": "", "marker": "o", "markersize": 3, "clip_on": False}
-    _draw_distribution(axes, found.measured, label="measured", **dots)
+    _draw_distribution(axes, found.measured, label="measured", **_DOTS)
     _percentile_axes(axes)
 
 
 def _draw_percentiles(plan: Plan, found: Distributions, axes: Axes) -> None:
-    today = _TODAY | {"linewidth": 1.2, "markevery": [-1], "clip_on": False}
+    today = TODAY | {"linewidth": 1.2, "markevery": [-1], "clip_on": False}
     planned = _look(plan) | {"markevery": [-1], "clip_on": False}
     _draw_distribution(axes, found.today, label="today", **today)
     _draw_distribution(axes, found.planned, label=plan_label(plan), **planned)
@@ -228,17 +251,22 @@ def _percentile_axes(axes: Axes) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel("percentile")
     axes.set_ylim(0, 1.05 * axes.dataLim.y1 or None)
-    _time_axis(axes)
-    _legend(axes)
+    time_axis(axes)
+    add_legend(axes)
 
 
-def _time_axis(axes: Axes) -> None:
+def time_axis(axes: Axes) -> None:
     unit, size = ("seconds", 1) if axes.get_ylim()[1] >= 5 else ("milliseconds", 1e-3)
     axes.yaxis.set_major_formatter(lambda seconds, _: f"{seconds / size:,.6g}")
     axes.set_ylabel(unit)
 
 
-def _legend(axes: Axes) -> None:
+def share_axis(axes: Axes) -> None:
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
+    axes.set_ylabel("of requests")
+
+
+def add_legend(axes: Axes) -> None:
     """Under the title, where it hides no curve."""
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.grid(axis="y")

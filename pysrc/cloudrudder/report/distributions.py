@@ -9,13 +9,18 @@ from cloudrudder.errors import option
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.what_if import resolve_shares
 from cloudrudder.model.engine.answers import ALL_ENTRIES, MEAN
+from cloudrudder.model.engine.setting import Setting
+from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.model import Model
+from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.planning.plan import Plan
 from cloudrudder.planning.search.limits import Limit
 from cloudrudder.traces.requests.latency import LEVELS
 
-_PERCENTILES = (1, 2, 5, 10, 20, 35, 50, 65, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 99.9)
+DRAWN_LEVELS = (
+    np.array([1, 2, 5, 10, 20, 35, 50, 65, 80, 90, 95, 97, 98, 99, 99.5, 99.8, 99.9]) / 100
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +37,7 @@ class Distributions:
     limits: list[Limit]
     measured: Percentiles | None
     as_recorded: Percentiles | None
-    """Predicted where `measured` was. None also if the model has other replicas by now."""
+    """Predicted where `measured` was. None also if the model was changed since."""
     today: Percentiles | None
     planned: Percentiles | None
 
@@ -47,9 +52,11 @@ def limited_entries(plan: Plan) -> list[str | None]:
 
 
 def as_recorded(model: Model) -> Application | None:
-    """At the rate and weights of the measurement. None if its replicas or balancers are others."""
+    """At the rate and weights of the measurement. None if the model was changed otherwise."""
     estimate = model.estimate
     application, measurement = estimate.application, estimate.measurement
+    if application.changes:
+        return None
     if not measurement:  # the file cannot tell
         return application
     if len(measurement.load) != len(application.replicas):
@@ -67,9 +74,11 @@ def distributions(plan: Plan, entry: str | None) -> Distributions:
     limits = [
         limit
         for limit in inputs.limits
-        if limit.level != MEAN and number_of(limit.entry, option("slo")) == number
+        if isinstance(limit, Limit)
+        and limit.level != MEAN
+        and number_of(limit.entry, option("slo")) == number
     ]
-    levels = np.union1d(np.array(_PERCENTILES) / 100, [limit.level for limit in limits])
+    levels = np.union1d(DRAWN_LEVELS, [limit.level for limit in limits])
 
     def predicted(
         model: Model, at: Prediction | Application, levels: Floats = levels
@@ -81,10 +90,9 @@ def distributions(plan: Plan, entry: str | None) -> Distributions:
             else resolve_shares(predictor.application, at.weights)
         )
         setting = predictor.as_met_by(number, predictor.fluid.setting(at.rate, shares))
-        answers = predictor.answer(setting, [(number, level) for level in levels.tolist()])
-        return Percentiles(levels, answers.values) if answers.is_stable else None
+        return predicted_percentiles(predictor, setting, number, levels)
 
-    measured = _measured(inputs.model, number)
+    measured = measured_percentiles(inputs.model.estimate, number)
     there = as_recorded(inputs.model)
     return Distributions(
         entry,
@@ -96,11 +104,22 @@ def distributions(plan: Plan, entry: str | None) -> Distributions:
     )
 
 
-def _measured(model: Model, entry: int) -> Percentiles | None:
-    if measurement := model.estimate.measurement:
+def predicted_percentiles(
+    predictor: Predictor, setting: Setting, entry: int, levels: Floats
+) -> Percentiles | None:
+    """Without those that lie among failed requests."""
+    answers = predictor.answer(setting, [(entry, level) for level in levels.tolist()])
+    served = levels <= 1 - (0 if answers.failed is None else answers.failed[entry])
+    if not (answers.is_stable and served.any()):
+        return None
+    return Percentiles(levels[served], answers.values[served])
+
+
+def measured_percentiles(estimate: Estimate, entry: int) -> Percentiles | None:
+    if measurement := estimate.measurement:
         seconds = measurement.seconds[entry]
         known = np.isfinite(seconds)
         return Percentiles(measurement.levels[known], seconds[known]) if known.any() else None
-    if model.recording and entry == ALL_ENTRIES:
-        return Percentiles(np.array(LEVELS), np.array(astuple(model.recording.latency)[1:]))
+    if estimate.recording and entry == ALL_ENTRIES:
+        return Percentiles(np.array(LEVELS), np.array(astuple(estimate.recording.latency)[1:]))
     return None

@@ -4,7 +4,8 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import matplotlib as mpl
@@ -14,7 +15,12 @@ from matplotlib.figure import Figure
 from cloudrudder.errors import InputError
 from cloudrudder.planning.plan import Plan
 from cloudrudder.plots import style
-from cloudrudder.report.call_graph import MOST_SERVICES, draw_call_graph, services_to_draw
+from cloudrudder.report.call_graph import (
+    MOST_SERVICES,
+    CallGraph,
+    draw_call_graph,
+    services_to_draw,
+)
 from cloudrudder.report.charts import Chart, latency_charts, load_charts, weight_charts
 from cloudrudder.report.distributions import distributions
 from cloudrudder.report.sweeps import Sweeper
@@ -59,9 +65,13 @@ def plot_call_graph(plan: Plan, *, most: int = MOST_SERVICES) -> Figure:
 
     Of more than `most` services, the busiest and their callers are drawn.
     """
-    services = services_to_draw(require_plan(plan), parse_count(most, "most", 1, 1000))
+    graph = CallGraph.of(require_plan(plan))
+    return _graph_figure(graph, services_to_draw(graph, parse_count(most, "most", 1, 1000)))
+
+
+def _graph_figure(graph: CallGraph, services: list[str]) -> Figure:
     with style(_SMALL_CHARTS):
-        draw_call_graph(figure := _Figure(), plan, services)
+        draw_call_graph(figure := _Figure(), graph, services)
     return figure
 
 
@@ -110,8 +120,36 @@ def figure_of(charts: Sequence[Chart], *, titled: bool = True) -> Figure:
 
 def require_plan(plan: Plan) -> Plan:
     if not isinstance(plan, Plan):
-        raise InputError("A report is of a plan. Give it what optimize returns.")
+        raise InputError("This plot is of a plan. Give it what optimize returns.")
     return plan
+
+
+class DrawnGraph(NamedTuple):
+    image: Markup
+    points: int
+    """Its width."""
+    services_drawn: int
+    services: int
+
+
+class Drawings:
+    """Those of one page."""
+
+    def __init__(self) -> None:
+        self._keys = map(str, count())
+
+    def charts(self, charts: Sequence[Chart]) -> list[tuple[str, Markup]]:
+        """The page sets the titles, since it can wrap them."""
+        return [
+            (one.title, inline_svg(figure_of([one], titled=False), one.title, next(self._keys)))
+            for one in charts
+        ]
+
+    def call_graph(self, graph: CallGraph) -> DrawnGraph:
+        figure = _graph_figure(graph, services := services_to_draw(graph, MOST_SERVICES))
+        image = inline_svg(figure, "The call graph", next(self._keys))
+        total = len(graph.application.names.services)
+        return DrawnGraph(image, round(72 * figure.get_figwidth()), len(services), total)
 
 
 def inline_svg(figure: Figure, description: str, key: str) -> Markup:

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from cloudrudder.display import duration, number
+from cloudrudder.display import number
 from cloudrudder.errors import listing
 from cloudrudder.planning.plan import Plan
+from cloudrudder.planning.search.limits import format_figure
 from cloudrudder.report.changes import changes, margin, plan_label
 from cloudrudder.report.charts import limit_name, tightest_limits
 from cloudrudder.report.intervals import Column, Uncertain, saving
+from cloudrudder.report.tables import checked_text
 
 _NO_CHANGE = 5e-4
 _percent = "{:.1%}".format
@@ -25,11 +28,13 @@ class KeyFigure:
 
 
 def headline(plan: Plan, columns: dict[str, Column]) -> str:
-    limit = "the limits" if len(plan.limits) > 1 else "the limit"
+    limit = "the limits" if len(plan._inputs.asked) > 1 else "the limit"
     if not plan.feasible:
         verb = "meets" if plan.converged else "was found that meets"
         figures = zip(columns[plan_label(plan)].limited, plan.limits, strict=True)
-        lacks_margin = margin(plan) and all(one.value <= check.limit for one, check in figures)
+        is_served = plan.recommended.failed <= min(one.tail for one in plan._inputs.limits)
+        is_met = is_served and all(one.value <= check.limit for one, check in figures)
+        lacks_margin = margin(plan) and is_met
         level = f" with {plan.confidence:.0%} confidence" if lacks_margin else ""
         return f"No setting {verb} {limit}{level}"
     if not plan.changed:
@@ -100,13 +105,17 @@ def _cost(plan: Plan, columns: dict[str, Column]) -> list[KeyFigure]:
 
 def _limit(plan: Plan, columns: dict[str, Column], position: int) -> KeyFigure:
     check, planned = plan.limits[position], columns[plan_label(plan)].limited[position]
-    details = [f"{'limit' if check.holds else 'breaks the limit'}: {duration(check.limit)}"]
+    shown = partial(format_figure, check.name)
+    details = [f"{'limit' if check.holds else 'breaks the limit'}: {shown(check.limit)}"]
+    checked = checked_text(columns[plan_label(plan)], position, plan._inputs.limits[position])
     if margin(plan) and math.isfinite(planned.value):
-        details.insert(0, f"at {plan.confidence:.0%} confidence: {duration(check.recommended)}")
+        details.insert(0, f"at {plan.confidence:.0%} confidence: {checked}")
+    elif math.isinf(check.recommended) and math.isfinite(planned.value):
+        details.insert(0, "it lies among failed requests")
     if plan.changed:
-        details.append(f"today: {_with_interval(columns['today'].limited[position], duration)}")
-    value, span = duration(planned.value), planned.span(duration)
-    return KeyFigure(limit_name(check), value, details, not check.holds, span)
+        details.append(f"today: {_with_interval(columns['today'].limited[position], shown)}")
+    value, span = shown(planned.value), planned.span(shown)
+    return KeyFigure(limit_name(check.name), value, details, not check.holds, span)
 
 
 def _highest_load(plan: Plan, load: Uncertain) -> KeyFigure:

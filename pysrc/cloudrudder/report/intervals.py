@@ -14,6 +14,7 @@ from cloudrudder.model.predict.prediction import EntryPrediction, Prediction
 from cloudrudder.planning.plan import Plan
 from cloudrudder.planning.search.costs import Prices
 from cloudrudder.planning.search.least_request import LeastRequest, least_request_problem
+from cloudrudder.planning.search.limits import FailureLimit
 from cloudrudder.planning.search.problem import Problem
 from cloudrudder.report.changes import plan_label
 
@@ -110,10 +111,12 @@ def saving(today: Column, planned: Column) -> Uncertain | None:
 
 
 def _among(value: float, drawn: Floats | None) -> Uncertain:
-    if drawn is None:
-        return Uncertain(value)
+    return Uncertain(value, None if drawn is None else _ends(value, drawn))
+
+
+def _ends(value: float, drawn: Floats) -> tuple[float, float]:
     low, high = middle_90(drawn).tolist()
-    return Uncertain(value, (min(low, value), max(high, value)))
+    return min(low, value), max(high, value)
 
 
 def _drawn_costs(problem: Problem, point: Floats, cost: float) -> Floats | None:
@@ -135,6 +138,11 @@ def _limited(problem: Problem, point: Floats, own: Prediction | LeastRequest) ->
     known: list[Latencies] = [own, *entries]  # by the number of the entry
     for limit, question in zip(problem.surrogate.limits, problem.surrogate.questions, strict=True):
         entry, setting = question[0], problem.setting(point)
+        if isinstance(limit, FailureLimit):
+            answers = predictor.answer(setting, [question])
+            failed = predictor.failed_shares(setting, answers)[entry]
+            found.append(Uncertain(float(failed) if answers.is_stable else math.inf))
+            continue
         if limit.figure in FIGURES and entry < len(known):
             found.append(latency(known[entry], limit.figure))
             continue
@@ -153,9 +161,12 @@ def _replicas(problem: Problem, point: Floats, own: Prediction) -> dict[str, Rep
     cores = np.array([one.cores for one in drawn])
     offered = np.maximum(predictor.utilization(setting), 1e-12)
     busier = np.array([predictor.utilization(one) / offered for one in drawn])
-    return {
-        name: ReplicaFigures(
-            _among(one.cores, cores[:, i]), _among(one.utilization, one.utilization * busier[:, i])
-        )
-        for i, (name, one) in enumerate(own.replicas.items())
-    }
+    proven = predictor.cautious.utilization(setting).tolist()
+    found = {}
+    for i, (name, one) in enumerate(own.replicas.items()):
+        low, high = _ends(one.utilization, one.utilization * busier[:, i])
+        if proven[i] > offered[i]:  # the slots that were seen in use may be all there are
+            high = max(high, proven[i])
+        utilization = Uncertain(one.utilization, (low, high))
+        found[name] = ReplicaFigures(_among(one.cores, cores[:, i]), utilization)
+    return found

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,20 @@ _MANY_EVENTS = 150
 _FULL = 0.95
 """Curves end at this utilisation, where simulations get long and latency is off the chart."""
 _OFF_THE_CHART = 1.5
+_LEAST_RATIO = 0.1
+"""For interpolation. That of a limit on failures is 0 until some fail."""
+_BEYOND_THE_EDGE = 1.2
 _MOST_LOAD = 8
 """Times the plan's rate."""
+
+
+class _Point(NamedTuple):
+    outcome: Outcome
+    figures: Floats
+
+    @classmethod
+    def checked(cls, problem: Problem, point: Floats) -> "_Point":
+        return cls(problem.verified(point), problem.check(point).figures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +48,16 @@ class Curve:
     x: Floats
     cost: Floats
     ratios: Floats
-    """[point, limit]: the latency over the limit."""
+    """[point, limit]: at most 1 meets it."""
+    figures: Floats
+    """Likewise, in the unit of the limit."""
 
     @classmethod
-    def through(cls, outcomes: dict[float, Outcome]) -> "Curve":
-        x = sorted(outcomes)
-        return cls(
-            np.array(x),
-            np.array([outcomes[one].cost for one in x]),
-            np.array([outcomes[one].ratios for one in x]),
-        )
+    def through(cls, points: dict[float, _Point]) -> "Curve":
+        x = sorted(points)
+        outcomes, figures = zip(*(points[one] for one in x), strict=True)
+        costs, ratios = [one.cost for one in outcomes], [one.ratios for one in outcomes]
+        return cls(*map(np.array, (x, costs, ratios, figures)))
 
     @property
     def is_overloaded(self) -> bool:
@@ -54,7 +67,7 @@ class Curve:
     def broken(self) -> list[tuple[float, float]]:
         """The ranges of x in which a limit breaks, by interpolation."""
         # Near overload it is the reciprocal of a latency that is linear.
-        room = 1 / self.ratios.max(axis=1) - 1
+        room = 1 / np.maximum(self.ratios.max(axis=1), _LEAST_RATIO) - 1
         edges = [self.x[0]] if room[0] < 0 else []
         for i in np.flatnonzero(np.diff(room < 0)):
             part = room[i] / (room[i] - room[i + 1])
@@ -152,10 +165,11 @@ class Sweeper:
         carried = [
             one
             for one in np.linspace(0, 1, 101).tolist()
-            if problem.predictor.utilization(problem.setting(moved(one)))[members].max() < _FULL
+            if problem.surrogate.cautious.utilization(problem.setting(moved(one)))[members].max()
+            < _FULL
         ]
         grid = np.linspace(min([share, *carried]), max([share, *carried]), self._steps + 1)
-        curve = _walk(lambda x: problem.verified(moved(x)), share, grid, also=before)
+        curve = _walk(lambda x: _Point.checked(problem, moved(x)), share, grid, also=before)
         passes_today = plan._resized is plan._inputs.model and np.allclose(
             moved(before), self.today.space.point_of(plan.today.weights), rtol=0, atol=1e-4
         )
@@ -166,7 +180,7 @@ class Sweeper:
         """What `capacity` gives for the plan's setting."""
         plan, inputs = self._plan, self._plan._inputs
         model = plan._resized.replace(weights=plan.weights) if plan.changed else plan._resized
-        rate, (low, high) = max_rate(model, inputs.limits, plan.confidence, inputs.method)
+        rate, (low, high) = max_rate(model, inputs.asked, plan.confidence, inputs.method)
         # Its grid of rates may step over the plan's own, which has passed the same check.
         rate = max(rate, plan.recommended.rate) if plan.feasible else rate
         return Uncertain(rate, (low, max(high, rate)))
@@ -181,20 +195,25 @@ class Sweeper:
         """It has a point at `edge`, so that the shading begins at the highest load."""
         point = problem.space.point_of(prediction.weights)
 
-        def outcome(rate: float) -> Outcome:
-            return problem.varied(rate=rate).verified(point)
+        def at(rate: float) -> _Point:
+            outcome, figures = _Point.checked(problem.varied(rate=rate), point)
+            # The default limit on failures binds the plan, and not the load.
+            asked = outcome.ratios[: len(problem.inputs.asked)]
+            return _Point(replace(outcome, ratios=asked), figures)
 
-        busiest = problem.predictor.utilization(problem.setting(point)).max()
+        busiest = problem.surrogate.cautious.loads(problem.setting(point)).peak
         full = problem.rate / max(busiest, 1 / _MOST_LOAD)
         # Closer together where the curve bends, and then just into overload.
         levels = np.append(_FULL * (1 - np.linspace(0.97, 0, self._steps + 1) ** 1.4), 1.001)
         grid = full * levels if busiest > 1 / _MOST_LOAD else full * levels[:-1]
+        if problem.predictor.application.sheds_load and grid[-1] <= edge < math.inf:
+            grid = np.append(grid, _BEYOND_THE_EDGE * edge)  # refusals keep it within the limits
         also = edge if 0 < edge < grid[-1] else None
-        return _walk(outcome, problem.rate, grid, also=also, stops_below=False)
+        return _walk(at, problem.rate, grid, also=also, stops_below=False)
 
 
 def _walk(
-    outcome: Callable[[float], Outcome],
+    at: Callable[[float], _Point],
     start: float,
     grid: Floats,
     *,
@@ -202,20 +221,20 @@ def _walk(
     stops_below: bool = True,
 ) -> Curve:
     """From `start` out to both ends of the grid, or until the latency leaves the chart."""
-    found = {x: outcome(x) for x in {start, start if also is None else also}}
+    found = {x: at(x) for x in {start, start if also is None else also}}
     gap = np.diff(grid).min() / 3
     first, *inner, last = grid.tolist()
     free = [first, *(x for x in inner if all(abs(x - taken) > gap for taken in found)), last]
-    finite = [one.ratio for one in found.values() if math.isfinite(one.ratio)]
+    finite = [one.ratio for one, _ in found.values() if math.isfinite(one.ratio)]
     ceiling = _OFF_THE_CHART * max([1, *finite])
 
     def follow(xs: Iterable[float], ceiling: float) -> None:
         for x in xs:
-            found[x] = outcome(x)
-            if found[x].ratio > ceiling:
+            found[x] = at(x)
+            if found[x].outcome.ratio > ceiling:
                 return
 
     follow((x for x in free if x > start), ceiling)
-    is_bounded = stops_below and math.isfinite(found[start].ratio)
+    is_bounded = stops_below and math.isfinite(found[start].outcome.ratio)
     follow((x for x in reversed(free) if x < start), ceiling if is_bounded else math.inf)
     return Curve.through(found)

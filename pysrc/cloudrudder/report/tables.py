@@ -1,16 +1,25 @@
-"""The report's two tables, with few enough columns for a phone."""
+"""The pages' tables of figures, with few enough columns for a phone."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from cloudrudder.display import FIGURES, duration, number, replica_label
-from cloudrudder.model.predict.prediction import cores_cell
+from cloudrudder.model.predict.prediction import (
+    EntryPrediction,
+    Prediction,
+    can_fail,
+    cores_cell,
+    percentage,
+)
 from cloudrudder.planning.plan import Plan
+from cloudrudder.planning.search.limits import ERRORS, AnyLimit, format_figure
 from cloudrudder.report.changes import margin, settings
 from cloudrudder.report.intervals import Column, Uncertain, latency
 
-_MOST_REPLICAS, _MOST_ENTRIES = 100, 6
+_MOST_REPLICAS, _MOST_ENTRIES, _MOST_LISTED_ENTRIES = 100, 6, 20
 _percent = "{:.0%}".format
 
 
@@ -45,13 +54,44 @@ def figure_table(plan: Plan, columns: dict[str, Column]) -> FigureTable:
     for entry in _spared_entries(plan):
         cells = [_cell(latency(one.entries[entry], "p95"), duration) for one in settings(plan)]
         rows[f"p95 of {entry}"] = cells + [Cell("")] * (len(own) - len(cells))
+    if any(map(can_fail, settings(plan))) and ERRORS not in limited:
+        cells = [
+            Cell(percentage(one.failed) if one.stable else "overload") for one in settings(plan)
+        ]
+        rows["failed"] = cells + [Cell("")] * (len(own) - len(cells))
     level = f" at {plan.confidence:.0%}" if margin(plan) else ""
-    for i, check in enumerate(plan.limits):
-        rows[f"{check.name} ≤ {duration(check.limit)}{level}"] = [
-            Cell(_outcome(one.checked[i], check.limit), one.limited[i].span(duration))
+    for i, (check, limit) in enumerate(zip(plan.limits, plan._inputs.limits, strict=True)):
+        shown = partial(format_figure, check.name)
+        rows[f"{check.name} ≤ {shown(check.limit)}{level}"] = [
+            Cell(
+                f"{checked_text(one, i, limit)} {'✓' if one.checked[i] <= check.limit else '✗'}",
+                one.limited[i].span(shown),
+            )
             for one in own
         ]
     return FigureTable(["", *columns], [[Cell(name), *row] for name, row in rows.items()])
+
+
+def checked_text(column: Column, position: int, limit: AnyLimit) -> str:
+    """A percentile that lies among failed requests has no value, though nothing is overloaded."""
+    figure, own = column.checked[position], column.latencies
+    if math.isinf(figure) and isinstance(own, Prediction) and own.stable:
+        entries = [one for name, one in own.entries.items() if limit.entry and limit.entry in name]
+        if max([own.failed, *(one.failed for one in entries)]) > limit.tail:
+            return "failing"
+    return format_figure(limit.label, figure)
+
+
+def latency_table(prediction: Prediction) -> FigureTable:
+    """All entries, and then the busiest ones."""
+    ranked = sorted(prediction.entries.items(), key=lambda item: -item[1].rate)
+    listed: list[tuple[str, Prediction | EntryPrediction]] = [("all entries", prediction)]
+    listed += ranked[:_MOST_LISTED_ENTRIES] if len(ranked) > 1 else []
+    rows = []
+    for name, own in listed:
+        failed = [Cell(percentage(own.failed))] if can_fail(prediction) else []
+        rows.append([Cell(name), *(_cell(latency(own, one), duration) for one in FIGURES), *failed])
+    return FigureTable(["", *FIGURES, "failed"][: len(rows[0])], rows)
 
 
 def replica_table(plan: Plan, columns: dict[str, Column]) -> FigureTable:
@@ -95,7 +135,3 @@ def _before_and_after(before: Cell, after: Cell) -> Cell:
         return after
     spans = f"{before.interval or before.text} → {after.interval or after.text}"
     return Cell(f"{before.text} → {after.text}", spans if before.interval or after.interval else "")
-
-
-def _outcome(seconds: float, limit: float) -> str:
-    return f"{duration(seconds)} {'✓' if seconds <= limit else '✗'}"

@@ -94,7 +94,7 @@ class Names:
 
     def by_replica(
         self,
-        values: Mapping[str, float],
+        values: Mapping[str, float | str],
         argument: str,
         *,
         zero: bool = False,

@@ -81,7 +81,7 @@ def checked(changes: Changes) -> dict[str, Any]:
             raise InputError(f"{key}: give a mapping by name, such as {{'api': 2}}.")
     if "without" in changes:
         lost = changes["without"] or ()
-        given["without"] = list(lost) if _is_several(lost) else [lost]  # type: ignore[arg-type]
+        given["without"] = list(lost) if _is_several(lost) else [lost]
     return {key: value for key, value in given.items() if value != [] or key == "terms"}
 
 
@@ -208,7 +208,16 @@ def _with_speed(application: Application, speed: ByName) -> Change:
 def _with_limit(keyword: str, application: Application, given: ByName) -> Change:
     peers = peers_with_clients(application)
     limits = GivenLimits.resolve(application.names, peers, **{keyword: given})
-    return _of_application(limits.applied_to)
+    # When the recording's requests were given up was the doing of the policy that goes.
+    outdates_timeouts = keyword in ("timeout", "attempts") and bool(application.timeouts)
+
+    def changed(estimate: Estimate) -> Estimate:
+        if (recording := estimate.recording) and outdates_timeouts:
+            recording = replace(recording, timeouts={})
+        limited = limits.applied_to(estimate.application)
+        return replace(estimate, application=limited, recording=recording)
+
+    return changed
 
 
 def _with_calls(application: Application, calls: ByName) -> Change:

@@ -5,8 +5,14 @@ import math
 from cloudrudder.display import FIGURES, Block, Table, latency_cells, number, replica_label
 from cloudrudder.errors import listing
 from cloudrudder.model.application.call_tree import Application
-from cloudrudder.model.fitted.estimate import Estimate
-from cloudrudder.model.predict.prediction import cores_cell, size_cell, timeouts_of, timeouts_table
+from cloudrudder.model.fitted.estimate import Estimate, Recording
+from cloudrudder.model.predict.prediction import (
+    cores_cell,
+    percentage,
+    size_cell,
+    timeouts_of,
+    timeouts_table,
+)
 
 
 def model_blocks(estimate: Estimate) -> list[Block]:
@@ -25,7 +31,15 @@ def model_blocks(estimate: Estimate) -> list[Block]:
             ["fitted, before scaling", *latency_cells(recording.fitted_latency)],
         ]
         blocks.append(Table(["latency as recorded", *FIGURES], rows))
+        blocks += recorded_failures(recording)
     return blocks
+
+
+def recorded_failures(recording: Recording) -> list[str]:
+    """A sentence, if there were any."""
+    if not recording.failed:
+        return []
+    return [f"In the recording, {percentage(recording.failed)} of requests failed."]
 
 
 def _replicas(application: Application) -> Table:

@@ -24,7 +24,7 @@ from cloudrudder.model.predict.prediction import (
     SlotsPrediction,
     timeouts_of,
 )
-from cloudrudder.model.predict.warnings import prediction_warnings, said_once
+from cloudrudder.model.predict.warnings import prediction_warnings, processor_utilization, said_once
 from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.traces.requests.latency import Latency
 
@@ -79,7 +79,7 @@ def as_prediction(
         column.tolist() for column in (answers.shares, answers.utilization, answers.in_flight)
     )
     loads = predictor.loads(setting) if application.semaphores or application.nodes else None
-    processors = np.minimum(loads.processors, utilization).tolist() if loads else utilization
+    processors = processor_utilization(answers, loads).tolist()
     is_cautious = has_cautious_end and stable and bounds is not None
     assumed = _assumed(predictor, setting) if is_cautious else []
     warnings = prediction_warnings(

@@ -15,6 +15,7 @@ from cloudrudder.display import (
 )
 from cloudrudder.errors import listing
 from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.traces.requests.latency import Latency
 from cloudrudder.units import format_duration
 
@@ -159,6 +160,17 @@ class Prediction:
         return notebook_html(prediction_blocks(self), self.warnings)
 
 
+def attach_estimate(prediction: Prediction, estimate: Estimate) -> Prediction:
+    """For a report to ask further questions of. As no field, it stays out of `asdict` and JSON."""
+    vars(prediction)["_estimate"] = estimate
+    return prediction
+
+
+def attached_estimate(prediction: Prediction) -> Estimate | None:
+    """None unless `Model.predict` gave it."""
+    return vars(prediction).get("_estimate")
+
+
 def coverage(prediction: Prediction) -> str:
     text = f"{prediction.rate:.4g} requests a second"
     if prediction.background_share > 0:
@@ -187,9 +199,14 @@ def prediction_blocks(prediction: Prediction, label: str = "predicted") -> list[
     ]
 
 
+def can_fail(prediction: Prediction) -> bool:
+    """Whether its failed share is worth showing."""
+    return prediction.stable and bool(prediction.failed or prediction.timeouts)
+
+
 def failures(prediction: Prediction) -> list[str]:
     """A sentence, if any requests fail or could."""
-    if not prediction.stable or not (prediction.failed or prediction.timeouts):
+    if not can_fail(prediction):
         return []
     ranked = sorted(prediction.entries.items(), key=lambda item: -item[1].failed)
     shares = [f"{percentage(one.failed)} of {name}" for name, one in ranked if one.failed]

@@ -81,6 +81,11 @@ def overload_message(
     )
 
 
+def processor_utilization(answers: Answers, loads: Loads | None) -> Floats:
+    """By replica, without its slots. There are `loads` wherever there are slots or nodes."""
+    return np.minimum(loads.processors, answers.utilization) if loads else answers.utilization
+
+
 def cores_flags(services: Iterable[str]) -> str:
     return " ".join(f"--cores {shlex.quote(s + '=N')}" for s in list(dict.fromkeys(services))[:6])
 
@@ -111,9 +116,10 @@ def prediction_warnings(
     is_fluid = not (is_simulated or estimate.correction)
     warnings = _instability(application, answers, loads, is_simulated=is_simulated)
     warnings += _among_failures(application, answers) + _odd(estimate) + assumed
-    warnings += _range_of_cores(application, answers, bounds)
+    processors = processor_utilization(answers, loads)
+    warnings += _range_of_cores(application, answers, processors, bounds)
     if answers.is_stable:
-        warnings += _extrapolation(estimate, rate, answers)
+        warnings += _extrapolation(estimate, rate, answers.shares, processors)
         warnings += _crowding(application, answers, loads, is_fluid=is_fluid)
     if is_fluid:
         warnings += _beyond_the_fluid_model(application)
@@ -189,19 +195,17 @@ def _crowding(
     return []
 
 
-def _extrapolation(estimate: Estimate, rate: float, answers: Answers) -> list[str]:
-    application, recording, utilization = (
-        estimate.application,
-        estimate.recording,
-        answers.utilization,
-    )
+def _extrapolation(
+    estimate: Estimate, rate: float, shares: Floats, processors: Floats
+) -> list[str]:
+    application, recording = estimate.application, estimate.recording
     if estimate.correction:
-        return _beyond_the_training(application, estimate.correction, rate, answers.shares)
+        return _beyond_the_training(application, estimate.correction, rate, shares)
     if recording is None:
         return []
     advice = "This is extrapolation: move part of the way, record again and refit."
-    if (far := utilization > np.add(recording.utilization, _FAR_FROM_RECORDED)).any():
-        levels = _levels(application, utilization, far)
+    if (far := processors > np.add(recording.utilization, _FAR_FROM_RECORDED)).any():
+        levels = _levels(application, processors, far)
         return [f"Far busier than in the recording: {levels} of capacity. {advice}"]
     if rate > _FAR_HIGHER_RATE * (
         highest := max(recording.busiest_rate, *recording.rates or [rate])
@@ -238,15 +242,17 @@ def _levels(application: Application, utilization: Floats, chosen: Mask) -> str:
     return listing(f"{labels[i]} at {utilization[i]:.0%}" for i in np.flatnonzero(chosen))
 
 
-def _range_of_cores(application: Application, answers: Answers, bounds: Floats | None) -> list[str]:
+def _range_of_cores(
+    application: Application, answers: Answers, processors: Floats, bounds: Floats | None
+) -> list[str]:
     """Where the interval is wide, and guessed core counts are among the busiest."""
     if bounds is None or bounds[1, _P95] <= _WIDE_RANGE * bounds[0, _P95]:
         return []
     busy = min(answers.utilization.max() / 2, 1)
     guessed = [
         application.replicas[i].service
-        for i in np.argsort(-answers.utilization)
-        if application.replicas[i].is_guessed and answers.utilization[i] >= max(busy, 0.3)
+        for i in np.argsort(-processors)
+        if application.replicas[i].is_guessed and processors[i] >= max(busy, 0.3)
     ]
     if not guessed:
         return []
