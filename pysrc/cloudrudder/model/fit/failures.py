@@ -45,6 +45,11 @@ class Failures:
     """These four as `failed`, `timeouts`, `other_failures` and `hangs` in `Recording`."""
     warnings: list[str]
 
+    def knowing(self, whole: "Failures") -> "Failures":
+        """A part of a recording keeps the timeouts and bounds that only the rest of it reached."""
+        policies, bounds = whole.policies | self.policies, whole.bounds | self.bounds
+        return replace(self, policies=policies, bounds=bounds)
+
     def applied_to(self, application: Application) -> Application:
         """Its slots must have their sizes by now."""
         replicas = tuple(
