@@ -17,6 +17,11 @@ _ROUNDING = 0.011
 """What whole weights can add to a share."""
 _FULLEST = 0.7
 """The utilisation up to which healthy members take over requests that succeed where they are."""
+_FURTHEST = 100
+"""Times what is proven."""
+
+_Capacities = dict[str, Floats]
+"""By member, the share that would fill it: with the limits that are proven, and those known."""
 
 
 def evacuated(
@@ -35,7 +40,7 @@ def evacuated(
             capacities = _capacities(seen, present, settings)
         down = present.weights[service].down
         working = {name: 0 if name in down else seen.working(service, name) for name in failing}
-        known = capacities.get(service, {})
+        known = trusted({n: one for n, one in capacities.get(service, {}).items() if n in takers})
         new = spread(own, working, floor, _of_takers(takers, known, served))
         if any(new[name] < own[name] - _ROUNDING for name in failing):
             moved[service] = new
@@ -72,21 +77,34 @@ def _filled(shares: Floats, capacities: Floats, total: float) -> Floats:
     return np.asarray(np.maximum(shares, np.interp(total, sums, levels) * capacities))
 
 
-def _capacities(seen: Observation, present: Present, settings: Settings) -> Shares:
-    """By service and member, the share that would fill its cores or the slots that it has proven.
-
-    Empty if the window cannot be fitted.
-    """
+def _capacities(seen: Observation, present: Present, settings: Settings) -> dict[str, _Capacities]:
+    """By service. Empty if the window cannot be fitted."""
     try:
         given = given_to_fit(settings, seen.names, present.names)
-        predictor = fit([seen.spans], method="fluid", **given).predictor("fluid").cautious
+        predictor = fit([seen.spans], method="fluid", **given).predictor("fluid")
     except (InputError, JuliaError):
         return {}
-    by_replica = predictor.capacities / predictor.application.rate
+    by_replica = np.array([predictor.cautious.capacities, predictor.capacities])
+    by_replica /= predictor.application.rate
     return {
-        service: {name: float(by_replica[list(members)].sum()) for name, members in own.items()}
+        service: {name: by_replica[:, list(members)].sum(axis=1) for name, members in own.items()}
         for service, own in predictor.application.names.targets.items()
     }
+
+
+def trusted(capacities: _Capacities) -> dict[str, float]:
+    """What is proven, if that has room for all. Else as little more as needed, up to what is known.
+
+    A member that has shown only two requests at once may have just two workers. But that doubt must
+    not push traffic onto one that is known to be full.
+    """
+    if not capacities:
+        return {}
+    proven, known = np.array(list(capacities.values())).T
+    stretched = np.minimum(proven * np.geomspace(1, _FURTHEST, 50)[:, None], known)
+    has_room = _FULLEST * stretched.sum(axis=1) >= 1
+    chosen = stretched[has_room.argmax() if has_room.any() else -1]
+    return dict(zip(capacities, chosen.tolist(), strict=True))
 
 
 def _of_takers(

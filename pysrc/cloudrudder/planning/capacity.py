@@ -86,7 +86,7 @@ class Capacity:
     next_resource: Resource | None
     """What runs out once that is lifted. Limits that are only assumed are all lifted together."""
     next_max_rate: float | None
-    """`max_rate` then. Infinite if over ten times as high, and None if it cannot be told."""
+    """`max_rate` then, within 3%. Infinite if over ten times as high, and None if it cannot be told."""
     explanation: tuple[str, ...]
     """The same in sentences."""
     without_one: dict[str, float]
@@ -213,8 +213,8 @@ def _after(
         return None, None
     lifted, furthest = without(surrogate, resource), _FURTHEST * highest
     # Slots may have shielded what lies behind them, so the rate may also fall.
-    known = highest if lifted.holds(at_rate(lifted, highest)) else 0
-    if (rate := highest_rate(lifted, at_least=known, at_most=furthest)) >= furthest:
+    known = highest if lifted.holds_as_proven(at_rate(lifted, highest)) else 0
+    if (rate := highest_rate(lifted, at_least=known, at_most=furthest, is_rough=True)) >= furthest:
         return None, math.inf
     return (_running_out(lifted, rate), rate) if rate else (None, None)
 

@@ -33,16 +33,35 @@ def saturating_rate(surrogate: Surrogate) -> float:
     return setting.rate / fullest if fullest > 0 else math.inf
 
 
-def highest_rate(surrogate: Surrogate, at_least: float = 0, at_most: float = math.inf) -> float:
+def highest_rate(
+    surrogate: Surrogate, at_least: float = 0, at_most: float = math.inf, *, is_rough: bool = False
+) -> float:
     """A rate that a check found within the limits, where the next one and 3% more are not.
 
     The bisection tries the same rates for every limit, so a looser one never gives less.
-    `at_least` is known to hold.
+    `at_least` is known to hold. For a rough answer, the next rate is that 3% more.
     """
-    if math.isinf(full := saturating_rate(surrogate)):
+    if math.isinf(saturating_rate(surrogate)):
         return at_most if at_least or surrogate.holds(surrogate.fluid.own) else 0.0
-    steps = _EXACT_STEPS if surrogate.is_exact else _SIMULATED_STEPS
-    factor = CLEAR_MARGIN ** (1 / steps)
+    steps = _EXACT_STEPS if surrogate.is_exact else 1 if is_rough else _SIMULATED_STEPS
+    rate = _bisected(surrogate, surrogate.holds_as_proven, steps, at_least, at_most)
+    if surrogate.cautious is surrogate.predictor or not at_least < rate < math.inf:
+        return rate
+    if surrogate.holds(at_rate(surrogate, rate)):
+        return rate
+    near = rate / CLEAR_MARGIN
+    known = near if near > at_least and surrogate.holds(at_rate(surrogate, near)) else at_least
+    return _bisected(surrogate, surrogate.holds, steps, known, rate / CLEAR_MARGIN ** (1 / steps))
+
+
+def _bisected(
+    surrogate: Surrogate,
+    test: Callable[[Setting], bool],
+    steps: int,
+    at_least: float,
+    at_most: float,
+) -> float:
+    full, factor = saturating_rate(surrogate), CLEAR_MARGIN ** (1 / steps)
 
     def place(rate: float) -> int:
         return math.floor(math.log(rate, factor) + 1e-6)
@@ -50,7 +69,7 @@ def highest_rate(surrogate: Surrogate, at_least: float = 0, at_most: float = mat
     @cache
     def holds(step: int) -> bool:
         is_known = at_least > 0 and step <= place(at_least)
-        return is_known or surrogate.holds(at_rate(surrogate, factor**step))
+        return is_known or test(at_rate(surrogate, factor**step))
 
     ceiling = place(min(at_most, _BOUNDLESS * full))
     if at_most < full and holds(ceiling):
@@ -105,7 +124,7 @@ def _may_hold(central: Surrogate, setting: Setting) -> bool:
     check = central.check(roomy := drawn[max((len(drawn) + 1) // 20 - 1, 0)])
     if not np.isfinite(check.figures).all():
         return False
-    errors = predictor.other_errors(roomy, central.questions, check.answers)
+    errors = predictor.other_errors(roomy, central.questions, check.answers)[0]
     return bool((check.ratios * np.exp(-NORMAL_95 * errors)).max() <= 1)
 
 

@@ -49,7 +49,7 @@ def _in_rounds(problem: Problem) -> Outcome:
 
 def _or_a_plain_split(problem: Problem, best: Outcome) -> Outcome:
     """The search is local, so its result must also beat today's weights and even ones."""
-    space = problem.space
+    space, searched = problem.space, best
     for point in (space.today, 1 / space.choices):
         if not space.allows(point) or np.allclose(point, best.point, rtol=0, atol=1e-9):
             continue
@@ -58,6 +58,12 @@ def _or_a_plain_split(problem: Problem, best: Outcome) -> Outcome:
         may_save = best.ratio > 1 or rough.cost < best.cost + (_WORTH_A_CHECK - 1) * abs(best.cost)
         if may_hold and may_save and (plain := problem.verified(point)).rank < best.rank:
             best = replace(plain, is_converged=best.is_converged)
+    if best is searched or not problem.surrogate.is_cautious:
+        return best
+    # The search does not see the margin, which grows where a replica gets far more than it had.
+    if problem.outcome(problem.level).rank < problem.outcome(best.point).rank:
+        level = replace(problem.verified(problem.level), is_converged=best.is_converged)
+        return min(best, level, key=lambda outcome: outcome.rank)
     return best
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
-from cloudrudder.model.engine.answers import ALL_ENTRIES, NORMAL_95, Answers
+from cloudrudder.model.engine.answers import ALL_ENTRIES, MEAN, NORMAL_95, Answers
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.planning.search.limits import AnyLimit, FailureLimit, Limit
@@ -28,6 +28,7 @@ _TAIL_POWER = 1.25
 """A slow request is one that met a crowd, so a tail grows with about this power of the stretch."""
 _POWER_RANGE = (0.6, 2.2)
 _RIDGE = 0.1
+_NO_DIFFERENCE = 1.001
 _BEYOND_OVERLOAD = 2.0
 """How far over its limit a figure is taken to be, if the check gives it no finite value."""
 _FAR_OFF = 1e6
@@ -148,9 +149,9 @@ class Surrogate:
             answers = replace(answers, failed=_most_failed(answers, poor))
         values = answers.values
         if self.is_latency.any():
-            central = self.predictor.answer(setting, self.questions)
-            high = np.maximum(self.predictor.interval(setting, self.questions, central)[1], values)
-            values = values * (high / values) ** (NormalDist().inv_cdf(self.confidence) / NORMAL_95)
+            own = (predictor := self._as_proven(setting)).answer(setting, self.questions)
+            margins = predictor.interval(setting, self.questions, own)[1] / own.values
+            values = values * margins ** (NormalDist().inv_cdf(self.confidence) / NORMAL_95)
         return self._judged(setting, answers, values)
 
     def holds(self, setting: Setting) -> bool:
@@ -163,9 +164,14 @@ class Surrogate:
             not poor.is_stable or misses(replace(poor, values=np.zeros_like(poor.values)))
         ):
             return False
-        if misses(self.cautious.answer(setting, self.questions)) or misses(self._answers(setting)):
-            return False
+        for predictor in dict.fromkeys([self._as_proven(setting), self.predictor]):
+            if misses(predictor.answer(setting, self.questions)):
+                return False
         return bool(self.check(setting).ratios.max() <= 1)
+
+    def holds_as_proven(self, setting: Setting) -> bool:
+        """Half the work of `holds`, and nearly always its answer."""
+        return Surrogate(self._as_proven(setting), self.limits, self.confidence).holds(setting)
 
     def poor_fit(self, setting: Setting) -> Setting:
         """The setting under the fit that is as full as the confidence allows for."""
@@ -180,28 +186,27 @@ class Surrogate:
         if not can_fail(self.predictor) and self.is_latency.all():
             return None
         poor = self.poor_fit(setting)
-        return None if poor is setting else self._answer_of(self.cautious, poor)
+        return None if poor is setting else self._as_proven(poor).answer(poor, self.questions)
 
     def _answers(self, setting: Setting) -> Answers:
         """The worse of both models. Fewer slots may also shorten a tail, by serving in order."""
-        proven = self._answer_of(self.cautious, setting)
-        if self.cautious is self.predictor or not proven.is_stable:
+        proven = (predictor := self._as_proven(setting)).answer(setting, self.questions)
+        if predictor is self.predictor or not proven.is_stable:
             return proven
-        own = self._answer_of(self.predictor, setting)
+        own = self.predictor.answer(setting, self.questions)
         values = np.maximum(own.values, proven.values)
         return replace(own, values=values, failed=_most_failed(own, proven))
 
-    def _answer_of(self, predictor: Predictor, setting: Setting) -> Answers:
-        """Where the recording had a timeout that the model does not simulate, the later fail."""
-        answers = predictor.answer(setting, self.questions)
-        if answers.failed is None or not answers.is_stable or predictor.application.timeouts:
-            return answers
-        failed = answers.failed.copy()
-        for (entry, _), is_latency in zip(self.questions, self.is_latency, strict=True):
-            if not is_latency and (timeout := predictor.timeout(entry)) < math.inf:
-                in_time = predictor.cdf(setting, entry, np.array([timeout]))[0]
-                failed[entry] = max(failed[entry], 1 - in_time)
-        return replace(answers, failed=failed)
+    def _as_proven(self, setting: Setting) -> Predictor:
+        """The cautious one, unless what it assumes is too far from full to be worth simulating."""
+        central, recording = self.predictor, self.predictor.recording
+        if self.cautious is central or (recording and recording.arrivals != "poisson"):
+            return self.cautious
+        own, proven = (
+            one.fluid_answer(setting, [(ALL_ENTRIES, MEAN)]).values[0]
+            for one in (central, self.cautious)
+        )
+        return central if proven <= _NO_DIFFERENCE * own < math.inf else self.cautious
 
     def _judged(self, setting: Setting, answers: Answers, latencies: Floats) -> Check:
         entries = [entry for entry, _ in self.questions]
