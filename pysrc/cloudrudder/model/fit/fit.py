@@ -105,7 +105,7 @@ def _fit(
     back_test: bool,
 ) -> Model:
     traffic = usable_traffic(spans)
-    survey = take_survey(thinned(traffic), limits)
+    survey = history = take_survey(thinned(traffic), limits)
     # Of a list, the caller has said which recording stands for today.
     demand = find_demand(traffic, survey, recording=0 if isinstance(spans, Spans) else -1)
     given = processors.resolve(survey)
@@ -116,6 +116,7 @@ def _fit(
     if method == "auto" and (deploy := last_deploy(survey.tree, replicas, demand.since)):
         demand = replace(demand, since=0.0, warnings=(deploy.warning, *demand.warnings))
         survey = survey.of_part(survey.traffic.onwards(deploy.time))
+        history = survey if deploy.ends_history else history
         hosts = estimate_hosts(survey, given)
         replicas = fit_replicas(survey, hosts)
 
@@ -127,21 +128,22 @@ def _fit(
         return Model(thesis())
     if method == "fluid":
         return Model(assembled(outline, replicas, for_simulation=False), thesis)
-    estimate = _simulated(survey, outline, replicas, is_rough=False)
+    estimate = _simulated(survey, history, outline, replicas, is_rough=False)
 
     if back_test and (cut := held_out_from(survey.traffic)):
         part = survey.of_part(survey.traffic.until(cut))
         outline = find_outline(part, find_demand(part.traffic, part, recording=-1), balancers)
         replicas = fit_replicas(part, estimate_hosts(part, given))
-        earlier = _simulated(part, outline, replicas, is_rough=True)
+        earlier = _simulated(part, part, outline, replicas, is_rough=True)
         estimate = back_tested(estimate, earlier, survey, cut, is_paced=demand.is_paced)
     return Model(estimate, thesis)
 
 
 def _simulated(
-    survey: Survey, outline: Outline, replicas: FittedReplicas, *, is_rough: bool
+    survey: Survey, history: Survey, outline: Outline, replicas: FittedReplicas, *, is_rough: bool
 ) -> Estimate:
     """An estimate whose simulation follows recorded requests, and is scaled to what they took."""
     estimate = assembled(outline, replicas, for_simulation=True)
     replay = keep_replay(survey, outline.demand, estimate.application, replicas.stages)
-    return calibrated(replace(estimate, replay=replay), survey, outline.demand, is_rough=is_rough)
+    estimate = replace(estimate, replay=replay)
+    return calibrated(estimate, survey, outline.demand, history, is_rough=is_rough)

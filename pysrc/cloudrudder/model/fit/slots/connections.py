@@ -22,6 +22,8 @@ class CallSearch:
     """Stays are calls. A pool's number is that of `pool_number`, and a dependency's its peer's."""
 
     stays: Stays
+    held: Stays
+    """Until their connections were given back, and with their leads."""
     pools: Holders
     before: Findings
     """Of the pools, where the wait lies before the call or in its checkout."""
@@ -91,7 +93,7 @@ def search_calls(scene: Scene) -> CallSearch:
     if dependencies.sizes:  # and it has its connection while the dependency serves it
         served_calls = replace(stays, start=stays.start + inside.waits + dependencies.waits)
         inside = replace(inside, proven=search(served_calls, hiding, hidden_queue).proven)
-    return CallSearch(stays, pools, before, on_the_way, inside, peers, dependencies)
+    return CallSearch(stays, held, pools, before, on_the_way, inside, peers, dependencies)
 
 
 def waits_by(numbers: Ints, waits: Floats, count: int) -> Floats:

@@ -11,10 +11,17 @@ from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.limits import GivenLimits, contradicted
 from cloudrudder.model.application.slots import Slots
 from cloudrudder.model.fit.presence import Presence
+from cloudrudder.model.fit.slots.averages import (
+    UNNOTICED,
+    UNRECORDED,
+    proven_on_average,
+    waits_before,
+    waits_inside,
+)
 from cloudrudder.model.fit.slots.connections import CLEARLY_MORE, CallSearch, search_calls, waits_by
-from cloudrudder.model.fit.slots.proven import by_littles_law, shared_by_siblings
 from cloudrudder.model.fit.slots.scene import Scene, set_scene
 from cloudrudder.model.fit.slots.search import Findings, Holders
+from cloudrudder.model.fit.slots.siblings import shared_by_siblings
 from cloudrudder.model.fit.slots.waits import Unqueued, take_waits_out
 from cloudrudder.model.fit.slots.workers import WorkerSearch, search_workers
 from cloudrudder.model.fit.stretches import Period
@@ -56,19 +63,20 @@ def find_slots(
     _check_given(scene, workers, calls)
     visits = tree.visits
     rate = visits.weight * busiest.holds(visits.elapsed) / (busiest.ends - busiest.starts).sum()
-    call_rate, is_sampled = rate[scene.tree.calls.visit], traffic.is_sampled
+    call_rate = rate[scene.tree.calls.visit]
+    if traffic.is_sampled:
+        workers, calls = _with_mean_waits(scene, workers, calls)
 
     by_replica = _slots(
         [workers.before, workers.inside],
-        by_littles_law(workers.stays, workers.holders.number, rate, is_sampled=is_sampled),
+        proven_on_average(workers.stays, workers.holders, rate, UNRECORDED),
     )
     by_pool = _slots(
         [calls.before, calls.on_the_way, calls.inside],
-        by_littles_law(calls.stays, calls.pools.number, call_rate, is_sampled=is_sampled),
+        proven_on_average(calls.stays, calls.pools, call_rate, UNNOTICED),
     )
     by_peer = _slots(
-        [calls.dependencies],
-        by_littles_law(calls.stays, calls.peers.number, call_rate, is_sampled=is_sampled),
+        [calls.dependencies], proven_on_average(calls.stays, calls.peers, call_rate, UNNOTICED)
     )
     found = _with_siblings(scene, presence, by_replica, by_pool, by_peer)
     return found, take_waits_out(scene, workers, calls)
@@ -89,6 +97,22 @@ def _attributed(
     before = workers.before.without(waited_at[is_pooled[tree.service[waited_at]]], replica)
     on_the_way = calls.on_the_way.without(np.unique(pool[~is_pooled[peer]]), pool)
     return replace(workers, before=before), replace(calls, on_the_way=on_the_way)
+
+
+def _with_mean_waits(
+    scene: Scene, workers: WorkerSearch, calls: CallSearch
+) -> tuple[WorkerSearch, CallSearch]:
+    """A sample does not show who waited, but a given size says how long they did on average."""
+    rate = scene.tree.visits.weight / scene.traffic.seconds
+    call_rate = rate[scene.tree.calls.visit]
+    for_workers = waits_before(workers.stays, workers.holders, rate)
+    for_pools = waits_before(calls.held, calls.pools, call_rate)
+    for_peers = waits_inside(calls.stays, calls.peers, call_rate)
+    return replace(workers, before=replace(workers.before, waits=for_workers)), replace(
+        calls,
+        before=replace(calls.before, waits=for_pools),
+        dependencies=replace(calls.dependencies, waits=for_peers),
+    )
 
 
 def _check_given(scene: Scene, workers: WorkerSearch, calls: CallSearch) -> None:
@@ -133,12 +157,9 @@ def _with_siblings(
     tree, whereabouts = scene.tree, scene.traffic.spans.whereabouts
     count, peers = len(tree.replicas), tree.peer_names
     visits = np.bincount(tree.visits.replica, minlength=count)
-    is_new = dict(enumerate(((presence.came > 0) | (visits < _FEW_VISITS)).tolist()))
+    is_new = ((presence.came > 0) | (visits < _FEW_VISITS)).tolist()
     places = (whereabouts.get(key) for key in tree.keys)
-    workload = {
-        n: (place.namespace, place.workload) if place and place.workload else None
-        for n, place in enumerate(places)
-    }
+    workload = [(one.namespace, one.workload) if one and one.workload else None for one in places]
     # A proxy that only passes requests on has no slots that its spans could show.
     is_working = _busy_seconds(scene, count) > 0
 

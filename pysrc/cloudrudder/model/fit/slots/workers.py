@@ -11,6 +11,7 @@ from cloudrudder.model.fit.slots.pile_up import pile_up
 from cloudrudder.model.fit.slots.scene import Scene
 from cloudrudder.model.fit.slots.search import Findings, Holders, Stays, search, under_way
 from cloudrudder.traces.columns import rows_by_number
+from cloudrudder.traces.spans import Kind
 from cloudrudder.traces.times import MILLISECOND
 
 _FEWEST_CLASHES = 15
@@ -39,23 +40,41 @@ def search_workers(scene: Scene) -> WorkerSearch:
     )
     before = search(stays, holders, pile_up)
 
-    # A queue inside a replica that calls nobody is that for its cores, which are fitted later.
-    is_calling = np.zeros(len(tree.replicas), bool)
-    is_calling[visits.replica[tree.calls.visit[~are_proxy_waits(tree)]]] = True
-    may_hide = is_calling & (tree.resolution >= MILLISECOND)
-    may_hide[list(before.sizes)] = False
-    may_hide[[one for one, size in given.items() if before.needed.get(one, 0) > size]] = True
-    hiding = replace(holders, number=np.where(may_hide[visits.replica], replica, -1))
-    inside = search(stays, hiding, hidden_queue)
-    # A queue further down looks just like one here, so this only bounds what is proven.
-    inside = inside.without(np.setdiff1d(list(inside.sizes), list(given)), replica)
+    inside = _search_inside(scene, stays, holders, before)
     return WorkerSearch(stays, holders, _with_processes(scene, stays, holders, before), inside)
+
+
+def _search_inside(scene: Scene, stays: Stays, holders: Holders, before: Findings) -> Findings:
+    """A queue further down looks just like one here, so only a given size is taken as a limit."""
+    tree, visits, calls = scene.tree, scene.tree.visits, scene.tree.calls
+    made, called = np.flatnonzero(~are_proxy_waits(tree)), np.full(len(stays.start), np.inf)
+    np.minimum.at(called, calls.visit[made], (visits.start[calls.visit] + calls.start)[made] / 1e9)
+    # Logs are in milliseconds. A queue in a replica that calls nobody is fitted with its cores.
+    may_hide = np.zeros(len(tree.replicas), bool)
+    may_hide[visits.replica[calls.visit[made]]] = tree.resolution >= MILLISECOND
+    may_hide[list(before.sizes)] = False
+    may_hide[[n for n, size in holders.given.items() if before.needed.get(n, 0) > size]] = True
+    hiding = np.where(may_hide[visits.replica], holders.number, -1)
+    found = search(stays, replace(holders, number=hiding), hidden_queue)
+    found = found.without(np.setdiff1d(list(found.sizes), list(holders.given)), hiding)
+
+    # Once it has made a call, a visit surely has its worker.
+    calling = replace(holders, number=np.where(called < stays.end, hiding, -1), given={})
+    sure = search(replace(stays, start=called), calling, pile_up)
+    return replace(
+        found,
+        proven={n: max(count, sure.proven.get(n, 1)) for n, count in found.proven.items()},
+        needed={n: max(count, sure.needed.get(n, 1)) for n, count in found.needed.items()},
+    )
 
 
 def _stays(scene: Scene) -> Stays:
     visits, calls = scene.tree.visits, scene.tree.calls
     began, ended = np.zeros(len(visits.start), np.int64), scene.recorded.copy()
     lead = np.full(len(began), np.nan)
+    # A job that runs in turn with others looks queued, but no request waits for it.
+    spans, rows = scene.traffic.spans, scene.traffic.visits.row[scene.traffic.in_window]
+    lead[visits.is_background & (spans.kind[rows] != Kind.CONSUMER)] = 0
     untimed = np.flatnonzero((calls.callee >= 0) & ~calls.on_own_clock & scene.shapes.is_awaited)
     lead[calls.callee[untimed]] = 1e9 * scene.shapes.lead[untimed]
     timed = np.flatnonzero(scene.is_timed)

@@ -1,0 +1,81 @@
+"""What can be said of slots from means alone, where sampling or a coarse clock hides the counts.
+
+Little's law gives the mean number in use, and Erlang's formula the wait at each size.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.optimize import brentq
+
+from cloudrudder.arrays import Floats, Ints
+from cloudrudder.model.fit.slots.search import Holders, Stays
+from cloudrudder.traces.columns import rows_by_number
+
+UNNOTICED, UNRECORDED = 0.02, 0.1
+"""The mean wait that may be there, as a part of the mean stay: in a span, and before all spans."""
+_BLURRED = 5
+"""Steps of the clock. Shorter stays do not show which ran at once."""
+
+
+def mean_wait(load: float, size: int) -> float:
+    """Erlang's, in mean stays."""
+    if load <= 0 or load >= size:
+        return math.inf if load > 0 else 0.0
+    terms = np.cumsum(np.log(np.arange(size, 0, -1) / load))
+    blocking = math.exp(-np.logaddexp.reduce(np.append(0, terms)))
+    return blocking / (1 - load / size * (1 - blocking)) / (size - load)
+
+
+def proven_on_average(stays: Stays, holders: Holders, rate: Floats, room: float) -> dict[int, int]:
+    """The fewest slots that carry the load with no more waiting than the leads have room for.
+
+    `rate` is the stays a second that each stands for, and `room` holds where there are no leads.
+    """
+    durations, proven = stays.end - stays.start, {}
+    for number, rows in rows_by_number(holders.number).items():
+        mean = float(durations[rows].mean())
+        if number >= 0 and (holders.is_sampled or mean < _BLURRED * stays.resolution):
+            leads, most = stays.lead[rows][~np.isnan(stays.lead[rows])], room
+            if len(leads) and mean > 0:
+                most = np.clip((leads.mean() - np.median(leads)) / mean, UNNOTICED, UNRECORDED)
+            load = float(rate[rows] @ durations[rows])
+            proven[number] = math.floor(load) + 1
+            while mean_wait(load, proven[number]) > most:
+                proven[number] += 1
+    return proven
+
+
+def waits_before(stays: Stays, holders: Holders, rate: Floats) -> Floats:
+    """By stay, at the given sizes. They come off the longest leads, as far as those have room."""
+    durations, waits = stays.end - stays.start, np.zeros(len(rate))
+    for rows, size in _given(holders):
+        wait = mean_wait(float(rate[rows] @ durations[rows]), size) * durations[rows].mean()
+        if len(led := rows[~np.isnan(stays.lead[rows])]):
+            leads = np.sort(stays.lead[led])[::-1]
+            above = (np.cumsum(leads) - leads * np.arange(1, len(led) + 1)) / len(led)
+            longest = max(float(np.interp(wait, above, leads)), float(np.median(leads)))
+            waits[led] = np.maximum(stays.lead[led] - longest, 0)
+    return waits
+
+
+def waits_inside(stays: Stays, holders: Holders, rate: Floats) -> Floats:
+    """Likewise for stays that include their wait. Each loses the same part."""
+    durations, waits = stays.end - stays.start, np.zeros(len(rate))
+    for rows, size in _given(holders):
+        if (present := float(rate[rows] @ durations[rows])) > 0:
+            waits[rows] = durations[rows] * (1 - _in_use(present, size) / present)
+    return waits
+
+
+def _in_use(present: float, size: int) -> float:
+    """The mean number of slots, where so many stays hold one or wait for one."""
+    fullest = size * (1 - 1e-9)
+    return float(brentq(lambda load: load * (1 + mean_wait(load, size)) - present, 0, fullest))
+
+
+def _given(holders: Holders) -> Iterator[tuple[Ints, int]]:
+    for number, rows in rows_by_number(holders.number).items() if holders.given else ():
+        if (size := holders.given.get(number, math.inf)) < math.inf:
+            yield rows, int(size)
