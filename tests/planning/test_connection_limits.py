@@ -36,3 +36,11 @@ def test_a_request_keeps_its_connection_while_it_waits_for_a_call(slow):
     if "call" in slow:
         services["db"] = {"cores": 64, "steps": ["100ms"]}
     assert chance(services, 9) == pytest.approx(poisson_tail(5, 9), rel=0.15)
+
+
+@pytest.mark.parametrize("slots", [{"workers": 2}, {"connections": {"db": 2}}])
+@pytest.mark.parametrize("limit", [6, 12])
+def test_requests_that_wait_for_a_slot_keep_their_connections_too(slots, limit):
+    steps = ["0.01ms", {"wait": "100ms", "name": "db"}]
+    found = chance({"api": {"rate": 14, "cores": 64, "steps": steps, **slots}}, limit)
+    assert found == pytest.approx(2 * 0.7**limit / 1.7, rel=0.15)  # M/M/2

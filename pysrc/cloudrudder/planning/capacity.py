@@ -86,7 +86,7 @@ class Capacity:
     next_resource: Resource | None
     """What runs out once that is lifted. Limits that are only assumed are all lifted together."""
     next_max_rate: float | None
-    """`max_rate` then, within 3%. Infinite if over ten times as high, and None if it cannot be told."""
+    """`max_rate` then, within 3%. Infinite if over ten times as high. None if unknown."""
     explanation: tuple[str, ...]
     """The same in sentences."""
     without_one: dict[str, float]

@@ -15,6 +15,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_HALVINGS = 3, 7, 4
 _SMALLEST_GAIN = 0.008
 """A check is no more precise than this."""
 _NEAR_THE_LIMIT = 0.985
+_LITTLE_MORE = 1.3
 _WORTH_A_CHECK = 1.25
 """The surrogate is not off by this factor."""
 
@@ -61,10 +62,14 @@ def _or_a_plain_split(problem: Problem, best: Outcome) -> Outcome:
     if best is searched or not problem.surrogate.is_cautious:
         return best
     # The search does not see the margin, which grows where a replica gets far more than it had.
-    if problem.outcome(problem.level).rank < problem.outcome(best.point).rank:
-        level = replace(problem.verified(problem.level), is_converged=best.is_converged)
-        return min(best, level, key=lambda outcome: outcome.rank)
-    return best
+    near = problem.varied()
+    near.surrogate.adopt(problem.surrogate)
+    near.space.high = np.clip(_LITTLE_MORE * best.point, space.low, space.high)
+    point = search(near, _MARGIN).point
+    if problem.outcome(point).rank >= problem.outcome(best.point).rank:
+        return best
+    modest = replace(problem.verified(point), is_converged=best.is_converged)
+    return min(best, modest, key=lambda outcome: outcome.rank)
 
 
 def _straddle(one: Outcome, other: Outcome) -> bool:
