@@ -93,7 +93,9 @@ class Problem:
         if (draws := self.predictor.estimate.draws) is not None:
             is_cautious = [one.is_guessed or self.surrogate.is_cautious for one in replicas]
             poorest = np.minimum(middle_90(draws[:, 0] * draws[:, 2])[0], 1)
-            levels = levels / np.where(is_cautious, poorest, 1)
+            whole = self.fluid.setting(self.rate, self._parts)
+            computing = self.fluid.offered_load(whole).processors
+            levels = np.maximum(levels, computing / np.where(is_cautious, poorest, 1))
         busiest = np.full(len(space.today), 1e-9)
         np.maximum.at(busiest, space.target, levels[space.replicas])
         return np.asarray(1 / busiest)
