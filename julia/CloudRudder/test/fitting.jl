@@ -107,3 +107,25 @@ end
     @test CloudRudder.poisson_smoothing(4) ≈ z rtol = 1.0e-3
     @test CloudRudder.poisson_smoothing(1) ≈ 1
 end
+
+@testset "a stall lasts from when the quota is spent to the period's end" begin
+    # Two cores spend 50 ms by 0.035. The third interval ends in the stall, and the last alone
+    # spends its quota by 0.25.
+    occupancy = Occupancy([0.01, 0.01, 0.06, 0.19], [0.11, 0.11, 0.07, 0.31])
+    (; stalls, stalled, late) = CloudRudder.find_stalls(occupancy, 0.01, 2.0, 0.05)
+    @test stalls ≈ [0.035, 0.1, 0.25, 0.3]
+    @test sum(stalled) ≈ 0.115
+    @test late == 1
+end
+
+@testset "a full node costs each replica the time that it was not granted" begin
+    # On one core, two replicas overlap from 1 to 3. The second then stalls from 2 to 3.
+    node = CloudRudder.NodeOccupancy([0.0, 1.0, 2.0], [3.0, 4.0, 3.0], [1, 1, 0], [1, 2, 2])
+    @test CloudRudder.lost_time(node, 1.0, [1.0, 1.0], [3.0, 1.0]) ≈ [0, 0.25, 0, 1.75]
+end
+
+@testset "intervals prove the use of the phase that asks least of them" begin
+    starts = collect(0.244:1.013:100)
+    (; proven) = CloudRudder.scan_periods(Occupancy(starts, starts .+ 0.03), first(starts), 1.0)
+    @test proven ≈ 0.03
+end

@@ -33,7 +33,7 @@ function foreach_period(take, occupancy::Occupancy, origin::Float64, cores::Floa
         while (time = step * steps) < now + gap - idle
             phase = mod1(steps += 1, PERIOD_PHASES)
             uses[phase] = used_at_end - used_before[phase]
-            used_before[phase] = used + rate * (time - now)
+            used_before[phase] = used + rate * max(time - now, 0.0)
             phase == PERIOD_PHASES && take(uses, time + skipped)
         end
         now, used, skipped = now + gap - idle, used + rate * gap, skipped + idle

@@ -55,7 +55,8 @@ class _Sharing:
 
 
 def fit_replicas(survey: Survey, hosts: Hosts) -> FittedReplicas:
-    fitted = _on_hosts(_fitted(survey, hosts.counts, idle_smoothing=None), hosts)
+    fitted = _fitted(survey, hosts.counts, idle_smoothing=None)
+    fitted = _on_hosts(fitted, hosts, is_measured=not survey.traffic.is_sampled)
     return replace(fitted, warnings=fitted.warnings + _thin_data(survey))
 
 
@@ -102,7 +103,7 @@ def _fitted(survey: Survey, counts: CoreCounts, idle_smoothing: float | None) ->
     )
 
 
-def _on_hosts(fitted: FittedReplicas, hosts: Hosts) -> FittedReplicas:
+def _on_hosts(fitted: FittedReplicas, hosts: Hosts, *, is_measured: bool) -> FittedReplicas:
     """With the processor limits and the nodes."""
     assert fitted.draws is not None
     replicas, utilization, draws = [], fitted.utilization.copy(), fitted.draws.copy()
@@ -112,7 +113,7 @@ def _on_hosts(fitted: FittedReplicas, hosts: Hosts) -> FittedReplicas:
         recorded, load = hosts.as_recorded.occupancies[i], fitted.loads[i]
         others = fitted.loads[node_of == node].sum() - load
         usable = min(limit.cores, max(hosts.nodes.get(node, math.inf) - others, load))
-        if one.smoothing and usable < one.cores < math.inf:
+        if is_measured and _IDLE * usable < load and usable < one.cores < math.inf:
             # The fluid model has only those cores, and must hold the recorded population on them.
             figures = np.array([[recorded.population], [load], [usable]])
             one = replace(one, smoothing=float(recorded.law.smoothing(*figures)[0]))

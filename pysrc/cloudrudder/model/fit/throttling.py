@@ -30,6 +30,7 @@ _FIRST_STEP, _HALVINGS = 0.04, 5
 _MOVES = np.array([0, -1, 1])
 _OTHER_PHASES = (0.4 * PERIOD, 0.5 * PERIOD)
 """Any beat of 5, 10, 20, 25 or 50 ms looks the same from one of these."""
+_JUMP = 0.003
 _BINS = 50
 _BEATS, _SCHEDULED = (0.2, 0.5, 1, 2, 3, 5, 10, 15, 30, 60), 0.3
 _MOST_PASSING = 0.3
@@ -77,7 +78,16 @@ def find_throttling(
     # On this clock, every period begins at a multiple of its length.
     drift = np.unwrap(scan.phases, period=PERIOD)
     start, stop = (t - np.interp(t, scan.times, drift) for t in (occupancy.start, occupancy.stop))
-    profile = QuotaProfile(start, np.maximum(stop, start), occupancy.classes)
+    stop = np.maximum(stop, start)
+    whole = QuotaProfile(start, stop, occupancy.classes)
+    # Where the phase jumps, nothing says just when it did.
+    is_steady = np.pad(np.abs(np.diff(drift)) < _JUMP, 1, constant_values=True)
+    rows = is_steady[scan.times.searchsorted(occupancy.start)]
+    start, stop = start[rows], stop[rows]
+    classes = np.unique(occupancy.classes[rows], return_inverse=True)[1]
+    if not len(start):
+        return None
+    profile = QuotaProfile(start, stop, classes)
     likelihood = cache(lambda one: profile.log_likelihood(*one))
     counts = [cores] if cores else whole_counts(scan.limit, at_once(start, stop).max())
     best = _likeliest(likelihood, counts, scan.limit)
@@ -85,12 +95,12 @@ def find_throttling(
     rivals = [best._replace(phase=best.phase + shift) for shift in _OTHER_PHASES]
     unlimited = [cores] if cores else [*whole_counts(0, 2 * best.cores), scan.cores]
     rivals += [_Candidate(count, math.inf) for count in unlimited]
-    timed = _likelihood_by_phase(start, stop, occupancy.classes, unlimited)
+    timed = _likelihood_by_phase(start, stop, classes, unlimited)
     gain = likelihood(best) - max(timed, *map(likelihood, rivals))
     is_possible = best.leak < _LEAKS[-1] and best.limit >= _LEAST_LIMIT
     if not is_possible or gain < (_EXPECTED if is_expected else _CLEAR_GAIN):
         return None
-    stalls = profile.stalls(best.cores, best.limit, best.phase)
+    stalls = whole.stalls(best.cores, best.limit, best.phase)
     stalls += np.interp(stalls, scan.times - drift, drift)
     if not len(stalls) or _are_on_a_schedule(stalls, occupancy.start):
         return None
