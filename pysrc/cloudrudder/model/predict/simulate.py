@@ -319,11 +319,8 @@ def _result(
     # Under a changing rate, the other fits are compared at its mean.
     is_carried = not is_closed and predictor.loads(setting).peak < 1
     if answers.is_stable:
-        errors, calibration = answers.noise, predictor.estimate.calibration
         fits = predictor.spread_of_fits(setting, questions) if is_carried else np.zeros((2, 1))
-        if calibration:
-            scaled = answers.values * calibration.factors(questions)
-            errors = np.hypot(errors, calibration.model_errors(questions, scaled))
+        errors = np.hypot(answers.noise, predictor.model_errors(setting, questions, answers.values))
         bounds = widened(answers.values, fits, errors)
         if steady and is_carried:
             bounds = predictor.with_cautious_end(setting, questions, bounds)
