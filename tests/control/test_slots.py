@@ -35,7 +35,7 @@ def test_it_moves_in_steps_onto_a_replica_that_has_proven_few_slots():
     history = cr.simulate_control(model, "p95=400ms", {"dear": 9, "cheap": 1}, windows=5, window=20)
     shares = history.to_frame()["weight.api.cheap"].to_numpy()
     assert (np.diff(shares) > 0.03).all()
-    assert shares[-1] > 0.5
+    assert shares[-1] > 10 * shares[0]
 
 
 def test_an_evacuation_goes_by_the_workers():

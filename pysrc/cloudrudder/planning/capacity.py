@@ -241,11 +241,12 @@ def _cause(resource: Resource) -> str:
             "attempts that time out add so much work that more of them do."
         )
     opening = f"It is limited by {resource.description}"
-    level = f"at {resource.utilization:.0%} utilisation there"
+    if resource.is_shared:
+        opening += f", {resource.utilization:.0%} busy there"
     if resource.source == "assumed":
-        return f"{opening}, {level}. {how_to_tell(resource)}"
+        return f"{opening}. {how_to_tell(resource)}"
     shared = " More replicas bring no more of that." if resource.is_shared else ""
-    return f"{opening} ({known}), {level}.{shared}"
+    return f"{opening} ({known}).{shared}"
 
 
 def _outlook(resource: Resource, following: Resource | None, rate: float | None) -> list[str]:
@@ -340,8 +341,11 @@ def capacity_blocks(found: Capacity) -> list[Block]:
         + margin_words(found.confidence, " with {:.0%} confidence")
         + (f" (90% interval: {low} to {high})" if low != high else "")
         + f". That is {found.max_rate / found.rate:.2f} times today's {number(found.rate)}.",
-        *found.explanation,
     ]
+    if not (found.resource and found.resource.is_shared):
+        level = found.at_max_rate.replicas[found.bottleneck].utilization
+        blocks.append(f"The bottleneck is {found.bottleneck}, at {level:.0%} utilisation there.")
+    blocks += found.explanation
     counts = Counter(replica.service for replica in found.at_max_rate.replicas.values())
     rows = [
         [
