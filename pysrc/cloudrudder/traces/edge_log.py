@@ -173,7 +173,9 @@ class _Table:
     def finished(self, traces: Spans, log: Spans) -> Spans:
         spans, is_top = self.spans, self.spans.parent < 0
         # A line that was lost must not leave its request with another shape.
-        is_behind = is_top & ~self.is_logged & np.isin(spans.service, spans.service[self.is_stretched])
+        is_behind = (
+            is_top & ~self.is_logged & np.isin(spans.service, spans.service[self.is_stretched])
+        )
         unlogged = np.flatnonzero(is_behind & ~self.is_stretched & (spans.kind == Kind.SERVER))
         self._stretch(unlogged, spans.start[unlogged])
         top = climb(spans.parent, is_top)[0]

@@ -107,7 +107,8 @@ def _fit(
     traffic = usable_traffic(spans)
     survey = history = take_survey(thinned(traffic), limits)
     # Of a list, the caller has said which recording stands for today.
-    demand = find_demand(traffic, survey, recording=0 if isinstance(spans, Spans) else -1)
+    today = 0 if isinstance(spans, Spans) else -1
+    demand = find_demand(survey.as_arrived(traffic), survey, recording=today)
     given = processors.resolve(survey)
     hosts = estimate_hosts(survey, given)
     replicas = fit_replicas(survey, hosts)
@@ -132,7 +133,8 @@ def _fit(
 
     if back_test and (cut := held_out_from(survey.traffic)):
         part = survey.of_part(survey.traffic.until(cut))
-        outline = find_outline(part, find_demand(part.traffic, part, recording=-1), balancers)
+        asked = find_demand(part.as_arrived(part.traffic), part, recording=-1)
+        outline = find_outline(part, asked, balancers)
         replicas = fit_replicas(part, estimate_hosts(part, given))
         earlier = _simulated(part, part, outline, replicas, is_rough=True)
         estimate = back_tested(estimate, earlier, survey, cut, is_paced=demand.is_paced)

@@ -1,8 +1,10 @@
 """What a period of traffic shows before anything is estimated. Every step of a fit reads it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+
+import numpy as np
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.errors import InputError, option
@@ -49,7 +51,24 @@ class Survey:
         return find_logical_calls(self.tree, self.shapes)
 
     def of_part(self, traffic: Traffic) -> "Survey":
-        return _survey(traffic, partial(carried_over, self.given, self.tree))
+        part = _survey(traffic, partial(carried_over, self.given, self.tree))
+        return replace(part, failures=part.failures.knowing(self.failures))
+
+    def as_arrived(self, traffic: Traffic) -> Traffic:
+        """With each `entry_wait` before its span, since a queue evens out when the spans begin.
+
+        `traffic` is the survey's own, or the whole of which that is a part.
+        """
+        if not self.entry_wait.any():
+            return traffic
+        wait, start = np.zeros(len(traffic.elapsed)), traffic.spans.start.copy()
+        wait[self.traffic.in_window] = self.entry_wait
+        start[traffic.visits.row] -= (1e9 * wait).astype(np.int64)
+        earliest = np.minimum(
+            traffic.starts[traffic.recording_at(traffic.elapsed)], traffic.elapsed
+        )
+        elapsed = np.maximum(traffic.elapsed - wait, earliest)
+        return replace(traffic, spans=replace(traffic.spans, start=start), elapsed=elapsed)
 
 
 def take_survey(traffic: Traffic, limits: LimitOptions | None = None) -> Survey:
