@@ -170,7 +170,10 @@ def test_requests_that_timed_out_are_late(is_cut_off):
     late = {span.id for span in spans if span.end - span.start > 0.5}
     seen = [replace(s, end=min(s.end, s.start + 0.5)) for s in spans] if is_cut_off else spans
     model = fit(seen, lambda span: 504 if span.id in late else 200)
-    assert model.predict().latency.p95 == pytest.approx(p95(spans), rel=0.15)
+    assert model.predict().failed == pytest.approx(len(late) / len(spans), rel=0.15)
+    # Requests that were cut off show the clients' timeout, which a what-if can take away.
+    patient = model.replace(timeout={"api": math.inf}) if is_cut_off else model
+    assert patient.predict().latency.p95 == pytest.approx(p95(spans), rel=0.15)
     # No looser limit makes a request that was given up on punctual.
     plan = cr.optimize(model, "p95=2s", scale=SCALE)
     assert plan.replica_counts == {"api": 3}
@@ -190,8 +193,10 @@ def test_a_call_that_timed_out_counts_for_as_long_as_its_callee_took():
         seen += [root, call, backend]
     model = fit(seen, lambda span: 504 if span.id in late else 200)
     assert len(late) / 2 > 0.07 * len(by_trace)
-    assert model.predict().latency.p95 == pytest.approx(p95(spans), rel=0.12)
-    assert model.predict(replicas={"backend": 6}).latency.p95 < 0.9 * p95(spans)
+    assert model.predict().failed == pytest.approx(len(late) / 2 / len(by_trace), rel=0.15)
+    patient = model.replace(timeout={"backend": math.inf})
+    assert patient.predict().latency.p95 == pytest.approx(p95(spans), rel=0.12)
+    assert patient.predict(replicas={"backend": 6}).latency.p95 < 0.9 * p95(spans)
 
 
 def test_a_count_holds_whichever_pods_stay():

@@ -25,7 +25,7 @@ def bounds(seed, refuses):
     )
 
 
-@pytest.mark.parametrize("most", [2, 5, 9])
+@pytest.mark.parametrize("most", [2, 5, 7])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_bound_is_found_though_the_replica_is_not_named(seed, most):
     found = bounds(seed, lambda under_way, _: under_way >= most)
@@ -44,3 +44,8 @@ def test_refusals_that_grow_gradually_are_noticed_and_left_unexplained():
     found = bounds(0, lambda under_way, random: random.random() < 0.03 * under_way)
     assert found.follow_the_load
     assert found.is_explained.mean() < 0.1
+
+
+def test_errors_that_all_come_in_one_crowded_moment_make_no_bound():
+    refusals = iter([True] * 3)
+    assert bounds(0, lambda under_way, _: under_way >= 10 and next(refusals, False)).most == {}

@@ -41,8 +41,9 @@ class Failures:
     share: float
     timeouts: dict[str, float]
     others: dict[str, float]
+    odd: dict[str, float]
     hangs: dict[str, dict[str, float]]
-    """These four as `failed`, `timeouts`, `other_failures` and `hangs` in `Recording`."""
+    """As `failed`, `timeouts`, `other_failures`, `odd_failures` and `hangs` in `Recording`."""
     warnings: list[str]
 
     def knowing(self, whole: "Failures") -> "Failures":
@@ -138,12 +139,15 @@ def explain_failures(
     is_explained[traffic.in_window] |= is_let_down | refusals.by_visit
     late_after = find_timeouts(traffic)
     is_bad = traffic.is_failed_entry | traffic.is_timed_out
+    is_other = is_bad & ~is_explained & ~_are_past(traffic, late_after)
+    is_odd, refused = _met_odd_replicas(traffic, tree)
     failures = Failures(
         policies | of_clients,
         refusals.bounds,
         share=_shares(traffic, is_bad).get("", 0.0),
         timeouts=late_after,
-        others=_shares(traffic, is_bad & ~is_explained & ~_are_past(traffic, late_after)),
+        others=_shares(traffic, is_other & ~is_odd),
+        odd={name: one / refused for name, one in _shares(traffic, is_other & is_odd).items()},
         hangs=_hangs(attempts, timeouts, is_timed_out),
         warnings=list(_warnings(policies, open_ended, refusals.growing)),
     )
@@ -253,6 +257,21 @@ def _are_past(traffic: Traffic, timeouts: Mapping[str, float]) -> Mask:
     for key, own in traffic.by_entry().items() if timeouts else ():
         is_past[own] |= traffic.is_timed_out[own] & (entry_name(*key) in timeouts)
     return is_past
+
+
+def _met_odd_replicas(traffic: Traffic, tree: Tree) -> tuple[Mask, float]:
+    """By visit of the traffic: a request that one refused. Also the shares that they refused."""
+    is_met, refused = np.zeros(len(traffic.is_entry), bool), 0.0
+    inside, replica = np.flatnonzero(traffic.in_window), tree.visits.replica
+    for one in traffic.odd:
+        if one.refused and (key := (one.service, one.name)) in tree.keys:
+            number = tree.keys.index(key)
+            own = inside[replica == number]
+            is_met[traffic.visits.root[own[traffic.is_refused[own]]]] = True
+            refused += (
+                one.refused * len(own) / (tree.service[replica] == tree.service[number]).sum()
+            )
+    return is_met, refused
 
 
 def _shares(traffic: Traffic, is_chosen: Mask) -> dict[str, float]:

@@ -18,6 +18,8 @@ ANYWHERE = -1
 _CHANCE = 1e-3
 """Of finding a bound where refusals come at random."""
 _NEARLY_ALL = 0.8
+_FEWEST_OCCASIONS = 5
+"""A replica that stalls or restarts fails a crowd too, but all in one go."""
 _STANDARD_ERRORS = 4
 
 
@@ -101,12 +103,13 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
     """For one peer. Its places are its replicas."""
     arrivals, count = np.r_[refused_at, stays.arrival], len(refused_at)
     crowd, rarest = np.zeros(len(arrivals), np.int64), np.ones(count)
-    highest, chances, met = {}, {}, {}
+    highest, chances, met, let_in, turn = {}, {}, {}, {}, {}
     for place, own in rows_by_number(stays.place).items():
         came, went = np.sort(stays.arrival[own]), np.sort(stays.departure[own])
         under_way = (came.searchsorted(arrivals) - went.searchsorted(arrivals, "right")).clip(0)
         crowd += under_way
-        highest[place] = 1 + int(under_way[count:][own].max())
+        let_in[place], turn[place] = under_way[count:][own], came.searchsorted(refused_at)
+        highest[place] = 1 + int(let_in[place].max())
         chances[place] = np.cumsum(np.bincount(under_way)[::-1])[::-1] / len(arrivals)
         met[place] = under_way[:count] * np.isin(refused_by, (place, ANYWHERE))
         rarest = np.minimum(rarest, chances[place][met[place]])
@@ -119,8 +122,13 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
         if len(full):
             size = int(np.sort(full)[(len(full) - 1) // 2])
             possible = np.isin(refused_by, (place, ANYWHERE)).sum()
-            luck = bdtrc((own >= size).sum() - 1, possible, chances[place][size])
-            if luck < _CHANCE / len(met):
+            is_full = own >= size
+            luck = bdtrc(is_full.sum() - 1, possible, chances[place][size])
+            is_sharp = is_full.sum() >= _NEARLY_ALL * (
+                is_full.sum() + (let_in[place] >= size).sum()
+            )
+            occasions = len(np.unique(turn[place][is_full]))
+            if luck < _CHANCE / len(met) and is_sharp and occasions >= _FEWEST_OCCASIONS:
                 most[place] = size
     if most:  # siblings are set up alike, unless they held more
         usual = int(np.median(list(most.values())))

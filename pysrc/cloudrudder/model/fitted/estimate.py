@@ -72,6 +72,8 @@ class Recording:
     trend: Trend | None = None
     failed: float = 0.0
     """The share of requests that failed for any reason, as measured."""
+    odd_failures: dict[str, float] = field(default_factory=dict)
+    """Like `other_failures`, for odd replicas, were they to refuse all of a service's traffic."""
     hangs: dict[str, dict[str, float]] = field(default_factory=dict)
     """By caller and dependency: the timeout, where the calls that reached it had hung."""
 
