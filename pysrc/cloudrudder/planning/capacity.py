@@ -20,7 +20,7 @@ from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.predict import predict
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.model.predict.warnings import cores_flags, said_once
-from cloudrudder.planning.search.failures import unrelated_failures, with_noise
+from cloudrudder.planning.search.failures import nothing_fails, unrelated_failures, with_noise
 from cloudrudder.planning.search.limits import (
     ERRORS,
     AnyLimit,
@@ -271,13 +271,8 @@ def _outlook(resource: Resource, following: Resource | None, rate: float | None)
 
 def _failure_warnings(surrogate: Surrogate, there: Prediction) -> list[str]:
     predictor = surrogate.predictor
-    if not surrogate.is_latency.all() and not can_fail(predictor):
-        return [
-            "The model has no timeout and no bounded queue, so load makes requests fail only under "
-            f"overload, however long they take. Give one with {option('timeout')}."
-        ]
     if not (surrogate.is_latency.all() and can_fail(predictor)):
-        return []
+        return nothing_fails(surrogate)
     today = predict(predictor, surrogate.fluid.own, interval=False).failed
     if there.failed <= with_noise(today):
         return []

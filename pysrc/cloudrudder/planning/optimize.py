@@ -19,7 +19,12 @@ from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.planning.plan import Plan
 from cloudrudder.planning.search.costs import CostFunction, is_extension_cost
 from cloudrudder.planning.search.counts import Scaler
-from cloudrudder.planning.search.failures import failures_today, tolerated, with_default_limit
+from cloudrudder.planning.search.failures import (
+    failures_today,
+    nothing_fails,
+    tolerated,
+    with_default_limit,
+)
 from cloudrudder.planning.search.gains import surest_move
 from cloudrudder.planning.search.inputs import PlanInputs, Scale
 from cloudrudder.planning.search.least_request import with_least_request
@@ -204,6 +209,7 @@ def _plan(present: Problem, choice: Choice) -> Plan:
     services = problem.predictor.application.names.services
     warnings = _risk_warnings(problem, after) if feasible else []
     warnings += _timeout_warnings(problem) + _unweighted(problem) + _homeless(present, problem)
+    warnings += nothing_fails(problem.surrogate)
     return Plan(
         weights=after.weights,
         replica_counts={name: len(members) for name, members in services.items()},

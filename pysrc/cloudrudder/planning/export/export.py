@@ -145,6 +145,8 @@ def checked_export(plan: Planned, options: ExportOptions) -> Export:
 
     summary = _summary(problem, draft, limits)
     warnings = [*draft.warnings, *_warnings(services, draft, rounded, left_out), *draft.reminders]
+    if changes := problem.predictor.application.changes:
+        warnings.insert(0, f"The limit also needs changes that this lacks: {listing(changes)}.")
     if not rounded.holds:
         warnings.insert(
             0,

@@ -1,8 +1,9 @@
-"""The limit on failures that every plan has, unless one is given: no more than today."""
+"""Limits on failures: the one that every plan has by default, and those that mean little."""
 
 import math
 from dataclasses import replace
 
+from cloudrudder.errors import option
 from cloudrudder.planning.search.inputs import PlanInputs
 from cloudrudder.planning.search.limits import ERRORS, FailureLimit, format_figure, limit_words
 from cloudrudder.planning.search.surrogate import Check, Surrogate, can_fail
@@ -41,6 +42,16 @@ def with_default_limit(inputs: PlanInputs, share: float) -> PlanInputs:
     """It comes last, in the place of any earlier one. No share from 1 is a limit."""
     default = [FailureLimit(None, share, is_default=True)] if share < 1 else []
     return replace(inputs, limits=[*inputs.asked, *default])
+
+
+def nothing_fails(surrogate: Surrogate) -> list[str]:
+    """A warning, if a limit on failures only rules out overload."""
+    if surrogate.is_latency.all() or can_fail(surrogate.predictor):
+        return []
+    return [
+        "The model has no timeout and no bounded queue, so load makes requests fail only under "
+        f"overload, however long they take. Give one with {option('timeout')}."
+    ]
 
 
 def unrelated_failures(surrogate: Surrogate, check: Check) -> str | None:

@@ -96,7 +96,8 @@ def rate_interval(surrogate: Surrogate, highest: float) -> tuple[float, float]:
     end they are missed even by a roomy fit of the central model, with its errors in its favour.
     """
     predictor = surrogate.predictor
-    is_certain = not (predictor.recording or predictor.is_simulated)
+    estimate = predictor.estimate
+    is_certain = estimate.draws is None and not (estimate.correction or predictor.is_simulated)
     if not 0 < highest < math.inf or (is_certain and predictor.cautious is predictor):
         return highest, highest
     sure, central = Surrogate(predictor, surrogate.limits, 0.95), surrogate.central()
