@@ -13,6 +13,7 @@ from cloudrudder.documents import ZIP_SIGNATURE
 from cloudrudder.errors import InputError, option
 from cloudrudder.julia.files import include_file
 from cloudrudder.model.application.balancer import ALGORITHMS
+from cloudrudder.model.application.limits import check_values
 from cloudrudder.traces.formats.dispatch import FORMATS
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.spans import Spans
@@ -63,7 +64,7 @@ class Reading:
         Texts, flag("[SERVICE:]PEER=N", "How often such a call is tried, in all.")
     ] = None
     cpu_limit: Annotated[
-        Texts, flag("NAME=CORES", "A container's processor limit, such as 0.5.")
+        Texts, flag("NAME=CORES", "A container's processor limit, such as 0.5 or 500m.")
     ] = None
     nodes: Annotated[Texts, flag("NODE=CORES", "The cores that a node's replicas share.")] = None
     balancer: Annotated[
@@ -96,12 +97,17 @@ class Reading:
         return found or None
 
     def facts(self) -> dict[str, dict[str, Any]]:
-        """Those that are given, by keyword."""
-        return {
+        """Those that are given, by keyword. A wrong value is found before a long read."""
+        facts = {
             name: pairs(texts, option(name), example)
             for name, example in _FACTS.items()
             if (texts := getattr(self, name))
         }
+        check_values(facts)
+        for name, text in facts.get("cpu_limit", {}).items():
+            if text.endswith("m") and text[:-1].isdecimal():  # as Kubernetes writes it
+                facts["cpu_limit"][name] = int(text[:-1]) / 1000
+        return facts
 
     def balancers(self) -> dict[str, Any]:
         named = [text if "=" in text else f"*={text}" for text in self.balancer or ()]
@@ -128,7 +134,7 @@ class Reading:
         )
 
     def fitted(self, *recordings: list[str], **options: Any) -> "cr.Model":
-        facts: dict[str, Any] = self.facts()  # before a long read
+        facts: dict[str, Any] = self.facts()
         if not any("-" in files for files in recordings):  # a starting Julia disturbs the pipe
             runtime.start_soon()
         spans = [self.spans(files) for files in recordings]

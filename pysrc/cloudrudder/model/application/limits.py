@@ -54,7 +54,7 @@ class GivenLimits:
             by_caller,
             {k: _seconds(value, place) for k, value, place in by_peer(timeout, "timeout", peers)},
             {
-                key: parse_count(value, place, 1, MOST_ATTEMPTS)
+                key: _attempts(value, place)
                 for key, value, place in by_peer(attempts, "attempts", peers)
             },
         )
@@ -83,6 +83,14 @@ class GivenLimits:
         )
 
 
+def check_values(given: Mapping[str, Mapping[str, object]]) -> None:
+    """By keyword, where the peers are not known yet."""
+    parsers = {"workers": _size, "connections": _size, "timeout": _seconds, "attempts": _attempts}
+    for keyword, parse in parsers.items():
+        for name, value in given.get(keyword, {}).items():
+            parse(value, option(keyword, key=name))
+
+
 def contradicted(keyword: str, name: str, value: object, finding: str) -> InputError:
     """For a fact that the traces rule out. It was probably meant as a question."""
     given = option(keyword, {name: value})
@@ -99,6 +107,11 @@ def peers_with_clients(application: Application) -> Peers:
 def _size(value: object, place: str) -> float:
     is_infinite = math.isinf(parse_number(value, place, infinite=True))
     return math.inf if is_infinite else parse_count(value, place, 1, MOST_SLOTS)
+
+
+def _attempts(value: object, place: str) -> int:
+    parse_number(value, place)
+    return parse_count(value, place, 1, MOST_ATTEMPTS)
 
 
 def _seconds(value: object, place: str) -> float:

@@ -22,6 +22,7 @@ from cloudrudder.model.application.what_if import (
 )
 from cloudrudder.model.fitted.call_counts import resolve_factors, with_call_factors
 from cloudrudder.model.fitted.estimate import Estimate
+from cloudrudder.model.fitted.hangs import with_longer_hangs
 from cloudrudder.model.fitted.resizing import resized
 from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.units import parse_number
@@ -29,7 +30,7 @@ from cloudrudder.units import parse_number
 ByName = Mapping[str, float]
 Change = Callable[[Estimate], Estimate]
 """Its names are resolved already, so it suits each method's estimate and cannot fail."""
-_LEAST_CPU_LIMIT = 0.001
+_LEAST_CPU_LIMIT, _MOST_SPEED = 0.001, 1e6
 
 
 class Changes(TypedDict, total=False):
@@ -191,9 +192,9 @@ def _with_nodes(application: Application, nodes: ByName) -> Change:
 
 def _with_speed(application: Application, speed: ByName) -> Change:
     names = application.names
-    inside, outside = names.set_apart(speed, application.dependency_names, "speed")
-    speeds = names.by_replica(inside, option("speed"))
-    factors = {name: parse_number(f, option("speed", key=name)) for name, f in outside.items()}
+    given = {name: _speed(value, option("speed", key=name)) for name, value in speed.items()}
+    inside, factors = names.set_apart(given, application.dependency_names, "speed")
+    speeds = names.spread(inside, option("speed"))
 
     def faster(_: str, call: Call | Wait) -> Call | Wait:
         if isinstance(call, Wait) and call.peer in factors:
@@ -205,6 +206,13 @@ def _with_speed(application: Application, speed: ByName) -> Change:
     return lambda estimate: of_waits(of_replicas(estimate))
 
 
+def _speed(value: float | str, place: str) -> float:
+    factor = parse_number(value.removesuffix("x") if isinstance(value, str) else value, place)
+    if not 1 / _MOST_SPEED <= factor <= _MOST_SPEED:
+        raise InputError(f"{place}: {value} is out of range. 2 is twice as fast, and 0.5 half.")
+    return factor
+
+
 def _with_limit(keyword: str, application: Application, given: ByName) -> Change:
     peers = peers_with_clients(application)
     limits = GivenLimits.resolve(application.names, peers, **{keyword: given})
@@ -212,6 +220,7 @@ def _with_limit(keyword: str, application: Application, given: ByName) -> Change
     outdates_timeouts = keyword in ("timeout", "attempts") and bool(application.timeouts)
 
     def changed(estimate: Estimate) -> Estimate:
+        estimate = with_longer_hangs(estimate, limits.timeouts)
         if (recording := estimate.recording) and outdates_timeouts:
             recording = replace(recording, timeouts={})
         limited = limits.applied_to(estimate.application)
