@@ -157,6 +157,9 @@ class Predictor:
         names = ["", *(entry_name(*key) for key in self.application.entries)]
         recorded = self.recording.other_failures if self.recording else {}
         others = np.array([recorded.get(name, 0.0) for name in names])
+        if self.recording and (odd := self.recording.odd_failures):
+            refused = setting.weights @ [one.refuses or 0 for one in self.application.replicas]
+            others = np.minimum(others + refused * np.array([odd.get(n, 0.0) for n in names]), 1)
         by_load = np.zeros(len(names)) if answers.failed is None else answers.failed
         if not answers.is_stable:
             # Queues outgrow any timeout. Without one, what cannot be served is left waiting.
@@ -177,7 +180,8 @@ class Predictor:
         rates = np.array([self.application.endpoints[key].rate for key in self.application.entries])
         recorded = self.recording.requests * np.append(1, rates / rates.sum())
         # A share is known no better than if it had been counted in the recording.
-        return np.minimum(shares + NORMAL_95 * np.sqrt(shares * (1 - shares) / recorded), 1)
+        errors = np.sqrt(shares * (1 - shares) / recorded)
+        return np.asarray(np.minimum(shares + NORMAL_95 * errors, 1))
 
     def relief(self, setting: Setting) -> Relief | None:
         """None unless replicas are overloaded, and some entry waits for none of them."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, pairwise
 
 import numpy as np
@@ -25,9 +25,9 @@ from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.stability import (
+    StormTrial,
     find_saturation,
     has_tipped,
-    runs_to_rule_out_a_storm,
     storm_size,
 )
 
@@ -41,7 +41,6 @@ _PER_RECORDED = 10
 _DRAW_SEEDS = 4
 _REMEMBERED = 6
 _TIPPED = 20
-_MOST_STORM_EVENTS = 20_000_000
 _FULLEST = 0.95
 """A run is sized for at most this load, since one that sheds load may be offered any."""
 
@@ -53,6 +52,7 @@ class SimulatingPredictor(Predictor):
         """A rough one stops at two runs, which is enough to check a fit by."""
         super().__init__(estimate, "simulation", note)
         self._most_runs = 2 if is_rough else _MOST_RUNS
+        self._storms = None if is_rough else StormTrial(estimate)
         self._remembered: dict[bytes, Runs] = {}
 
     def like(self, estimate: Estimate) -> "SimulatingPredictor":
@@ -112,9 +112,6 @@ class SimulatingPredictor(Predictor):
             most = int(np.clip(_MOST_EVENTS / size, 2, self._most_runs)) // 2 * 2
             runs = self.simulator.run(setting, range(first := min(RUNS, most)), schedule)
             count = first if runs.has_tipped.any() else min(first * self._repeats(runs), most)
-            if self._most_runs > 2:
-                needed = runs_to_rule_out_a_storm(self.application, runs, self.loads(setting).peak)
-                count = max(count, min(needed, int(_MOST_STORM_EVENTS / size)))
             if count > first:
                 runs = runs.joined(self.simulator.run(setting, range(first, count), schedule))
         self._remembered = dict([*self._remembered.items(), (key, runs)][-_REMEMBERED:])
@@ -138,14 +135,23 @@ class SimulatingPredictor(Predictor):
     def answer(self, setting: Setting, questions: Questions) -> Answers:
         if self.is_overloaded(setting):
             return self.fluid_answer(setting, questions)
+        runs = self.runs(setting)
+        summarise = partial(self.summarise, setting, runs, is_storm=self._tips_over(setting, runs))
         if not (calibration := self.estimate.calibration):
-            return self.summarise(setting, self.runs(setting), questions)
-        both = self.summarise(setting, self.runs(setting), [*questions, *self._standard])
+            return summarise(questions)
+        both = summarise([*questions, *self._standard])
         values, standard = np.split(both.values, [len(questions)])
         if both.is_stable:
             factors = calibration.factors_at(questions, standard, self._trend, self.load(setting))
             values = _in_order(values * factors, questions)
         return replace(both, values=values, noise=both.noise[: len(questions)])
+
+    def _tips_over(self, setting: Setting, runs: Runs) -> bool:
+        if not (self._storms and self.application.timeouts):
+            return False
+        return self._storms.tips_over(
+            setting, self.schedule(setting), runs, self.loads(setting).peak
+        )
 
     @property
     def _trend(self) -> Trend | None:
@@ -156,10 +162,16 @@ class SimulatingPredictor(Predictor):
         return standard_questions(len(self.application.entries))
 
     def summarise(
-        self, setting: Setting, runs: Runs, questions: Questions, *, steady: bool = True
+        self,
+        setting: Setting,
+        runs: Runs,
+        questions: Questions,
+        *,
+        steady: bool = True,
+        is_storm: bool = False,
     ) -> Answers:
         application = self.application
-        is_storm = has_tipped(application, runs) if steady else bool(runs.has_tipped.any())
+        is_storm |= has_tipped(application, runs) if steady else bool(runs.has_tipped.any())
         means = runs.means(application)
         values, noise = figures_with_errors(runs.ranked_latencies, runs.entries, questions)
         if (unseen := np.isnan(values)).any():  # an entry so rare that it had no request

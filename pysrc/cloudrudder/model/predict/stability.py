@@ -1,14 +1,20 @@
 """Whether a simulation shows queues that would grow without end, and where."""
 
 import math
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from cloudrudder.arrays import Floats, Mask
 from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.application.slots import Slots
+from cloudrudder.model.engine.fluid import Fluid
+from cloudrudder.model.engine.replay import Replay
 from cloudrudder.model.engine.setting import Setting
-from cloudrudder.model.engine.simulator import Means, Runs
+from cloudrudder.model.engine.simulator import Means, Runs, Schedule, Simulator
+from cloudrudder.model.fitted.estimate import Estimate
 
 _SATURATED = 0.995
 _CROWD = 20
@@ -17,6 +23,8 @@ _FULL_SLOTS, _LEAST_GROWTH, _GROWTH_OF_MEAN = 0.98, 10, 0.3
 _STORM_TIMEOUTS, _LEAST_STORM = 30, 100
 _HOURS = 10
 """One hour without a storm may be luck."""
+_MOST_EVENTS = 20_000_000
+_FIRST_SEED, _AT_ONCE, _SHUFFLED = 1000, 8, 500_000
 _SECTIONS, _SHORTEST_SECTION = 8, 50
 
 
@@ -74,15 +82,67 @@ def has_tipped(application: Application, runs: Runs) -> bool:
     return bool(failed[:, -1].max() > 0.5 + failed.min())
 
 
-def runs_to_rule_out_a_storm(application: Application, runs: Runs, peak: float) -> int:
-    """Retries make two stable states, and it may take long to fall from one into the other.
+class StormTrial:
+    """Retries make two stable states, and it may take hours to fall from one into the other."""
 
-    `peak` is the offered load. A storm lasts only if all the attempts together are too much.
-    """
-    amplification = _amplification(application)
-    if amplification == 1 or peak * amplification < 1 or has_tipped(application, runs):
-        return 0
-    is_near = runs.latencies.max() > min(application.timeouts) / 2
-    if not (is_near or runs.means(application).timeouts):
-        return 0
-    return int(np.ceil(len(runs.latencies) * _HOURS * 3600 / runs.seconds))
+    def __init__(self, estimate: Estimate) -> None:
+        self._estimate, self._application = estimate, estimate.application
+        self._verdicts: dict[bytes, bool] = {}
+
+    def tips_over(self, setting: Setting, schedule: Schedule, runs: Runs, peak: float) -> bool:
+        """`runs` are the usual ones at this setting, and `peak` is its offered load."""
+        application = self._application
+        # A storm lasts only if all the attempts together are too much.
+        if (most := _amplification(application)) == 1 or peak * most < 1:
+            return False
+        is_near = runs.latencies.max() > min(application.timeouts) / 2
+        if has_tipped(application, runs) or not (is_near or runs.means(application).timeouts):
+            return False  # the usual runs tell
+        if (key := setting.packed().tobytes()) not in self._verdicts:
+            simulator = self._simulator
+            wanted = _HOURS * 3600 * setting.rate / schedule.requests
+            affordable = _MOST_EVENTS / (simulator.events * (schedule.warmup + schedule.requests))
+            seeds = range(_FIRST_SEED, _FIRST_SEED + math.ceil(min(wanted, affordable)))
+            self._verdicts[key] = any(
+                has_tipped(application, simulator.run(setting, seeds[first:][:_AT_ONCE], schedule))
+                for first in range(0, len(seeds), _AT_ONCE)
+            )
+        return self._verdicts[key]
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        """Storms start from slow requests that happen to meet. In their recorded order, hours of
+        them would hold only the recording's own few meetings."""
+        application, replay = (
+            _unshielded(self._application),
+            self._estimate.replay or Replay.empty(),
+        )
+        if len(replay.roots):
+            drawn = np.random.default_rng(0).choice(replay.roots, _SHUFFLED)
+            replay = replace(replay, roots=drawn)
+        return Simulator(application, Fluid(application).network, replay)
+
+
+def _unshielded(application: Application) -> Application:
+    """Few slots before a call that is retried stop a storm, so assumed ones must not count."""
+    retried = {key for key, policy in application.policies.items() if policy.attempts > 1}
+    above = {caller for caller, _ in retried}
+    for service, _ in reversed(application.callers_first()):
+        if above.intersection(application.peers[service]):
+            above.add(service)
+
+    def known(slots: Slots, is_before: bool) -> Slots:
+        return Slots() if is_before and slots.source == "assumed" else slots
+
+    replicas = tuple(
+        replace(
+            one,
+            workers=known(one.workers, one.service in above),
+            connections={
+                peer: known(slots, peer in above or (one.service, peer) in retried)
+                for peer, slots in one.connections.items()
+            },
+        )
+        for one in application.replicas
+    )
+    return replace(application, replicas=replicas)
