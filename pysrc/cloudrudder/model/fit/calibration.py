@@ -53,12 +53,11 @@ def calibrated(
     estimate: Estimate,
     survey: Survey,
     demand: Demand,
-    history: Survey | None = None,
+    history: Survey,
     *,
     is_rough: bool,
 ) -> Estimate:
     """`history` is the survey, or a longer one whose other loads the model must explain too."""
-    history = history or survey
     application, recording, presence = estimate.application, estimate.recording, survey.presence
     assert recording is not None
     is_steady, shares = presence.is_steady, presence.shares[presence.remains]

@@ -112,8 +112,10 @@ class _Blocks:
 
 
 def _last_step(values: Floats, blocks: _Blocks) -> tuple[int, float] | None:
-    """The first block that is wholly past it, and its size."""
-    noise, first, fewest, found = _noise(values), 0, blocks.fewest, None
+    """The first block that is wholly past it, and its size. A spell that passes is no step."""
+    noise, first, fewest = _noise(values), 0, blocks.fewest
+    found: list[tuple[int, float]] = []
+    settled = 0
     while len(rest := values[first:]) > fewest + 2:
         before = np.arange(1, len(rest) - fewest)
         after, sums = len(rest) - before, np.cumsum(rest)[before - 1]
@@ -123,10 +125,16 @@ def _last_step(values: Floats, blocks: _Blocks) -> tuple[int, float] | None:
         step, at = float(steps[best]), first + int(before[best])
         if scores[best] < _STANDARD_ERRORS:
             break
-        if step > _SLOWER or (step < _FASTER and not blocks.may_hide_work(first, at)):
-            found = at + 1, step
-        first = at + 1
-    return found
+        later = float(np.median(values[at + 1 :]))
+        lasts = (later - float(np.median(values[settled:at]))) / step > 0.5
+        if step < 0 and found and found[-1][1] > 0:
+            since = found[-2][0] if len(found) > 1 else 0
+            if _FASTER < later - np.median(values[since : found[-1][0]]) < _SLOWER:
+                found, lasts, settled = found[:-1], False, since
+        if lasts and (step > _SLOWER or (step < _FASTER and not blocks.may_hide_work(first, at))):
+            found.append((at + 1, step))
+        first, settled = at + 1, at + 1 if lasts else settled
+    return found[-1] if found else None
 
 
 def _noise(values: Floats) -> float:

@@ -59,8 +59,10 @@ def _calls(survey: Survey, number: Ints, random: np.random.Generator) -> KeptCal
     """`number` is each visit's among those that are kept, or -1."""
     tree, shapes = survey.tree, survey.shapes
     visits, calls = tree.visits, tree.calls
-    is_kept = number[survey.logical_calls.visit] >= 0
-    rows, visit, branch, is_borrowed = (column[is_kept] for column in survey.logical_calls)
+    logical = survey.logical_calls
+    is_kept = number[logical.visit] >= 0
+    rows, visit, branch = (column[is_kept] for column in logical[:3])
+    is_borrowed = logical.is_borrowed[is_kept]
     callee = np.where(is_borrowed, -1, calls.callee[rows])
     is_traced = callee >= 0
 

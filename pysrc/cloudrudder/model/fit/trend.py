@@ -125,12 +125,13 @@ def find_trend(
     is_like = (ratios > LIKE_RATE) & (ratios < 1 / LIKE_RATE)
     if not is_like.all():
         slopes, suspected = _between_stretches(ratios, misses, weights).weighed(_CLEAR_BETWEEN)
-    if has_independent_arrivals and (found := _within_stretch(today, predictor)):
-        measured, missed = found
+    if has_independent_arrivals and (missed := _within_stretch(today, predictor)):
         corrected, allowed = missed.weighed(_CLEAR_WITHIN)
         slopes = np.maximum(slopes, corrected)
         suspected = np.where(allowed > 0, np.maximum(suspected, allowed), suspected)
-        relief = float(np.clip((measured.values + NORMAL_95 * measured.errors).max(), 0, relief))
+        # The median's slope is the one that is known best, and a tail's is up to twice as steep.
+        steepest = 2 * (missed.values[_P50] + NORMAL_95 * missed.errors[_P50])
+        relief = float(np.clip(steepest, 0, _MOST_RELIEF))
     trend = Trend(tuple(loads.tolist()), tuple(slopes.tolist()), tuple(suspected.tolist()), relief)
     return trend, _scatter(misses[is_like], weights[is_like])
 
@@ -162,10 +163,8 @@ def _scatter(misses: Floats, weights: Floats) -> Floats:
     return np.asarray(np.sqrt(excess / weights.mean(axis=0) / max(freedom, 1)))
 
 
-def _within_stretch(
-    today: Stretch, predictor: SimulatingPredictor
-) -> tuple[_Slopes, _Slopes] | None:
-    """The measured slopes, and what the simulation lacks of them."""
+def _within_stretch(today: Stretch, predictor: SimulatingPredictor) -> _Slopes | None:
+    """What the simulation lacks of the slopes that chance crowds show."""
     observed, runs = today.observed, predictor.runs(today.setting)
     if observed.failed > 1 - _TAIL[1] or not (
         reach := float(np.quantile(observed.latencies, 0.95))
@@ -182,7 +181,7 @@ def _within_stretch(
     if not (measured and simulated):
         return None
     errors = np.hypot(measured.errors, simulated.errors)
-    return measured, _Slopes(measured.values - simulated.values, errors)
+    return _Slopes(measured.values - simulated.values, errors)
 
 
 def _crowds(arrivals: Floats, reach: float) -> Floats:

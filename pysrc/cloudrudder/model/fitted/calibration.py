@@ -139,12 +139,6 @@ class Calibration:
         seconds += (miss - of_waits) * np.minimum(now / then, 1)
         return np.asarray(np.log(np.maximum(1 + seconds / now, 1e-9)))
 
-    def factors(self, questions: Questions) -> Floats:
-        return np.exp(_interpolated(self.log_factors, questions))
-
-    def model_errors(self, questions: Questions, standard: Floats) -> Floats:
-        return self.errors_at(questions, standard, None, 0)[1]
-
 
 def _beyond_noise(miss: Floats, noise: Floats) -> Floats:
     """A lucky recording must not lower a prediction, so that takes more evidence."""

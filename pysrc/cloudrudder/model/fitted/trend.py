@@ -42,7 +42,7 @@ class Trend:
         return load / self.loads[0], np.divide(self.loads, self.loads[0])
 
     def log_factors(self, load: float) -> Floats:
-        return np.array(self.slopes) * (self._ratios(load)[0] - 1)
+        return np.asarray(np.multiply(self.slopes, self._ratios(load)[0] - 1))
 
     def errors(self, load: float) -> Floats:
         """Two rows: the standard errors of the logarithms, downwards and upwards."""
