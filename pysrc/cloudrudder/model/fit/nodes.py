@@ -14,7 +14,7 @@ from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.engine.fitting import NodeProfile, Tenant
 from cloudrudder.model.fit.occupancy import at_once, whole_counts
 
-_PLAUSIBLE, _HINT, _CLEAR_GAIN, _HOPELESS = 3.0, 8.0, 15.0, 30.0
+_PLAUSIBLE, _HINT, _CLEAR_GAIN, _HOPELESS, _BEYOND_DOUBT = 3.0, 8.0, 15.0, 30.0, 100.0
 """Log-likelihoods."""
 _MILD = 0.5
 """The severity that stands for a gradual slowdown, as from shared caches."""
@@ -106,9 +106,13 @@ class _Search:
             if (cores := max(values, key=values.__getitem__)) == best.cores:
                 break
         mild = self._by_cores(*(one._replace(severity=_MILD) for one in (unshared, best)))
-        without = self._likelihood(self.with_own_cores(unshared))
-        if values[cores] > max(without + _CLEAR_GAIN, *mild.values()):
-            return best._replace(cores=cores), _fewest(values, values[cores])
+        best = best._replace(cores=cores)
+        gains = self._by_replica(best) - self._by_replica(self.with_own_cores(unshared))
+        margin = values[cores] - max(mild.values())
+        # A full node slows all of its replicas, unless requests shield some.
+        is_common = gains.sum() - gains.max() > _HINT or margin > _BEYOND_DOUBT
+        if gains.sum() > _CLEAR_GAIN and margin > 0 and is_common:
+            return best, _fewest(values, values[cores])
         return unshared, float(proven)
 
     def _by_cores(self, *guesses: _Candidate) -> dict[float, float]:
