@@ -40,6 +40,7 @@ def capacity_contents(found: Capacity) -> dict[str, Any]:
         "key_figures": _key_figures(found),
         "load": drawings.charts(_charts(found, surrogate)),
         "margin": margin_words(found.confidence, "{:.0%}"),
+        "is_simulated": predictor.is_simulated,
         "can_fail": can_fail(predictor),
         "usage": Usage.of({label: (predictor, one) for label, one in settings.items()}),
         "losses": [block for block in capacity_blocks(found) if isinstance(block, Table)],
