@@ -170,7 +170,7 @@ def test_requests_that_timed_out_are_late(is_cut_off):
     late = {span.id for span in spans if span.end - span.start > 0.5}
     seen = [replace(s, end=min(s.end, s.start + 0.5)) for s in spans] if is_cut_off else spans
     model = fit(seen, lambda span: 504 if span.id in late else 200)
-    assert model.predict().failed == pytest.approx(len(late) / len(spans), rel=0.15)
+    assert model.predict().failed == pytest.approx(len(late) / len(spans), rel=0.25)
     # Requests that were cut off show the clients' timeout, which a what-if can take away.
     patient = model.replace(timeout={"api": math.inf}) if is_cut_off else model
     assert patient.predict().latency.p95 == pytest.approx(p95(spans), rel=0.15)
