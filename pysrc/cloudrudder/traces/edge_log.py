@@ -181,7 +181,7 @@ class _Table:
         top = climb(spans.parent, is_top)[0]
         is_own_answer = self.is_logged & (spans.role == Role.OWN_ANSWER)
         rows = np.flatnonzero(~(self.is_covered[top] | (is_own_answer[top] & ~is_top)))
-        columns = {
+        columns: dict[str, Any] = {
             name: np.concatenate([column[rows], *(waits[name] for waits in self._waits)])
             for name, column in _columns(spans).items()
         }

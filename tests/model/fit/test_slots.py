@@ -185,14 +185,16 @@ def pooled_queries(size, held_on, count=2500):
         heapq.heappush(free, ended + held_on)
         spans += [
             Span(trace, 1, 0, SERVER, "api", "api-0", "GET /", now, ended + held_on + 0.001),
-            Span(trace, 2, 1, CLIENT, "api", "api-0", "connect", now + 0.002, began, peer="db"),
-            Span(trace, 3, 1, CLIENT, "api", "api-0", "SELECT", began, ended, peer="db"),
+            Span(trace, 2, 1, CLIENT, "api", "api-0", "connect", now + 0.002, began),
+            Span(trace, 3, 1, CLIENT, "api", "api-0", "SELECT", began, ended),
         ]
     return spans
 
 
 def test_a_checkout_and_its_query_are_one_call_that_lasts_as_long_as_it_holds(tmp_path):
     spans = cr.read_traces(write_otlp(tmp_path / "f", pooled_queries(2, held_on=0.003)))
+    peer = (spans.kind == Kind.CLIENT) * len(spans.names)
+    spans = replace(spans, names=(*spans.names, "db"), peer=peer)
     model = cr.fit(spans, method="fluid")
     assert model.application.replicas[0].connections == {"db": Slots(2, source="estimated")}
     queries = (spans.end - spans.start)[spans.operation == spans.names.index("SELECT")]

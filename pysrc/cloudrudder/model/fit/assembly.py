@@ -71,6 +71,7 @@ def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> 
         busiest_rate=demand.rate,
         other_failures=survey.failures.others,
         failed=survey.failures.share,
+        odd_failures=survey.failures.odd,
         hangs=survey.failures.hangs,
     )
     notes = [*demand.warnings, *traffic.warnings, *presence.warnings, *link_warnings]

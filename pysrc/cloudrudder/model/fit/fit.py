@@ -15,6 +15,7 @@ from cloudrudder.model.fit.demand import find_demand
 from cloudrudder.model.fit.deploys import last_deploy
 from cloudrudder.model.fit.given_limits import LimitOptions
 from cloudrudder.model.fit.hosts import HostOptions, estimate_hosts
+from cloudrudder.model.fit.overload import refuse_overload
 from cloudrudder.model.fit.replay import keep_replay
 from cloudrudder.model.fit.replicas import FittedReplicas, fit_replicas, fit_replicas_as_thesis
 from cloudrudder.model.fit.survey import Survey, take_survey, usable_traffic
@@ -106,6 +107,7 @@ def _fit(
 ) -> Model:
     traffic = usable_traffic(spans)
     survey = history = take_survey(thinned(traffic), limits)
+    refuse_overload(survey)
     # Of a list, the caller has said which recording stands for today.
     today = 0 if isinstance(spans, Spans) else -1
     demand = find_demand(survey.as_arrived(traffic), survey, recording=today)

@@ -171,4 +171,4 @@ def _unseen_waits(start: Floats, is_handed: Mask) -> Floats:
     for rows in halves * _SWEEPS:
         earliest, latest = arrival[rows - 1], np.minimum(arrival[rows + 1], start[rows])
         arrival[rows] = earliest + random.random(len(rows)) * (latest - earliest)
-    return start - arrival[:-1]
+    return np.asarray(start - arrival[:-1], float)

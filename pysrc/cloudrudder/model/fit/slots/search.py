@@ -27,8 +27,8 @@ class Stays:
     resolution: float
 
     def only(self, rows: Ints) -> "Stays":
-        columns = self.start, self.end, self.kind, self.lead
-        return Stays(*(column[rows] for column in columns), self.resolution)
+        start, end, lead = self.start[rows], self.end[rows], self.lead[rows]
+        return Stays(start, end, self.kind[rows], lead, self.resolution)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,7 @@ def _is_limit(signs: list[Sign]) -> bool:
 def under_way(start: Floats, end: Floats) -> Ints:
     """At each of these starts, which are in order, itself included. An end then goes first."""
     ended = np.searchsorted(np.sort(end), start, side="right")
-    return np.maximum(np.arange(1, len(start) + 1) - ended, 1)
+    return np.asarray(np.maximum(np.arange(1, len(start) + 1) - ended, 1))
 
 
 def freed(ends: Floats, size: int) -> Floats:
