@@ -210,3 +210,10 @@ def test_a_limit_on_errors_needs_the_simulator():
     assert (limit.label, limit.bound) == ("web:GET /a:b:errors", 0.005)
     with pytest.raises(cr.InputError, match="only the simulator knows what fails"):
         cr.capacity(waiting(), "errors=1%", method="fluid")
+
+
+def test_a_count_that_only_proven_slots_keep_up_says_so():
+    model = waiting(60, workers={"at_least": 50}).replace(replicas={"web": 4})
+    plan = cr.optimize(model, "mean=2s", scale={"web": (1, 4)}, confidence=0.9, method="fluid")
+    assert plan.replica_counts == {"web": 2}
+    assert sum("workers={'web': 'N'}" in text for text in plan.warnings) == 1

@@ -14,6 +14,7 @@ from cloudrudder.model.fit.routing import as_group
 from cloudrudder.model.fitted.changes import Changes
 from cloudrudder.model.fitted.resizing import copies_in, require_resizable
 from cloudrudder.model.model import Model
+from cloudrudder.model.predict.assumed_limits import assumed_limits
 from cloudrudder.model.predict.predict import predict
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.planning.plan import Plan
@@ -38,6 +39,7 @@ from cloudrudder.planning.search.limits import (
 from cloudrudder.planning.search.more_slots import with_more_slots
 from cloudrudder.planning.search.obstacles import Obstacle, find_obstacle, find_refusals
 from cloudrudder.planning.search.problem import Outcome, Problem
+from cloudrudder.planning.search.resources import resources
 from cloudrudder.planning.search.rounds import verified_search
 from cloudrudder.planning.search.surrogate import require_known_rate, usual_confidence
 from cloudrudder.units import format_duration
@@ -209,7 +211,7 @@ def _plan(present: Problem, choice: Choice) -> Plan:
     services = problem.predictor.application.names.services
     warnings = _risk_warnings(problem, after) if feasible else []
     warnings += _timeout_warnings(problem) + _unweighted(problem) + _homeless(present, problem)
-    warnings += nothing_fails(problem.surrogate)
+    warnings += nothing_fails(problem.surrogate) + _held_back(problem, best)
     return Plan(
         weights=after.weights,
         replica_counts={name: len(members) for name, members in services.items()},
@@ -230,7 +232,7 @@ def _plan(present: Problem, choice: Choice) -> Plan:
         today=before,
         recommended=after,
         least_request=with_least_request(problem),
-        warnings=(*after.warnings, *warnings),
+        warnings=tuple(dict.fromkeys([*after.warnings, *warnings])),
         _inputs=present.inputs,
         _resized=model if problem is present else Model(problem.predictor.estimate),
     )
@@ -264,6 +266,15 @@ def _unweighted(problem: Problem) -> list[str]:
         "plan weights for it, fit a model, and optimise that with "
         f"{option('balancer', 'round-robin')}."
     ]
+
+
+def _held_back(problem: Problem, best: Outcome) -> list[str]:
+    """A count may be kept up by an assumed limit that hardly shows in the latency at that count."""
+    setting, surrogate = problem.setting(best.point), problem.surrogate
+    fullest = resources(surrogate, setting)[:1] if problem.inputs.ranges else []
+    if not any(one.is_unproven for one in fullest):
+        return []
+    return assumed_limits(problem.predictor.application, surrogate.cautious.loads(setting))
 
 
 def _homeless(present: Problem, planned: Problem) -> list[str]:
