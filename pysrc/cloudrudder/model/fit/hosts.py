@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,6 +89,13 @@ class Hosts:
     nodes_at_least: dict[str, float]
 
 
+class _Machine(NamedTuple):
+    name: str
+    """Empty for a replica that stalls, on no known node."""
+    members: list[int]
+    node: SharedNode
+
+
 def estimate_hosts(survey: Survey, given: GivenHosts) -> Hosts:
     keys, places = survey.tree.keys, _places(survey)
     plain = estimate_cores(survey, given.cores)
@@ -98,9 +106,9 @@ def estimate_hosts(survey: Survey, given: GivenHosts) -> Hosts:
     counts = _without_lost_time(survey, given, plain, throttled, shared)
 
     limits = [Limit() for _ in keys]
-    for members in survey.tree.names.services.values():
-        found = [throttled[i] for i in members if i in throttled]
-        for i in proven.keys() & members:
+    for siblings in survey.tree.names.services.values():
+        found = [throttled[i] for i in siblings if i in throttled]
+        for i in proven.keys() & siblings:
             if i in throttled:
                 limits[i] = Limit(throttled[i].limit, throttled[i].low)
             elif found and proven[i] <= _LIKE_A_SIBLING * (usual := _median_limit(found)).cores:
@@ -115,7 +123,7 @@ def estimate_hosts(survey: Survey, given: GivenHosts) -> Hosts:
 
     nodes, at_least = {name: k for name, k in given.nodes.items() if k < math.inf}, {}
     requests = np.ones(len(keys))
-    for name, (members, node) in shared.items():
+    for name, members, node in shared:
         requests[members] = node.requests
         wanted = sum(counts.cores[i].count for i in members)
         if name not in given.nodes and node.cores < math.inf:
@@ -196,12 +204,12 @@ def _fit_nodes(
     plain: CoreCounts,
     readable: list[int],
     throttled: dict[int, Throttling],
-) -> dict[str | int, tuple[list[int], SharedNode]]:
-    """By name, with their replicas. A replica that stalls, on no known node, goes by its number."""
-    places, groups, fitted = _places(survey), defaultdict[str | int, list[int]](list), {}
+) -> list[_Machine]:
+    places, groups, fitted = _places(survey), defaultdict[str | int, list[int]](list), []
     for i in readable:
         groups[places[i].node or i].append(i)
-    for name, members in groups.items():
+    for members in groups.values():
+        name = places[members[0]].node
         if len(members) == 1 and name not in given.nodes and members[0] not in throttled:
             continue
         tenants, rows = [], []
@@ -213,7 +221,7 @@ def _fit_nodes(
             steps = one.profile.work(count).mean() / one.clock_step
             rows.append((float(count), is_known, survey.tree.service[i], steps))
         alone = Alone(*map(np.array, zip(*rows, strict=True)))
-        fitted[name] = members, fit_node(tenants, alone, given.nodes.get(name))
+        fitted.append(_Machine(name, members, fit_node(tenants, alone, given.nodes.get(name))))
     return fitted
 
 
@@ -222,12 +230,12 @@ def _without_lost_time(
     given: GivenHosts,
     plain: CoreCounts,
     throttled: dict[int, Throttling],
-    shared: dict[str | int, tuple[list[int], SharedNode]],
+    shared: list[_Machine],
 ) -> CoreCounts:
     intervals = survey.shapes.intervals
     start, stop = intervals.start.copy(), intervals.stop.copy()
     ranges = {i: (one.cores, one.cores) for i, one in throttled.items()}
-    for members, node in shared.values():
+    for _, members, node in shared:
         for i, lost in zip(members, node.lost, strict=True):
             rows = plain.occupancies[i].rows
             start[rows] -= lost[:, 0]

@@ -105,13 +105,13 @@ class _Search:
             values = self._by_cores(best)
             if (cores := max(values, key=values.__getitem__)) == best.cores:
                 break
-        mild = self._by_cores(*(one._replace(severity=_MILD) for one in (unshared, best)))
+        gradual = (one._replace(severity=_MILD) for one in (unshared, best))
+        mild = max(max(self._by_cores(one).values()) for one in gradual)
         best = best._replace(cores=cores)
         gains = self._by_replica(best) - self._by_replica(self.with_own_cores(unshared))
-        margin = values[cores] - max(mild.values())
         # A full node slows all of its replicas, unless requests shield some.
-        is_common = gains.sum() - gains.max() > _HINT or margin > _BEYOND_DOUBT
-        if gains.sum() > _CLEAR_GAIN and margin > 0 and is_common:
+        is_common = gains.sum() - gains.max() > _HINT or gains.sum() > _BEYOND_DOUBT
+        if gains.sum() > _CLEAR_GAIN and values[cores] > mild and is_common:
             return best, _fewest(values, values[cores])
         return unshared, float(proven)
 

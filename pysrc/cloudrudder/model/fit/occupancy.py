@@ -94,7 +94,7 @@ def find_occupancies(
 def at_once(start: Floats, stop: Floats) -> Ints:
     """How many intervals are under way just after each start, in their order."""
     done = np.searchsorted(np.sort(stop), np.sort(start), side="right")
-    return np.maximum(np.arange(1, len(start) + 1) - done, 1)
+    return np.asarray(np.maximum(np.arange(1, len(start) + 1) - done, 1))
 
 
 def whole_counts(above: float, most: float) -> list[float]:
