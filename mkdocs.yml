@@ -31,6 +31,7 @@ nav:
           - Exports: exports.md
           - Reports and plots: report.md
           - How it works: method.md
+          - Workers, pools, retries and hosts: resources.md
       - Steer:
           - The controller: control.md
           - Targets: targets.md
