@@ -111,3 +111,16 @@ def test_a_pickle_with_an_extension_goes_on_in_another_process(tmp_path, ext):
         print(pickle.load(open({str(tmp_path / "env")!r}, "rb")).step(0)[1])"""
     child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert child.stdout == f"{env.step(0)[1]}\n", child.stderr
+
+
+@pytest.mark.parametrize(("decide", "horizon"), [("weights", 20), ("request", 12_000)])
+def test_refused_requests_are_dropped_as_erlangs_loss_formula_says(decide, horizon):
+    model = two_servers(cores=2, workers={"size": 2, "queue": 0}).replace(weights={"a": 1, "b": 1})
+    settings = {"model": model, "decide": decide, "horizon": horizon}
+    found = cr.evaluate("LoadBalancing", "weighted-random", set=settings, episodes=4).metrics
+    assert found["dropped"] == pytest.approx(0.125 / 1.625, rel=0.06)
+
+
+def test_a_limit_on_errors_is_refused():
+    with pytest.raises(cr.InputError, match="give a limit on latency"):
+        gymnasium.make(ID, slo="errors=1%")
