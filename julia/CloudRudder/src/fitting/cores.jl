@@ -73,7 +73,16 @@ function SharingProfile(occupancy::Occupancy, classes, seed::Integer, order::Vec
     end
     random, occupied = Xoshiro(seed), unique(block)
     picks = [rand(random, occupied, length(occupied)) for _ in 1:RESAMPLES]
-    return SharingProfile(occupancy, grid, count, work, covariance, slowdown, picks, !isempty(order))
+    return SharingProfile(
+        occupancy,
+        grid,
+        count,
+        work,
+        covariance,
+        slowdown,
+        picks,
+        !isempty(order),
+    )
 end
 
 "The mean correlation over `MEMORY_LAGS`, less three standard errors."

@@ -27,7 +27,12 @@ function Workload(occupancy::Occupancy, classes; slow_spells::Bool)
     return Workload(occupancy, copy(classes), 0.01class_means(work, classes), order)
 end
 
-function cores_likelihood(occupancy::Occupancy, classes, cores::Vector{Float64}; slow_spells = false)
+function cores_likelihood(
+    occupancy::Occupancy,
+    classes,
+    cores::Vector{Float64};
+    slow_spells = false,
+)
     workload = Workload(occupancy, classes; slow_spells)
     return [log_likelihood(workload, occupancy.gaps, k) for k in cores]
 end

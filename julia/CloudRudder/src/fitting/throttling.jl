@@ -48,12 +48,12 @@ quota_at(level::Int, cores::Float64) = cores * PERIOD * (level / QUOTAS)^2
     # Of the block under way:
     times::Vector{Float64} = Float64[]
     late::Matrix{Int} = zeros(Int, PERIOD_PHASES, QUOTAS) # by the highest quota that an end passed
-    passed::Vector{Int} = zeros(Int, QUOTAS) # the same for one period, over its phases
+    passed::Vector{Int} = zeros(Int, QUOTAS)              # the same for one period, over its phases
     usual::Vector{Float64} = zeros(QUOTAS)
     highest::Vector{Float64} = zeros(PERIOD_PHASES)
     # Of the blocks so far:
     scores::Matrix{Float64} = zeros(PERIOD_PHASES, QUOTAS) # of the best path that ends there
-    sources::Vector{Matrix{Int8}} = Matrix{Int8}[] # that path's phase in the block before
+    sources::Vector{Matrix{Int8}} = Matrix{Int8}[]         # that path's phase in the block before
     middles::Vector{Float64} = Float64[]
     proven::Vector{Float64} = Float64[]
 end
