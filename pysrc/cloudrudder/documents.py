@@ -229,7 +229,9 @@ def pack(manifest: dict[str, Any], *, compress: bool = True) -> bytes:
     """Each array in the manifest becomes a member, which the manifest names."""
     members: dict[str, bytes] = {}
 
-    def store(array: np.ndarray) -> dict[str, str]:
+    def store(array: np.ndarray | np.generic) -> Any:
+        if isinstance(array, np.generic):  # or a number would come back as an array
+            return array.item()
         name, data = f"arrays/{len(members)}.npy", io.BytesIO()
         np.save(data, array, allow_pickle=False)
         members[name] = data.getvalue()
