@@ -18,6 +18,9 @@ _ROUNDS = 4
 _STANDARD_ERRORS = 6
 _FEWEST_ALIKE = 0.2
 """Of the spans, at one difference of the clocks."""
+_MOST_ALIKE = 0.5
+"""Of the spans, where they are too few or too regular to compare the clocks by."""
+_MOST_SKEW = 5 * SECOND
 _ZONE_STEP = 900 * SECOND
 """A log may have local times without their zone."""
 
@@ -55,12 +58,19 @@ def clock_offset(spans: Spans, rows: Ints, lines: Lines) -> int | None:
     for guess in dict.fromkeys((0, zones)):
         if (offset := _commonest_offset(ends, lines, guess)) is not None:
             return offset
-    # Where the times cannot tell, as in whole seconds, the name must.
     is_named_alike = spans.service[rows[0]] == spans.service[lines.rows[0]]
     overlaps = lines.start.min() <= ends.max() and spans.start[rows[0]] <= lines.answered[-1]
+    if not (is_named_alike and overlaps):
+        return None
+    # Where the times cannot tell, the names must: in whole seconds, or in dense traffic, where
+    # the clocks may be further apart than the lines that were compared.
     is_traced_here = np.isin(spans.replica[lines.rows], spans.replica[rows]).any()
-    is_blurred = len(rows) < _FEWEST or spans.has_whole_seconds
-    return 0 if is_named_alike and overlaps and (is_traced_here or is_blurred) else None
+    reach = _NEIGHBOURS * np.ptp(lines.answered) / len(lines.rows)
+    if spans.has_whole_seconds or (is_traced_here and reach < _MOST_SKEW and len(rows) >= _FEWEST):
+        return 0
+    near, _ = lines.around(ends, 1)
+    has_line = np.abs(lines.answered[near] - ends[:, None]).min(axis=1) <= lines.tolerance
+    return 0 if has_line.mean() > _MOST_ALIKE else None
 
 
 def _commonest_offset(ends: Ints, lines: Lines, guess: int) -> int | None:
