@@ -115,7 +115,7 @@ def estimate_hosts(survey: Survey, given: GivenHosts) -> Hosts:
                 limits[i] = usual
             # Only a container has a limit, so elsewhere the cores are all that needs proof.
             elif places[i].node or places[i].namespace or places[i].workload:
-                limits[i] = _unknown_limit(counts.occupancies[i], counts.cores[i].count, proven[i])
+                limits[i] = _unknown_limit(counts.occupancies[i], counts.cores[i], proven[i])
     limits = [
         Limit(given.limits[key]) if key in given.limits else limit
         for key, limit in zip(keys, limits, strict=True)
@@ -190,11 +190,15 @@ def _median_limit(found: list[Throttling]) -> Limit:
     return Limit(*np.median([(one.limit, one.low) for one in found], axis=0).tolist())
 
 
-def _unknown_limit(occupancy: Occupancy, cores: float, proven: float) -> Limit:
+def _unknown_limit(occupancy: Occupancy, cores: Cores, proven: float) -> Limit:
     """A few ends leave some phase at which nothing is proven, but the load was carried."""
-    load = float(occupancy.under_way(occupancy.profile.work(cores)).max())
+    if cores.source == "estimated":  # it was often full, and has shown what it gets then
+        return Limit()
+    load = float(occupancy.under_way(occupancy.profile.work(cores.count)).max())
     at_least = max(proven, load / _FULLEST, _LEAST_GIVEN_LIMIT)
-    is_telling = len(occupancy.rows) >= _FEWEST_FOR_PROOF and at_least < _AS_GOOD_AS_ALL * cores
+    is_telling = (
+        len(occupancy.rows) >= _FEWEST_FOR_PROOF and at_least < _AS_GOOD_AS_ALL * cores.count
+    )
     return Limit(at_least=at_least) if is_telling else Limit()
 
 
