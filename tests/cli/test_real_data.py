@@ -169,5 +169,7 @@ def test_real_call_graphs_reproduce_their_latency_before_any_scaling(
 def test_four_times_the_hotels_load_is_a_range_that_covers_the_truth(cli, real_traces):
     result = cli("predict", real_traces / "jaeger/hotel_load25.json.gz", "--rate", "100", "--json")
     low, high = result.json["latency_interval"]["p95"]
-    assert low < 0.091269 < high
+    # Nothing in a sample at a quarter of the load proves the workers that this one needs.
+    assert (low < 0.091269, high) == (True, None)
+    assert "--workers" in result.err
     assert "Narrow it by fitting with --cores reservation=N" in result.err

@@ -18,6 +18,7 @@ OWN = {
     "workers": 7,
     "connections": {"db": 2},
     "cpu_limit": 0.5,
+    "cpu_limit_at_least": 0.4,
     "cpu_request": 0.25,
     "node": "n",
     "share": "Slowdown(a=0.1)",

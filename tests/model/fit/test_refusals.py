@@ -48,4 +48,5 @@ def test_refusals_that_grow_gradually_are_noticed_and_left_unexplained():
 
 def test_errors_that_all_come_in_one_crowded_moment_make_no_bound():
     refusals = iter([True] * 3)
-    assert bounds(0, lambda under_way, _: under_way >= 10 and next(refusals, False)).most == {}
+    found = bounds(0, lambda under_way, _: under_way >= 8 and next(refusals, False))
+    assert (found.most, len(found.is_explained)) == ({}, 3)

@@ -136,7 +136,7 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
     is_explained = np.zeros(count, bool)
     for place, size in most.items():
         is_explained |= met[place] >= size
-    if is_explained.mean() >= _NEARLY_ALL:
+    if is_explained.sum() >= _NEARLY_ALL * count:
         return Bounds(most, np.ones(count, bool), follow_the_load=False)
     others = crowd[:count][~is_explained]
     excess = (others.mean() - crowd.mean()) * np.sqrt(len(others))

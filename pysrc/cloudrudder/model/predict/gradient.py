@@ -104,8 +104,8 @@ class Differentiator:
 
     def _require_stable(self, setting: Setting, latency: float, utilization: Floats) -> None:
         if latency == math.inf:
-            slots = self._fluid.offered_load(setting).slots
-            message = overload_message(self._application, utilization, slots)
+            loads = self._fluid.offered_load(setting)
+            message = overload_message(self._application, utilization, loads.slots, loads)
             raise InputError(f"{message} Lower the rate, or move traffic away.")
 
 

@@ -1,7 +1,7 @@
 """A prediction, and its sentences and tables. Times are seconds and rates are per second."""
 
 import math
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, field
 from typing import TYPE_CHECKING
 
 from cloudrudder.display import (
@@ -145,7 +145,7 @@ class Prediction:
     """`simulation`, `fluid` or `thesis`."""
     extensions: tuple[str, ...]
     """The extensions that took part, and where they act."""
-    changes: tuple[str, ...]
+    changes: tuple[str, ...] = field(compare=False)
     """What was changed in the model since it was fitted or written, such as `workers api=8`."""
     warnings: tuple[str, ...]
 

@@ -127,17 +127,22 @@ class Surrogate:
     ) -> Estimated:
         """`prices` are for a request in flight, by replica."""
         own = trial or self.adjustment
+        prices = None if prices is None else prices * own.in_flight
         found, slopes = self.fluid.steer(
-            self.cautious.levelled(setting),
-            self.questions,
-            own.powers,
-            own.critical,
-            None if prices is None else prices * own.in_flight,
+            self.cautious.levelled(setting), self.questions, own.powers, own.critical, prices
         )
+        in_flight = found.in_flight
+        if self.cautious is not self.predictor and np.isfinite(in_flight).all():
+            # Limits need the caution. Nobody pays for waits that are only assumed.
+            likely, slopes[:1] = self.predictor.fluid.steer(
+                self.predictor.levelled(setting), [], np.empty(0), own.critical, prices
+            )
+            in_flight = likely.in_flight
         scales = own.factors / self.seconds
         by_ratio = (one.scaled(scale) for one, scale in zip(slopes[1:], scales, strict=False))
-        in_flight = found.in_flight * own.in_flight
-        return Estimated(found.latencies * scales, in_flight, [*slopes[:1], *by_ratio])
+        return Estimated(
+            found.latencies * scales, in_flight * own.in_flight, [*slopes[:1], *by_ratio]
+        )
 
     def check(self, setting: Setting) -> Check:
         answers = self._answers(setting)
@@ -233,7 +238,7 @@ class Surrogate:
 
     def learn(self, setting: Setting, check: Check) -> None:
         self.learn_latency(setting, check)
-        expected = self.cautious.fluid_answer(setting, [])
+        expected = self.predictor.fluid_answer(setting, [])
         if check.answers.is_stable and expected.is_stable:
             # The constant keeps a nearly idle replica's noise out.
             in_flight = (check.answers.in_flight + 0.05) / (expected.in_flight + 0.05)
