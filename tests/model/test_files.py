@@ -45,6 +45,18 @@ def test_a_file_of_format_1_still_opens():
     assert list(prediction.replicas) == ["10.0.0.2", "10.0.0.3", "10.0.0.1"]
 
 
+def test_it_simulates_as_it_did_before_there_were_slots():
+    latency = cr.load(Path(__file__).with_name("format1.model")).predict().latency
+    assert (latency.mean, latency.p95) == pytest.approx((0.295265, 0.653699), rel=1e-5)
+
+
+def test_a_file_of_format_2_opens_with_its_slots_timeouts_and_hosts():
+    prediction = cr.load(Path(__file__).with_name("format2.model")).predict()
+    assert {one.name: one.size for one in prediction.slots} == {"a:db": 1, "b:db": 1, "web": 6}
+    assert (prediction.replicas["web"].cpu_limit, prediction.replicas["a"].node) == (1, "n")
+    assert (prediction.latency.p95, prediction.failed) == pytest.approx((0.4512, 0.0209), rel=0.01)
+
+
 def test_so_does_one_with_a_law_and_a_correction_and_it_answers_as_it_did():
     here = Path(__file__).parent
     model = cr.load(here / "format1-corrected.model", extend=here / "../../examples/slowdown.jl")
