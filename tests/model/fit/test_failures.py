@@ -95,9 +95,10 @@ def test_a_dependencys_delay_is_carried_on_past_its_timeout(read):
     assert failed(model) == pytest.approx(model.recording.failed, rel=0.25)
 
 
-def test_attempts_that_were_never_used_up_are_taken_as_one_more(read):
+def test_attempts_that_were_never_used_up_are_one_more_at_the_cautious_end(read):
     found = failures(read(shop(Peer(timeout=0.35, attempts=5))))
-    assert found.policies["web", "api"].attempts == 3
+    policy = found.policies["web", "api"]
+    assert (policy.attempts, policy.as_proven().attempts) == (2, 3)
     assert "up to 2 attempts" in found.warnings[0]
 
 

@@ -1,7 +1,7 @@
 """How long a caller waits for a peer, and what it does then."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -15,6 +15,7 @@ MOST_ATTEMPTS = 100
 _KINDS: dict[str, Any] = {
     "timeout": Seconds,
     "attempts": Annotated[int, Meta(ge=1, le=MOST_ATTEMPTS)],
+    "may_try_more": bool,
     "pause": Seconds,
     "cancels": bool,
     "optional": bool,
@@ -33,6 +34,14 @@ class CallPolicy:
     optional: bool = False
     """Whether the caller carries on after the last attempt has failed."""
     source: Literal["given", "estimated"] = "given"
+    may_try_more: bool = False
+    """Whether `attempts` is only the most that was seen, since no call used them up."""
+
+    def as_proven(self) -> "CallPolicy":
+        """More attempts bring a storm sooner, so one more is the cautious number."""
+        if not self.may_try_more:
+            return self
+        return replace(self, attempts=min(self.attempts + 1, MOST_ATTEMPTS), may_try_more=False)
 
     @classmethod
     def read(cls, place: Place) -> "CallPolicy":

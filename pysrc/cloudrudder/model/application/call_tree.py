@@ -188,8 +188,13 @@ class Application:
             )
             for one in self.replicas
         )
-        nodes = self.nodes | self.nodes_at_least
-        return replace(self, replicas=replicas, dependencies=proven(self.dependencies), nodes=nodes)
+        return replace(
+            self,
+            replicas=replicas,
+            dependencies=proven(self.dependencies),
+            nodes=self.nodes | self.nodes_at_least,
+            policies={key: policy.as_proven() for key, policy in self.policies.items()},
+        )
 
     @property
     def node_names(self) -> list[str]:

@@ -76,6 +76,8 @@ class GivenLimits:
         for name, given in (("timeout", self.timeouts), ("attempts", self.attempts)):
             for key, value in given.items():
                 changes.setdefault(key, {"source": "given"})[name] = value
+        for key in self.attempts:
+            changes[key]["may_try_more"] = False
         for key, new in changes.items():
             policies[key] = replace(policies.get(key, CallPolicy()), **new)
         return replace(

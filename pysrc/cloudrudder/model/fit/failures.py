@@ -104,7 +104,7 @@ def explain_failures(
         is_own_answer=traffic.is_own_answer & traffic.is_failed_entry & ~is_dropped,
     )
     is_modelled, is_let_down = _passed_up(attempts, is_timed_out | refusals.by_call)
-    policies, open_ended = fit_call_policies(attempts, timeouts, is_timed_out, is_modelled)
+    policies = fit_call_policies(attempts, timeouts, is_timed_out, is_modelled)
 
     is_left = is_given_up.copy()
     is_left[calls.callee[is_timed_out & (calls.callee >= 0)]] = True
@@ -149,7 +149,7 @@ def explain_failures(
         others=_shares(traffic, is_other & ~is_odd),
         odd={name: one / refused for name, one in _shares(traffic, is_other & is_odd).items()},
         hangs=_hangs(attempts, timeouts, is_timed_out),
-        warnings=list(_warnings(policies, open_ended, refusals.growing)),
+        warnings=list(_warnings(policies, refusals.growing)),
     )
     requests = FailedRequests(
         is_failed,
@@ -292,17 +292,14 @@ def _shares(traffic: Traffic, is_chosen: Mask) -> dict[str, float]:
     return shares
 
 
-def _warnings(
-    policies: Mapping[PolicyKey, CallPolicy],
-    open_ended: list[PolicyKey],
-    growing: list[str],
-) -> Iterator[str]:
-    for caller, peer in open_ended:
-        most, flag = policies[caller, peer].attempts, option("attempts", {f"{caller}:{peer}": "N"})
-        yield (
-            f"{caller} made up to {most - 1} attempts at a call to {peer}, and never ran out of "
-            f"them. The model takes {most}. Give the number with {flag}."
-        )
+def _warnings(policies: Mapping[PolicyKey, CallPolicy], growing: list[str]) -> Iterator[str]:
+    for (caller, peer), policy in policies.items():
+        if policy.may_try_more:
+            yield (
+                f"{caller} made up to {policy.attempts} attempts at a call to {peer}, and never "
+                "ran out of them. Plans allow for one more. Give the number with "
+                f"{option('attempts', {f'{caller}:{peer}': 'N'})}."
+            )
     if growing:
         yield (
             f"{listing(growing)} refused more requests when busy, but at no one number under way. "

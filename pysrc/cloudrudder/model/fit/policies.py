@@ -116,24 +116,17 @@ def find_call_timeouts(
 
 def fit_call_policies(
     attempts: Attempts, timeouts: Mapping[PolicyKey, float], is_timed_out: Mask, is_modelled: Mask
-) -> tuple[dict[PolicyKey, CallPolicy], list[PolicyKey]]:
-    """`is_modelled` marks the failures that the model has too. Only their retries count.
-
-    Also gives the policies whose attempts no request used up. They get one more than was seen,
-    since more attempts bring a storm sooner.
-    """
+) -> dict[PolicyKey, CallPolicy]:
+    """`is_modelled` marks the failures that the model has too. Only their retries count."""
     tree, calls, retry = attempts.tree, attempts.tree.calls, attempts.retry
     before = np.full(len(retry), -1)
     before[retry[retry >= 0]] = np.flatnonzero(retry >= 0)
     number = 1 + climb(before, before < 0)[1]
-    policies, open_ended = {}, []
+    policies = {}
     for key, rows in attempts.by_policy.items():
         failed = rows[is_modelled[rows]]
         retried, last = failed[retry[failed] >= 0], failed[retry[failed] < 0]
         most = int(number[retry[retried]].max(initial=1))
-        if len(retried) and number[last].max(initial=0) < most:
-            most += 1
-            open_ended.append(key)
         pauses = calls.start[retry[retried]] - calls.start[retried] - calls.duration[retried]
         policy = CallPolicy(
             timeouts.get(key, inf),
@@ -142,10 +135,11 @@ def fit_call_policies(
             cancels=_mostly(_were_cancelled(tree, rows[is_timed_out[rows]])),
             optional=_mostly(~IS_FAILURE[tree.visits.status[calls.visit[last]]]),
             source="estimated",
+            may_try_more=bool(len(retried) and number[last].max(initial=0) < most),
         )
         if policy != CallPolicy(source="estimated"):
             policies[key] = policy
-    return policies, open_ended
+    return policies
 
 
 def _mostly(holds: Mask) -> bool:

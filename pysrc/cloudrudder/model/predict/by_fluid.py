@@ -58,7 +58,7 @@ class Predictor:
         own, proven = self.application, self.application.as_proven()
         is_same = (
             len(proven.semaphores) == len(own.semaphores)
-            and proven.nodes == own.nodes
+            and (proven.nodes, proven.policies) == (own.nodes, own.policies)
             and all(
                 theirs.cpu_limit == ours.cpu_limit
                 for theirs, ours in zip(proven.replicas, own.replicas, strict=True)
@@ -261,15 +261,27 @@ class Predictor:
         bounds = self._interval(setting, questions, central)
         return self.with_cautious_end(setting, questions, bounds)
 
+    def cautious_at(self, setting: Setting) -> "Predictor":
+        """The cautious one, unless what it assumes is too far from full to be worth simulating."""
+        cautious = self.cautious
+        has_bursts = self.recording is not None and self.recording.arrivals != "poisson"
+        # The fluid model knows neither bursts nor attempts.
+        if (
+            cautious is self
+            or has_bursts
+            or cautious.application.policies != self.application.policies
+        ):
+            return cautious
+        own, proven = (one.fluid_answer(setting, _MEAN).values[0] for one in (self, cautious))
+        return self if proven <= _NO_DIFFERENCE * own < math.inf else cautious
+
     def with_cautious_end(self, setting: Setting, questions: Questions, bounds: Floats) -> Floats:
         """The high end must hold where the most slots that were seen in use are all there are."""
-        if (cautious := self.cautious) is self:
-            return bounds
-        own, theirs = (one.fluid_answer(setting, _MEAN).values[0] for one in (self, cautious))
-        if theirs <= _NO_DIFFERENCE * own:
+        if (cautious := self.cautious_at(setting)) is self:
             return bounds
         answers = cautious.answer(setting, questions)
-        factors = answers.values / self.answer(setting, questions).values
+        with np.errstate(invalid="ignore"):  # where both tip over
+            factors = answers.values / self.answer(setting, questions).values
         high = bounds[1] * factors
         if answers.is_stable and factors.max() > _SMALL_DIFFERENCE:
             high = cautious.interval(setting, questions, answers)[1]

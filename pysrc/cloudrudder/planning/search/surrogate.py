@@ -17,7 +17,7 @@ import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
-from cloudrudder.model.engine.answers import ALL_ENTRIES, MEAN, NORMAL_95, Answers
+from cloudrudder.model.engine.answers import ALL_ENTRIES, NORMAL_95, Answers
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.planning.search.limits import AnyLimit, FailureLimit, Limit
@@ -28,7 +28,6 @@ _TAIL_POWER = 1.25
 """A slow request is one that met a crowd, so a tail grows with about this power of the stretch."""
 _POWER_RANGE = (0.6, 2.2)
 _RIDGE = 0.1
-_NO_DIFFERENCE = 1.001
 _BEYOND_OVERLOAD = 2.0
 """How far over its limit a figure is taken to be, if the check gives it no finite value."""
 _FAR_OFF = 1e6
@@ -203,15 +202,7 @@ class Surrogate:
         return replace(own, values=values, failed=_most_failed(own, proven))
 
     def _as_proven(self, setting: Setting) -> Predictor:
-        """The cautious one, unless what it assumes is too far from full to be worth simulating."""
-        central, recording = self.predictor, self.predictor.recording
-        if self.cautious is central or (recording and recording.arrivals != "poisson"):
-            return self.cautious
-        own, proven = (
-            one.fluid_answer(setting, [(ALL_ENTRIES, MEAN)]).values[0]
-            for one in (central, self.cautious)
-        )
-        return central if proven <= _NO_DIFFERENCE * own < math.inf else self.cautious
+        return self.predictor.cautious_at(setting) if self.is_cautious else self.predictor
 
     def _judged(self, setting: Setting, answers: Answers, latencies: Floats) -> Check:
         entries = [entry for entry, _ in self.questions]
