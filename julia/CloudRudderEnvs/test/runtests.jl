@@ -68,7 +68,7 @@ end
             CloudRudder.run_until!(run, typemax(Int), Inf)
             CloudRudder.assign!(run, mod1(run.requests, 2))
         end
-        rows = sortslices(reshape(run.spans, 8, :); dims = 2)
+        rows = sortslices(reshape(run.spans, CloudRudder.LOG_WIDTH, :); dims = 2)
         @test (rows[7, :] - rows[6, :])[1:1000] == whole.latencies
     end
 
