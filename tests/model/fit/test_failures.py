@@ -136,15 +136,6 @@ def test_the_clients_timeout_is_found_in_an_edge_log(reference, read):
     assert failed(model) == pytest.approx(truth.failed, rel=0.25)
 
 
-def test_a_few_refusals_at_the_fullest_moments_foretell_many(reference, read):
-    application = shop(Peer(), 15.0, [Host("api", 8, delay=0.001, workers=3, queue=6)])
-    model = cr.fit(read(application, 300), cores=CORES, back_test=False)
-    assert 0 < model.recording.failed * model.recording.requests < 5
-    assert any("refused a few requests" in one for one in model.recording.warnings)
-    truth = reference.run(application.at(30.0, {}), 100_000)
-    assert failed(model, 30) == pytest.approx(truth.failed, rel=0.25)
-
-
 def test_a_bounded_queue_is_found_and_refuses_as_many_at_a_higher_rate(reference, read):
     pods = [Host(f"api-{i}", 8, delay=0.001, workers=2, queue=4) for i in range(2)]
     application = shop(Peer(), 28.0, pods)

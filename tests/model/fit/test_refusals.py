@@ -40,11 +40,6 @@ def test_refusals_at_random_make_no_bound(seed, share):
     assert (found.most, found.is_explained.any(), found.follow_the_load) == ({}, False, False)
 
 
-def test_a_handful_of_refusals_at_random_seldom_make_a_bound():
-    found = [bounds(seed, lambda _, random: random.random() < 0.001) for seed in range(20)]
-    assert sum(bool(one.most) for one in found) <= 1
-
-
 def test_refusals_that_grow_gradually_are_noticed_and_left_unexplained():
     found = bounds(0, lambda under_way, random: random.random() < 0.03 * under_way)
     assert found.follow_the_load

@@ -22,7 +22,7 @@ from cloudrudder.model.fit.policies import (
     fit_call_policies,
     fit_client_policies,
 )
-from cloudrudder.model.fit.refusals import Refusals, bounded, find_refusals
+from cloudrudder.model.fit.refusals import bounded, find_refusals
 from cloudrudder.model.fit.timeouts import cut_off_rests, find_timeouts, have_hung, unseen_rests
 from cloudrudder.model.fit.tree import CallTable, External, Tree
 from cloudrudder.traces.columns import number_rows, rows_by_number
@@ -149,7 +149,7 @@ def explain_failures(
         others=_shares(traffic, is_other & ~is_odd),
         odd={name: one / refused for name, one in _shares(traffic, is_other & is_odd).items()},
         hangs=_hangs(attempts, timeouts, is_timed_out),
-        warnings=list(_warnings(policies, refusals)),
+        warnings=list(_warnings(policies, refusals.growing)),
     )
     requests = FailedRequests(
         is_failed,
@@ -292,7 +292,7 @@ def _shares(traffic: Traffic, is_chosen: Mask) -> dict[str, float]:
     return shares
 
 
-def _warnings(policies: Mapping[PolicyKey, CallPolicy], refusals: Refusals) -> Iterator[str]:
+def _warnings(policies: Mapping[PolicyKey, CallPolicy], growing: list[str]) -> Iterator[str]:
     for (caller, peer), policy in policies.items():
         if policy.may_try_more:
             yield (
@@ -300,13 +300,7 @@ def _warnings(policies: Mapping[PolicyKey, CallPolicy], refusals: Refusals) -> I
                 "ran out of them. Plans allow for one more. Give the number with "
                 f"{option('attempts', {f'{caller}:{peer}': 'N'})}."
             )
-    if refusals.unsure:
-        yield (
-            f"{listing(refusals.unsure)} refused a few requests when at its fullest, so the model "
-            "bounds the queue there. If that was one incident, leave it out with "
-            f"{option('since')} or {option('until')}."
-        )
-    if growing := refusals.growing:
+    if growing:
         yield (
             f"{listing(growing)} refused more requests when busy, but at no one number under way. "
             "Predictions keep the recorded share of these failures, which is too low at more load."

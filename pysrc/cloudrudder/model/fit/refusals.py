@@ -15,11 +15,11 @@ from cloudrudder.traces.statuses import IS_BUSY
 
 ANYWHERE = -1
 """The place of a refusal that left no span."""
-_CHANCE = 0.01
-"""Of finding a bound where refusals come at random. A missed one would hide failures."""
+_CHANCE = 1e-3
+"""Of finding a bound where refusals come at random."""
 _NEARLY_ALL = 0.8
 _FEWEST_OCCASIONS = 5
-"""To be sure. A replica that stalls or restarts fails a crowd too, but all in one go."""
+"""A replica that stalls or restarts fails a crowd too, but all in one go."""
 _STANDARD_ERRORS = 4
 
 
@@ -39,8 +39,6 @@ class Bounds:
     """By refusal."""
     follow_the_load: bool
     """Whether the others come in crowds too."""
-    is_unsure: bool
-    """Whether the bounds rest on a few occasions."""
 
 
 class Refusals(NamedTuple):
@@ -54,8 +52,6 @@ class Refusals(NamedTuple):
     """By visit of the traffic."""
     growing: list[str]
     """The peers whose other refusals follow the load."""
-    unsure: list[str]
-    """Those whose bounds rest on a few occasions."""
 
 
 def find_refusals(traffic: Traffic, tree: Tree, is_bare: Mask, is_own_answer: Mask) -> Refusals:
@@ -67,7 +63,7 @@ def find_refusals(traffic: Traffic, tree: Tree, is_bare: Mask, is_own_answer: Ma
     has_called = np.bincount(calls.visit, ~calls.is_message, len(visits.start)) > 0
     is_shed = IS_BUSY[visits.status] & ~has_called & ~visits.is_refused
     by_call, by_visit, by_proxy = (np.zeros_like(one) for one in (is_bare, is_shed, is_own_answer))
-    found = Refusals({}, by_call, by_visit, by_proxy, [], [])
+    found = Refusals({}, by_call, by_visit, by_proxy, [])
     if traffic.is_sampled or not (is_bare.any() or is_shed.any() or is_own_answer.any()):
         return found
 
@@ -99,8 +95,6 @@ def find_refusals(traffic: Traffic, tree: Tree, is_bare: Mask, is_own_answer: Ma
             found.bounds[tree.keys[place] if is_traced else (tree.peer_names[peer], "")] = most
         if bounds.follow_the_load:
             found.growing.append(tree.peer_names[peer])
-        if bounds.is_unsure:
-            found.unsure.append(tree.peer_names[peer])
     by_call[traced] = by_visit[calls.callee[traced]]
     return found
 
@@ -120,7 +114,7 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
         met[place] = under_way[:count] * np.isin(refused_by, (place, ANYWHERE))
         rarest = np.minimum(rarest, chances[place][met[place]])
 
-    most, occasions = {}, 0
+    most = {}
     for place, own in met.items():
         # A refusal is put down to the replica that was the most unusually full. An answer on its
         # way back still counts as under way, so the highest may be one too many.
@@ -130,12 +124,12 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
             possible = np.isin(refused_by, (place, ANYWHERE)).sum()
             is_full = own >= size
             luck = bdtrc(is_full.sum() - 1, possible, chances[place][size])
-            strays = max(int((let_in[place] >= size).sum()) - 1, 0)
-            is_sharp = is_full.sum() >= _NEARLY_ALL * (is_full.sum() + strays)
-            if luck < _CHANCE / len(met) and is_sharp:
+            is_sharp = is_full.sum() >= _NEARLY_ALL * (
+                is_full.sum() + (let_in[place] >= size).sum()
+            )
+            occasions = len(np.unique(turn[place][is_full]))
+            if luck < _CHANCE / len(met) and is_sharp and occasions >= _FEWEST_OCCASIONS:
                 most[place] = size
-                occasions += len(np.unique(turn[place][is_full]))
-    is_unsure = 0 < occasions < _FEWEST_OCCASIONS
     if most:  # siblings are set up alike, unless they held more
         usual = int(np.median(list(most.values())))
         most = {place: usual for place in met if highest[place] <= usual + 1} | most
@@ -143,10 +137,10 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
     for place, size in most.items():
         is_explained |= met[place] >= size
     if is_explained.sum() >= _NEARLY_ALL * count:
-        return Bounds(most, np.ones(count, bool), follow_the_load=False, is_unsure=is_unsure)
+        return Bounds(most, np.ones(count, bool), follow_the_load=False)
     others = crowd[:count][~is_explained]
     excess = (others.mean() - crowd.mean()) * np.sqrt(len(others))
-    return Bounds(most, is_explained, bool(excess > _STANDARD_ERRORS * crowd.std()), is_unsure)
+    return Bounds(most, is_explained, bool(excess > _STANDARD_ERRORS * crowd.std()))
 
 
 def bounded(slots: Slots, most: int) -> Slots:
