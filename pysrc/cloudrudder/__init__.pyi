@@ -5,6 +5,7 @@ from .agents.schedule import schedule
 from .agents.sweep import sweep
 from .agents.train import train
 from .airflow.running import room
+from .collecting import Collection, collect
 from .control.simulated import simulate_control
 from .errors import (
     CloudRudderError,
@@ -14,6 +15,8 @@ from .errors import (
     LimitError,
     SetupError,
 )
+from .metrics.metrics import Metrics
+from .metrics.reading import read_metrics
 from .model import examples
 from .model.fit.fit import fit
 from .model.model import Model, load
@@ -32,10 +35,12 @@ __version__: str
 __all__ = [
     "Capacity",
     "CloudRudderError",
+    "Collection",
     "ExtensionError",
     "InputError",
     "JuliaError",
     "LimitError",
+    "Metrics",
     "Model",
     "Plan",
     "Prediction",
@@ -45,6 +50,7 @@ __all__ = [
     "agents",
     "airflow",
     "capacity",
+    "collect",
     "control",
     "envs",
     "evaluate",
@@ -56,6 +62,7 @@ __all__ = [
     "load",
     "load_policy",
     "optimize",
+    "read_metrics",
     "read_traces",
     "report",
     "reproduce",

@@ -6,7 +6,7 @@ Declare a `Table`, put the constraints of its fields in `Annotated`, and call `c
 import json
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +20,7 @@ from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.units import parse_duration
 
 T = TypeVar("T")
+Texts = str | Iterable[str]
 
 _fields = cache(msgspec.structs.fields)
 _FINITE = sys.float_info.max
@@ -121,6 +122,10 @@ def one_or_many(kind: Any) -> Read:
         return convert(value, tuple[kind, ...], at) if is_many else (convert(value, kind, at),)
 
     return Read(parse)
+
+
+def as_tuple(given: Texts) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def is_list(value: object) -> bool:

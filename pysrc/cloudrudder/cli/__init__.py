@@ -21,6 +21,7 @@ from cloudrudder.errors import CloudRudderError, InputError, naming_flags
 SECTIONS = {
     "Operating services": {
         "demo": "Run the main job on traces that were recorded from the testbed.",
+        "collect": "Save traces from Jaeger or Tempo, and metrics from Prometheus, as one folder.",
         "inspect": "Show what trace or log files hold, and check them. This needs no Julia.",
         "fit": "Fit a model to traces or logs, and save it.",
         "predict": "Predict latency and utilisation with another rate, weights or replicas.",

@@ -64,6 +64,9 @@ Confidence = Annotated[
 ]
 Report = Annotated[str | None, flag("FILE", "Write the answer as an HTML page.")]
 JournalReport = Annotated[str | None, flag("FILE", "Write the journal as an HTML page.")]
+Namespace = Annotated[Texts, flag("NS", "Only this Kubernetes namespace of the metrics.")]
+Label = Annotated[Texts, flag("NAME=VALUE", "Only series with this label, such as cluster=prod.")]
+History = Annotated[str | None, flag("TIME", "How far back the metrics go. [default: 7d]")]
 Force = Annotated[
     bool, switch("--force", "Replace an output even if cloudrudder did not write it.")
 ]
@@ -90,6 +93,10 @@ def pairs(texts: Texts, option: str, example: str) -> dict[str, Any]:
                 f"{option}: {name} is given twice, as {found[name]} and {value}. Keep one."
             )
     return found
+
+
+def labels(texts: Texts) -> dict[str, list[str]]:
+    return {name: text.split(",") for name, text in pairs(texts, "--label", "cluster=prod").items()}
 
 
 def refuse_to_overwrite(output: str, files: list[str]) -> None:

@@ -18,6 +18,7 @@ from cloudrudder.traces.formats.dispatch import (
     ReplyError,
 )
 from cloudrudder.traces.formats.fields import check_fields
+from cloudrudder.traces.input.collection import folder_with_metrics
 from cloudrudder.traces.input.files import (
     Files,
     InputFile,
@@ -30,6 +31,7 @@ from cloudrudder.traces.pools import Groups, PoolFinder, group_services
 from cloudrudder.traces.selecting import Moment, between, moment_of, of_services
 from cloudrudder.traces.spans import Spans
 from cloudrudder.units import parse_number
+from cloudrudder.validation import as_tuple
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +55,8 @@ def read_traces(
     """Read traces, access logs or span tables. Format and compression are told from the content.
 
     Args:
-        files: Paths, folders or glob patterns, where `-` is standard input; or a data frame.
+        files: Paths, folders or glob patterns, where `-` is standard input; or a data frame. Of a
+            folder that `collect` wrote, `fit` will use the metrics too.
         format: The files' format, in place of detection, such as `otlp`, `envoy` or `table`.
         log_format: The log's own nginx `log_format`, HAProxy `log-format` or Apache `LogFormat`.
         field: Our key to the log's own, such as `{"start_time": "timestamp"}`.
@@ -87,7 +90,7 @@ def read_traces(
 
     table, pools = SpanBuilder(), PoolFinder(pool_by)
     readers = Dispatcher(table, fields, pools, format, log_format)
-    source, notes = _read_all(files, readers)
+    source, notes, collection = _read_all(files, readers)
     logged = readers.finish()
     if not len(spans := linked(table, source)):
         raise InputError(f"{source}: {table.why_nothing_is_usable(table.skipped)}")
@@ -103,21 +106,24 @@ def read_traces(
     spans = table.replicas.applied(spans)
     spans = with_short_names(spans)
     spans = group_services(spans, group or {})
-    spans = of_services(spans, _as_tuple(service))
-    return replace(spans, notes=notes, entry=_as_tuple(entry), exclude=_as_tuple(exclude))
+    spans = of_services(spans, as_tuple(service))
+    return replace(
+        spans,
+        sampling_source="" if sample_rate is None else "given",
+        collection=collection,
+        notes=notes,
+        entry=as_tuple(entry),
+        exclude=as_tuple(exclude),
+    )
 
 
-def _as_tuple(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
-
-
-def _read_all(files: Any, readers: Dispatcher) -> tuple[str, tuple[str, ...]]:
-    """A name for the source, and notes on it."""
+def _read_all(files: Any, readers: Dispatcher) -> tuple[str, tuple[str, ...], str]:
+    """A name for the source, notes on it, and the folder that has its metrics."""
     if (pandas := sys.modules.get("pandas")) and isinstance(files, pandas.DataFrame):
         readers.read_frame(files)
-        return "the data frame", ()
+        return "the data frame", (), ""
     if isinstance(files, list) and files and isinstance(files[0], InputFile):
-        return _read_parts(files, readers)
+        return *_read_parts(files, readers), ""
     found = find_files(paths := path_names(files))
     left_out: dict[str, NothingReadError] = {}
     with reading_progress(found) as advance:
@@ -130,10 +136,12 @@ def _read_all(files: Any, readers: Dispatcher) -> tuple[str, tuple[str, ...]]:
                 if not is_expected or len(left_out) == len(found):
                     raise
     source = listing([found[0].name] if len(found) == 1 else paths, 3)
+    collection = folder_with_metrics(paths)
     if not left_out:
-        return source, ()
+        return source, (), collection
     replies = [error.finding for error in left_out.values() if isinstance(error, ReplyError)]
-    return source, (f"Left out, as empty or in no known format: {listing(left_out)}.", *replies[:3])
+    notes = f"Left out, as empty or in no known format: {listing(left_out)}.", *replies[:3]
+    return source, notes, collection
 
 
 def _read_parts(parts: list[InputFile], readers: Dispatcher) -> tuple[str, tuple[str, ...]]:

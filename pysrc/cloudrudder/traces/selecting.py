@@ -18,7 +18,7 @@ from cloudrudder.units import parse_duration
 Moment = str | datetime | None
 
 _DAY = 86_400 * SECOND
-_RELATIVE = re.compile(r"([-+]?)([\d.]+ ?)(ms|s|m|min|h)")
+_RELATIVE = re.compile(r"([-+]?)([\d.]+ ?)(ms|s|m|min|h|d)")
 _SINCE_1970 = re.compile(r"[\d.]+(e\+?\d+)?", re.IGNORECASE)
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?")
 
@@ -29,6 +29,8 @@ def moment_of(value: Moment, keyword: str, first: int = _DAY, last: int = _DAY) 
         return None
     text = value.isoformat() if isinstance(value, datetime) else str(value).strip()
     place = option(keyword)
+    if text == "now":
+        return last
     if match := _RELATIVE.fullmatch(text):
         length = parse_duration(match[2] + ("min" if match[3] == "m" else match[3]), place)
         return first + round(length * SECOND) if match[1] == "+" else last - round(length * SECOND)

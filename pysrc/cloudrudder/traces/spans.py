@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -154,6 +154,10 @@ class Spans:
     """A file's clock has no finer step, so it does not tell which requests ran at once."""
     is_access_log: bool = False
     """All of it is a proxy's log, which may cover the same requests as some traces."""
+    sampling_source: Literal["", "given", "measured"] = ""
+    """Where `kept` is from, unless from the files."""
+    collection: str = ""
+    """The folder that it was read from, if `collect` has put metrics there too."""
     notes: tuple[str, ...] = ()
     entry: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from cloudrudder.errors import InputError
+from cloudrudder.errors import InputError, option
 from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.text import from_utf8
+from cloudrudder.traces.input.collection import whole_collection
 
 PathName = str | os.PathLike[str]
 Files = PathName | Iterable[PathName]
@@ -77,6 +78,13 @@ def _expand(name: str) -> list[InputFile]:
 
 
 def _folder_files(folder: Path) -> list[InputFile]:
+    if manifest := whole_collection(folder):
+        if not manifest.trace_files:
+            raise InputError(
+                f"{folder}: it holds metrics and no traces. Give it alone as the source of a "
+                f"command, or as {option('metrics')}."
+            )
+        return [InputFile(folder / name) for name in manifest.trace_files]
     return [
         InputFile(path, in_folder=True)
         for path in sorted(folder.rglob("*"))

@@ -11,7 +11,7 @@ from cloudrudder.traces.columns import climb, number_rows
 from cloudrudder.traces.requests.visits import Calls, Visits, are_marked
 from cloudrudder.traces.spans import ORPHAN, ROOT, Kind, Role, Spans
 
-_HEALTH_CHECK = re.compile(
+HEALTH_CHECK = re.compile(
     r"grpc\.health\.|(^|[/ ])_*(health(z|y|[-_]?check)?|ready|readyz|readiness|livez|liveness|ping)"
     r"(/(live|ready|liveness|readiness))?/?$|(^| )/metrics$|/app-health/",
     re.IGNORECASE,
@@ -19,7 +19,7 @@ _HEALTH_CHECK = re.compile(
 
 
 def is_health_check(operation: str) -> bool:
-    return bool(_HEALTH_CHECK.search(operation))
+    return bool(HEALTH_CHECK.search(operation))
 
 
 def are_health_checks(spans: Spans, rows: Ints) -> Mask:

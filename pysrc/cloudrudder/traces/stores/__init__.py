@@ -1,0 +1,1 @@
+"""Jaeger and Tempo, read by their URL."""
