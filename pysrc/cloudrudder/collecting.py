@@ -2,35 +2,33 @@
 
 import hashlib
 import os
-import shutil
+import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
 
-from cloudrudder.documents import exclusive_folder, read_bytes, replacing
+from cloudrudder.documents import exclusive_folder, replacing
 from cloudrudder.errors import InputError, option
 from cloudrudder.metrics.prometheus import Prometheus, plan_windows
 from cloudrudder.metrics.queries import Scope
-from cloudrudder.metrics.reading import History, Period, fetched, has_activity
-from cloudrudder.metrics.series import FILE, Piece
+from cloudrudder.metrics.reading import History, Period, fetched, if_any_active, stored
+from cloudrudder.metrics.series import FILE
 from cloudrudder.remote import Server
 from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.traces.input.collection import MANIFEST, Manifest, manifest_in
 from cloudrudder.traces.selecting import Moment
 from cloudrudder.traces.stores.jaeger import Jaeger
-from cloudrudder.traces.stores.store import MOST_FOUND, Store
+from cloudrudder.traces.stores.store import Store
 from cloudrudder.traces.stores.tempo import Tempo
 from cloudrudder.traces.times import SECOND, shown
 from cloudrudder.units import parse_count
 from cloudrudder.validation import Texts, as_tuple
 
 MAX_TRACES = 50_000
-_TRACES, _METRICS = "traces", "metrics"
-_FIRST_WINDOW, _LONGEST_WINDOW, _MOST_GROWTH = 10, 6 * 3600, 4
-_WANTED_IN_A_WINDOW = 0.4 * MOST_FOUND
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ def collect(
         until: Likewise. By default a minute ago, since newer traces may lack spans.
         history: How far back from `until` the metrics go. By default `"7d"`; but where only
             metrics are collected, `since` bounds them if it is given.
-        max_traces: Once there are so many, the earlier part of the period is left out.
+        max_traces: Once there are so many, the earlier seconds of the period are left out.
         force: Replace an earlier collection in that folder.
 
     Raises:
@@ -107,31 +105,30 @@ def collect(
     asked = [store and store.server.url, server and server.url, scope, services, most]
     request = hashlib.sha256(repr([*asked, str(since), str(until), history]).encode()).hexdigest()
 
-    with exclusive_folder(output) as folder:
-        manifest = _begun(folder, request[:16], period, force=force)
-        earliest = manifest.until - (period.until - period.earliest)
-        metrics = server and Prometheus(
-            server, scope, min(earliest, manifest.since), manifest.until
-        )
-        if metrics and not manifest.scrape_interval:  # first, so that a wrong URL shows at once
-            manifest.scrape_interval = metrics.scrape_interval()
+    _refuse_other_files(Path(output))
+    with exclusive_folder(output) as path:
+        folder = _opened(path, request[:16], period, force=force)
+        manifest, series = folder.manifest, 0
+        metrics = server and Prometheus(server, scope, manifest.earliest, manifest.until)
+        if metrics and not manifest.interval:  # first, so that a wrong URL shows at once
+            manifest.interval = metrics.interval()
         if store:
-            _collect_traces(store, folder, manifest, most)
-        series = _collect_metrics(metrics, folder, manifest) if metrics else 0
+            _collect_traces(store, folder, most)
+        if metrics:
+            series = _collect_metrics(metrics, folder)
         manifest.is_complete = True
-        manifest.save(folder)
+        manifest.save(path)
 
-    names = (MANIFEST, *manifest.trace_files, *manifest.metric_files)
-    start, end = (shown(time * SECOND) for time in (manifest.traces_since, manifest.until))
+    start = shown((manifest.traces_since if store else manifest.earliest) * SECOND)
     warnings = []
     if store and manifest.traces_since > manifest.since:
         warnings.append(
-            f"There were more than {most:,} traces, so only those from {start} on were taken. For "
-            f"a longer period, raise {option('max_traces')}."
+            f"The limit of {most:,} traces was reached, so only those from {start} on were taken. "
+            f"For a longer period, raise {option('max_traces')}."
         )
-    files = tuple(str(folder / name) for name in names)
-    start = start if store else shown(min(earliest, manifest.since) * SECOND)
-    return Collection(str(folder), manifest.traces, series, files, start, end, tuple(warnings))
+    names = MANIFEST, *manifest.trace_files, *manifest.metric_files
+    files, end = tuple(str(path / name) for name in names), shown(manifest.until * SECOND)
+    return Collection(str(path), manifest.traces, series, files, start, end, tuple(warnings))
 
 
 def _store(
@@ -143,54 +140,76 @@ def _store(
         )
     if jaeger:
         return Jaeger(Server("Jaeger", jaeger, option("jaeger")), services, scope.namespaces)
-    return (
-        Tempo(Server("Tempo", tempo, option("tempo")), services, scope.namespaces)
-        if tempo
-        else None
-    )
+    if tempo:
+        return Tempo(Server("Tempo", tempo, option("tempo")), services, scope.namespaces)
+    return None
 
 
-def _begun(folder: Path, request: str, period: Period, *, force: bool) -> Manifest:
-    """A run that goes on keeps the period of the first, though `since` may be relative."""
-    cure = f"Give another {option('output')}"
-    if not (earlier := manifest_in(folder)):
-        if any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise InputError(f"{folder}: it holds files that `collect` did not write. {cure}.")
-    elif (earlier.trace_files or earlier.metric_files) and not force:
-        if earlier.request == request and not earlier.is_complete:
-            return earlier
-        held = (
-            "a collection" if earlier.is_complete else "a part of a collection with other options"
-        )
+@dataclass
+class _Folder:
+    """It stays as it was until there is a file to add, so a wrong URL costs no earlier work."""
+
+    path: Path
+    manifest: Manifest
+    replaced: tuple[str, ...] | None = None
+    """The files of what it held. None once it has this manifest."""
+
+    def add(self, name: str, content: bytes, traces: int = 0, since: int | None = None) -> None:
+        """The manifest lists a file only once that is whole."""
+        if self.replaced is not None:
+            self.manifest.save(self.path)
+            for earlier in self.replaced:
+                (self.path / earlier).unlink(missing_ok=True)
+            self.replaced = None
+        with suppress(OSError):  # `replacing` says why it cannot write
+            (self.path / name).parent.mkdir(exist_ok=True)
+        with replacing(self.path / name) as file:
+            file.write(content)
+        self.manifest.checksums[name] = zlib.crc32(content)
+        self.manifest.traces += traces
+        self.manifest.traces_since = since or self.manifest.traces_since
+        self.manifest.save(self.path)
+
+
+def _refuse_other_files(folder: Path) -> None:
+    if any(folder.glob("[!.]*")) and not manifest_in(folder):
         raise InputError(
-            f"{folder}: it holds {held}, up to {shown(earlier.until * SECOND)}. {cure}, or add "
-            f"{option('force', True)} to replace it."
+            f"{folder}: it holds files that `collect` did not write. Give another "
+            f"{option('output')}."
         )
-    manifest = Manifest(
-        request=request, since=period.since, until=period.until, traces_since=period.until
+
+
+def _opened(path: Path, request: str, period: Period, *, force: bool) -> _Folder:
+    """A run that goes on keeps the period of the first, though `since` may be relative."""
+    earlier = manifest_in(path)
+    if force or not (earlier and earlier.checksums):
+        manifest = Manifest(request=request, traces_since=period.until, **period._asdict())
+        return _Folder(path, manifest, tuple(earlier.checksums) if earlier else ())
+    if earlier.request == request and not earlier.is_complete:
+        earlier.check_files(path)
+        return _Folder(path, earlier)
+    held = "a collection" if earlier.is_complete else "a part of a collection with other options"
+    raise InputError(
+        f"{path}: it holds {held}, up to {shown(earlier.until * SECOND)}. Give another "
+        f"{option('output')}, or add {option('force', True)} to replace it."
     )
-    manifest.save(folder)
-    for name in (*earlier.trace_files, *earlier.metric_files) if earlier else ():
-        (folder / name).unlink(missing_ok=True)
-    return manifest
 
 
-def _collect_traces(store: Store, folder: Path, manifest: Manifest, most: int) -> None:
-    """From the end backwards, so that what there is at any moment is one unbroken period."""
-    length = _FIRST_WINDOW
+def _collect_traces(store: Store, folder: _Folder, most: int) -> None:
+    manifest = folder.manifest
+    if manifest.traces >= most:
+        return
     with showing_progress("Collecting traces") as report:
-        while (end := manifest.traces_since) > manifest.since and manifest.traces < most:
-            start = max(end - length, manifest.since)
-            lines = list(map(msgspec.json.encode, store.traces(start * SECOND, end * SECOND)))
-            manifest.traces_since = start
+        for start, traces in store.windows(manifest.since, manifest.traces_since):
+            if len(traces) >= (room := most - manifest.traces):
+                start = traces[-room][0]
+            lines = [msgspec.json.encode(one) + b"\n" for began, one in traces if began >= start]
             if lines:
-                name = f"{_TRACES}/{start}.jsonl.zst"
-                _write(folder / name, pa.compress(b"\n".join([*lines, b""]), "zstd", asbytes=True))
-                manifest.trace_files.insert(0, name)
-                manifest.traces += len(lines)
-                manifest.save(folder)
-            growth = min(_WANTED_IN_A_WINDOW / max(len(lines), 1), _MOST_GROWTH)
-            length = min(max(round(length * growth), 1), _LONGEST_WINDOW)
+                content = pa.compress(b"".join(lines), "zstd", asbytes=True)
+                folder.add(f"traces/{start}.jsonl.zst", content, len(lines), start)
+            manifest.traces_since = start
+            if manifest.traces >= most:
+                return
             done = (manifest.until - start) / (manifest.until - manifest.since)
             report(max(done, manifest.traces / most), f"{manifest.traces:,} so far")
     if not manifest.traces:
@@ -200,36 +219,15 @@ def _collect_traces(store: Store, folder: Path, manifest: Manifest, most: int) -
         )
 
 
-def _collect_metrics(prometheus: Prometheus, folder: Path, manifest: Manifest) -> int:
+def _collect_metrics(prometheus: Prometheus, folder: _Folder) -> int:
     """Gives the number of series."""
+    manifest = folder.manifest
     since = manifest.traces_since if manifest.traces else manifest.since
-    planned = plan_windows(prometheus.earliest, since, manifest.until, manifest.scrape_interval)
-    series, is_active, reached = set[tuple[str, frozenset[tuple[str, str]]]](), False, 0
-
-    def note(piece: Piece) -> None:
-        nonlocal is_active, reached
-        is_active, reached = is_active or has_activity(piece), piece.windows.end
-        for fact, table in piece.tables.items():
-            series.update((fact, frozenset(labels.items())) for labels in table.labels)
-
-    for path in (folder / name for name in manifest.metric_files):
-        note(Piece.from_stored(read_bytes(path), str(path)))
-    left = [rest for windows in planned if (rest := windows.after(reached)).size]
-    for piece in fetched(prometheus, left, manifest.scrape_interval):
-        name = f"{_METRICS}/{piece.windows.start}.zip"
-        _write(folder / name, FILE.packed(piece.stored()))
-        manifest.metric_files.append(name)
-        manifest.save(folder)
-        note(piece)
-    if not is_active:
-        shutil.rmtree(folder / _METRICS)
-        manifest.metric_files, manifest.scrape_interval = [], 0.0
-        manifest.save(folder)
-        raise prometheus.nothing_found()
+    planned = plan_windows(manifest.earliest, since, manifest.until, manifest.interval)
+    saved = manifest.metric_files
+    pieces = fetched(prometheus, planned[len(saved) :])
+    series = {key for piece in stored(folder.path, saved) for key in piece.keys}
+    for piece in pieces if saved else if_any_active(pieces, prometheus):
+        folder.add(f"metrics/{piece.windows.start}.zip", FILE.packed(piece.stored()))
+        series.update(piece.keys)
     return len(series)
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as file:
-        file.write(content)

@@ -29,11 +29,17 @@ _HEADER = re.compile(r"([\w-]+):[ \t]*([ -~]+)", re.ASCII)
 
 
 class ServerError(InputError):
-    """`status` is HTTP's, or 0 if the reply was of no use for another reason."""
+    """`status` is HTTP's, or 0 if the reply was of no use for another reason.
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    `said` is the body of a refusal. It may repeat a secret, so show it only by `Server.quoted`.
+    """
+
+    def __init__(self, message: str, status: int = 0, said: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.said = status, said
+
+    def says(self, *phrases: str) -> bool:
+        return any(phrase in self.said.lower() for phrase in phrases)
 
 
 class Server:
@@ -58,6 +64,7 @@ class Server:
             )
         login, _, host = parts.netloc.rpartition("@")
         self._login, self._prefix = unquote(login), parts.path.rstrip("/")
+        self._secrets = set(self._login.split(":", 1))
         self.url = f"{parts.scheme}://{host}{self._prefix}"
         self.name = f"{product} at {self.url}"
 
@@ -84,20 +91,22 @@ class Server:
         """The body of a reply with status 200."""
         from urllib3 import exceptions
 
-        query, headers = urlencode(fields or {}, doseq=True), self._headers()
+        query, headers = urlencode(fields or {}, doseq=True, errors="replace"), self._headers()
         try:
             reply = self._pool.request("GET", f"{self._prefix}{path}?{query}", headers=headers)
         except exceptions.HostChangedError as error:
             other = urlsplit(str(error.url))
+            where = self._masked(f"{other.scheme}://{other.netloc.rpartition('@')[2]}")
             raise self.failure(
-                f"it redirects to {other.scheme}://{other.netloc.rpartition('@')[2]}, where "
-                "cloudrudder does not follow. If that is the server, give its address. If it is a "
-                f"login page, set {self._variable}_TOKEN."
+                f"it redirects to {where}, where cloudrudder does not follow. If that is the "
+                f"server, give its address. If it is a login page, set {self._variable}_TOKEN."
             ) from None
         except exceptions.HTTPError as error:
             raise self.failure(_why_unanswered(error)) from None
         if reply.status != 200:
-            raise self.failure(self._why_refused(reply.status, reply.data), reply.status)
+            said = from_utf8(reply.data).strip()
+            why = self._why_refused(reply.status, said)
+            raise ServerError(f"{self.name}: {why}", reply.status, said)
         return reply.data
 
     def get_json(self, path: str, fields: Fields | None, kind: type[T]) -> T:
@@ -118,19 +127,24 @@ class Server:
             f"{self._variable}_TOKEN."
         )
 
-    def failure(self, text: str, status: int = 0) -> ServerError:
-        return ServerError(f"{self.name}: {text}", status)
+    def failure(self, text: str) -> ServerError:
+        return ServerError(f"{self.name}: {text}")
+
+    def _masked(self, text: str) -> str:
+        """JSON and URLs escape a token's signs, so its long parts are looked for as well."""
+        words = {word for secret in self._secrets.copy() for word in secret.split()}
+        words |= {part for word in words for part in re.findall(r"[A-Za-z0-9]{5,}", word)}
+        for word in sorted(words, key=len, reverse=True):
+            text = text.replace(word, "***")
+        return text
 
     def quoted(self, text: str) -> str:
         """What the server said. It may repeat what it was sent."""
-        sent = [*self._credentials().values(), self._login.partition(":")[2]]
-        for word in sorted((word for value in sent for word in value.split()), key=len)[::-1]:
-            text = text.replace(word, "***")
-        text = " ".join(text.split())
+        text = " ".join(self._masked(text).split())
         return f'"{text[:_LONGEST_QUOTE]}..."' if len(text) > _LONGEST_QUOTE else f'"{text}"'
 
-    def _why_refused(self, status: int, body: bytes) -> str:
-        variable, text = self._variable, from_utf8(body).strip()
+    def _why_refused(self, status: int, text: str) -> str:
+        variable = self._variable
         if status in (401, 403):
             sent = "refuses the credentials" if self._credentials() else "wants credentials"
             return (
@@ -144,7 +158,9 @@ class Server:
         return f"it answered HTTP {status}{said}. Check the address and its path."
 
     def _headers(self) -> dict[str, str]:
-        return {"Accept": "application/json", "Accept-Encoding": "gzip"} | self._credentials()
+        credentials = self._credentials()
+        self._secrets.update(credentials.values())
+        return {"Accept": "application/json", "Accept-Encoding": "gzip"} | credentials
 
     def _credentials(self) -> dict[str, str]:
         """They are read for each request, since Kubernetes renews a token's file."""
@@ -194,4 +210,4 @@ def _why_unanswered(error: Exception) -> str:
         case exceptions.ReadTimeoutError():
             return f"it gave no answer in {_ANSWER_SECONDS} s. Try again later."
         case _:
-            return f"its reply broke off {1 + _RETRIES} times. Check the address, and try again."
+            return "its reply broke off, or is not valid HTTP. Check the address, and try again."

@@ -3,7 +3,7 @@
 The keys name the facts in a collected folder, so they must never change.
 """
 
-from cloudrudder.metrics.queries import Constant, Query, Rate
+from cloudrudder.metrics.queries import Constant, Query, Rate, Setting
 
 _POD = ("namespace", "pod")
 _CONTAINER = (*_POD, "pod_name", "container", "container_name")
@@ -18,15 +18,15 @@ QUERIES: dict[str, Query] = {
     "periods": Rate("container_cpu_cfs_periods_total", _CONTAINER, _IN_A_POD),
     "throttled": Rate("container_cpu_cfs_throttled_periods_total", _CONTAINER, _IN_A_POD),
     "memory": Query("container_memory_working_set_bytes", _CONTAINER, _IN_A_POD),
-    "quota": Constant("container_spec_cpu_quota", _CONTAINER, _IN_A_POD),
+    "quota": Setting("container_spec_cpu_quota", _CONTAINER, _IN_A_POD),
     "quota period": Constant("container_spec_cpu_period", _CONTAINER, _IN_A_POD),
-    "requests": Constant("kube_pod_container_resource_requests", _RESOURCE, _CPU_OR_MEMORY),
-    "limits": Constant("kube_pod_container_resource_limits", _RESOURCE, _CPU_OR_MEMORY),
+    "requests": Setting("kube_pod_container_resource_requests", _RESOURCE, _CPU_OR_MEMORY),
+    "limits": Setting("kube_pod_container_resource_limits", _RESOURCE, _CPU_OR_MEMORY),
     # Native sidecars are init containers.
-    "init requests": Constant(
+    "init requests": Setting(
         "kube_pod_init_container_resource_requests", _RESOURCE, _CPU_OR_MEMORY
     ),
-    "init limits": Constant("kube_pod_init_container_resource_limits", _RESOURCE, _CPU_OR_MEMORY),
+    "init limits": Setting("kube_pod_init_container_resource_limits", _RESOURCE, _CPU_OR_MEMORY),
     "pod": Constant(
         "kube_pod_info", (*_POD, "node", "pod_ip", "created_by_kind", "created_by_name")
     ),

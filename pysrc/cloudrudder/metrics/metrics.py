@@ -12,7 +12,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.display import Block, Table, notebook_html, number
 from cloudrudder.errors import listing, unknown_name
 from cloudrudder.metrics.requests import Report, Requests, find_reports
-from cloudrudder.metrics.series import Series, Timeline
+from cloudrudder.metrics.series import Timeline, latest
 from cloudrudder.metrics.workloads import Key, Node, Pod, Workload, find_nodes, find_workloads
 from cloudrudder.traces.times import SECOND, shown
 from cloudrudder.units import format_duration
@@ -106,37 +106,42 @@ class Metrics:
 
     def _of_pods(self, pods: list[Pod]) -> dict[str, Floats]:
         total = self.timeline.total
+        is_running = np.array([~np.isnan(total(pod.main.facts["cpu"])) for pod in pods])
 
         def of_main(fact: str) -> Floats:
             return total(one for pod in pods for one in pod.main.facts[fact])
 
-        def while_running(value: Callable[[Pod], float]) -> Floats:
-            return total(
-                Series({}, one.first, one.values * 0 + np.float32(value(pod)), math.nan)
-                for pod in pods
-                for one in pod.main.facts["cpu"]
-            )
+        def while_running(values: list[Floats]) -> Floats:
+            is_known = is_running & ~np.isnan(values)
+            return np.where(is_known.any(axis=0), np.sum(values, axis=0, where=is_known), np.nan)
 
         def stated(fact: str) -> Floats:
-            return while_running(
-                lambda pod: max((s.last for s in pod.main.facts[fact]), default=math.nan)
-            )
+            return while_running([self._setting(pod, fact) for pod in pods])
 
-        sidecars = (
-            one for pod in pods for own in pod.sidecars.values() for one in own.facts["cpu"]
-        )
-        timed = while_running(lambda pod: pod.startup * 0 + 1)
+        sidecars = (own for pod in pods for own in pod.sidecars.values())
+        startups = np.array([[pod.startup] for pod in pods])
+        is_timed = is_running & ~np.isnan(startups)
         return {
             "cpu": of_main("cpu"),
-            "sidecar_cpu": total(sidecars),
+            "sidecar_cpu": total(one for own in sidecars for one in own.facts["cpu"]),
             "cpu_request": stated("cpu requests"),
-            "cpu_limit": while_running(lambda pod: pod.main.limit),
+            "cpu_limit": while_running([self._limit(pod) for pod in pods]),
             "throttled": _ratio(of_main("throttled"), of_main("periods")),
             "memory": of_main("memory"),
             "memory_request": stated("memory requests"),
             "memory_limit": stated("memory limits"),
-            "startup": while_running(lambda pod: pod.startup) / timed,
+            "startup": _ratio(np.where(is_timed, startups, 0).sum(axis=0), is_timed.sum(axis=0)),
         }
+
+    def _setting(self, pod: Pod, fact: str) -> Floats:
+        """Where its exporter was not scraped, it is taken to be the latest."""
+        values = self.timeline.total(pod.main.facts[fact])
+        return np.where(np.isnan(values), latest(pod.main.facts[fact]), values)
+
+    def _limit(self, pod: Pod) -> Floats:
+        stated = self._setting(pod, "cpu limits")
+        quota = self._setting(pod, "quota") / pod.main.quota_period
+        return np.select([stated > 0, quota > 0], [stated, quota], np.inf)
 
     def _of_requests(
         self, rate: Floats | None, failed: Floats | None, present: Floats | None

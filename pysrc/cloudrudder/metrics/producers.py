@@ -1,8 +1,9 @@
 """Who counts requests, and under which names. A producer's name is in collected folders."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
+from cloudrudder.metrics import cluster
 from cloudrudder.metrics.queries import Query, RequestRate
 from cloudrudder.traces.requests.entries import HEALTH_CHECK
 from cloudrudder.traces.stores.store import as_literal
@@ -32,7 +33,7 @@ class Producer:
     """Then it may have seen only those that were sampled."""
     is_at_caller: bool = False
     """It times calls as their callers do, and tells nothing else of a service."""
-    namespace: tuple[str, bool] = field(default=("k8s_namespace_name", True))
+    namespace: tuple[str, bool] = ("k8s_namespace_name", True)
     """The label to select by, and whether a series may lack it."""
     stands_in_for: str = ""
     """It is only asked where that producer has nothing."""
@@ -56,6 +57,10 @@ class Producer:
             }
         return {f"{self.name}: {fact}": query for fact, query in found.items()}
 
+    @property
+    def counting_fact(self) -> str:
+        return f"{self.name}: {'calls' if self.is_at_caller else 'requests'}"
+
     def _by(self, *things: str) -> Labels:
         return tuple(label for thing in things for label in self.labels.get(thing, ()))
 
@@ -63,13 +68,16 @@ class Producer:
         checks = as_literal(f"(?i).*({HEALTH_CHECK.pattern}).*")
         common = [self.where, f"{self.operation}!~{checks}" if self.operation else ""]
         where = tuple(",".join(filter(None, [*common, own])) for own in any_of or ("",))
-        return RequestRate(metric, tuple(dict.fromkeys(by)), where, *self.namespace)
+        naming = _SDK_SERVICE if _SDK_SERVICE in self.labels.values() else ()
+        return RequestRate(metric, tuple(dict.fromkeys(by)), where, *self.namespace, naming)
 
 
 def _istio_end(side: str) -> Labels:
     return f"{side}_canonical_service", f"{side}_app", f"{side}_workload"
 
 
+_GRPC_FAILED = '=~"2|4|8|12|13|14|15"'
+"""The codes that are the server's fault."""
 _ISTIO_SERVICE = {
     "service": (*_istio_end("destination"), "destination_service_name", "destination_service"),
     "namespace": ("destination_workload_namespace",),
@@ -83,8 +91,8 @@ _ISTIO = Producer(
     1e-3,
     _ISTIO_SERVICE | _ISTIO_CALLER | {"pod": ("pod", "kubernetes_pod_name", "pod_name")},
     'reporter="destination"',
-    # A failed gRPC call has the status 200. These codes are the server's fault.
-    ('response_code=~"5..|429|0"', 'grpc_response_status=~"2|4|8|12|13|14|15"'),
+    # A failed gRPC call has the status 200.
+    ('response_code=~"5..|429|0"', f"grpc_response_status{_GRPC_FAILED}"),
     namespace=("destination_workload_namespace", False),
 )
 _ISTIO_ELSEWHERE = replace(_ISTIO, labels=_ISTIO_SERVICE | _ISTIO_CALLER)
@@ -139,7 +147,11 @@ _SERVICE_GRAPH = Producer(
     is_of_spans=True,
     namespace=("server_k8s_namespace_name", True),
 )
-_HTTP_FAILED, _RPC_FAILED = '=~"5..|429"', 'rpc_grpc_status_code=~"2|4|8|12|13|14|15"'
+_HTTP_FAILED = '=~"5..|429"'
+_RPC_FAILED = (
+    'rpc_response_status_code=~"UNKNOWN|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|UNIMPLEMENTED'
+    '|INTERNAL|UNAVAILABLE|DATA_LOSS"'
+)
 _PEER = ("peer_service", "server_address", "net_peer_name")
 
 PRODUCERS = (
@@ -161,9 +173,16 @@ PRODUCERS = (
     ),
     _server(
         "OpenTelemetry's RPC metrics",
+        "rpc_server_call_duration_seconds",
+        1.0,
+        _RPC_FAILED,
+        "rpc_method",
+    ),
+    _server(
+        "OpenTelemetry's older RPC metrics",
         "rpc_server_duration_milliseconds",
         1e-3,
-        _RPC_FAILED,
+        f"rpc_grpc_status_code{_GRPC_FAILED}",
         "rpc_service",
     ),
     *(
@@ -197,7 +216,8 @@ PRODUCERS = (
     ),
     _client("OpenTelemetry's HTTP calls", "http_client_request_duration_seconds", 1.0, _PEER),
     _client("OpenTelemetry's older HTTP calls", "http_client_duration_milliseconds", 1e-3, _PEER),
-    _client("OpenTelemetry's RPC calls", "rpc_client_duration_milliseconds", 1e-3, _PEER),
+    _client("OpenTelemetry's RPC calls", "rpc_client_call_duration_seconds", 1.0, _PEER),
+    _client("OpenTelemetry's older RPC calls", "rpc_client_duration_milliseconds", 1e-3, _PEER),
     _client(
         "OpenTelemetry's database calls",
         "db_client_operation_duration_seconds",
@@ -214,3 +234,10 @@ PRODUCERS = (
     ),
 )
 """Of several that count a service's requests alike, the first is taken."""
+QUERIES = cluster.QUERIES | {fact: q for one in PRODUCERS for fact, q in one.queries.items()}
+"""Of every fact."""
+
+
+def is_activity(fact: str) -> bool:
+    """Without any such fact, the others are of no use."""
+    return fact == "cpu" or fact.endswith(": requests")

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from cloudrudder.errors import InputError, option
+from cloudrudder.metrics.series import NO_NAME
 from cloudrudder.traces.stores.store import as_literal
 from cloudrudder.validation import Texts, as_tuple
 
@@ -46,15 +49,29 @@ class Query:
     """The label that has it, if any does."""
     may_lack_namespace: bool = False
 
-    is_constant: ClassVar[bool] = False
+    dtype: ClassVar[type[np.floating[Any]]] = np.float32
     _function: ClassVar[str] = "max_over_time"
 
     def selectors(self, scope: Scope) -> list[str]:
         wanted = [_one_of(name, values) for name, values in scope.labels.items()]
-        if self.namespace and scope.namespaces:
-            absent = ("",) if self.may_lack_namespace else ()
-            wanted.append(_one_of(self.namespace, scope.namespaces + absent))
-        return [f"{self.metric}{{{','.join(filter(None, [own, *wanted]))}}}" for own in self.where]
+        if namespaces := self._namespaces(scope):
+            wanted.append(_one_of(self.namespace, namespaces))
+        matchers = (",".join(filter(None, [own, *wanted])) for own in self.where)
+        return [f"{self.metric}{{{own}}}" for own in matchers]
+
+    def is_in(self, scope: Scope, labels: Mapping[str, str]) -> bool:
+        """Whether `selectors` would have taken a series that was read with a wider scope."""
+        namespaces = self._namespaces(scope)
+        return not namespaces or labels.get(self.namespace, "") in namespaces
+
+    def _namespaces(self, scope: Scope) -> tuple[str, ...]:
+        if not (self.namespace and scope.namespaces):
+            return ()
+        return (*scope.namespaces, "") if self.may_lack_namespace else scope.namespaces
+
+    def identity(self, labels: dict[str, str]) -> dict[str, str]:
+        """Series that agree in these labels are scrapes of the same thing."""
+        return labels
 
     def text(self, scope: Scope, seconds: float) -> str:
         """Each point looks back over so many seconds."""
@@ -66,10 +83,15 @@ class Query:
         return series
 
 
-class Constant(Query):
+class Setting(Query):
+    """A gauge that keeps all of its digits."""
+
+    dtype = np.float64
+
+
+class Constant(Setting):
     """What stays the same for as long as a pod lives. One point a day is enough."""
 
-    is_constant = True
     _function = "last_over_time"
 
 
@@ -82,8 +104,17 @@ class Rate(Query):
         return f"sum without (cpu) ({series})"
 
 
+@dataclass(frozen=True)
 class RequestRate(Rate):
     """A counter of requests, added up over its statuses and paths, within each job that has it."""
+
+    naming: tuple[str, ...] = ()
+    """Labels of which the first with a value names the service. The others tell only of the job."""
+
+    def identity(self, labels: dict[str, str]) -> dict[str, str]:
+        named = [label for label in self.naming if labels.get(label, "") not in NO_NAME]
+        unneeded = set(self.naming) - set(named[:1])
+        return {label: text for label, text in labels.items() if label not in unneeded}
 
     def _added(self, series: str) -> str:
         labels = dict.fromkeys([*self.by, "job", "prometheus_replica"])

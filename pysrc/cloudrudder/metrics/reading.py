@@ -4,16 +4,18 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from cloudrudder.documents import read_bytes
 from cloudrudder.errors import InputError, option
 from cloudrudder.metrics.metrics import Metrics
+from cloudrudder.metrics.producers import QUERIES, is_activity
 from cloudrudder.metrics.prometheus import Prometheus, plan_windows
 from cloudrudder.metrics.queries import Scope
-from cloudrudder.metrics.series import Piece, Timeline, Windows
+from cloudrudder.metrics.series import Piece, Series, Timeline, Windows
 from cloudrudder.remote import Server
 from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.traces.input.collection import whole_collection
@@ -58,11 +60,15 @@ class Period(NamedTuple):
 
     @classmethod
     def with_history(cls, since: int, until: int, history: History) -> "Period":
-        place = option("history")
-        if isinstance(history, str) and history.strip() != "0":
-            history = parse_duration(history, place)
-        seconds = HISTORY if history is None else parse_number(history, place, zero=True)
-        return cls(min(until - math.ceil(min(seconds, _LONGEST)), since), since, until)
+        return cls(min(until - _seconds_of(history), since), since, until)
+
+
+def _seconds_of(history: History) -> int:
+    if history is None:
+        return HISTORY
+    if isinstance(history, str) and history.strip() != "0":
+        history = parse_duration(history, option("history"))
+    return math.ceil(min(parse_number(history, option("history"), zero=True), _LONGEST))
 
 
 def read_metrics(
@@ -89,43 +95,58 @@ def read_metrics(
         InputError: The server cannot be read, or has none of the metrics. Nothing is half read.
     """
     scope = Scope.of(namespace, label)
-    if is_url(source):
-        return from_server(
-            str(source), scope, Period.before_now(since, until, history, has_traces=False)
-        )
-    return from_folder(source, scope, since, until)
+    if not is_url(source):
+        return from_folder(source, scope, since, until, history)
+    period = Period.before_now(since, until, history, has_traces=False)
+    return from_server(str(source), scope, period)
 
 
 def is_url(source: str | os.PathLike[str]) -> bool:
-    return (
-        isinstance(source, str) and bool(_ADDRESS.fullmatch(source)) and not Path(source).exists()
-    )
+    if not isinstance(source, str) or not _ADDRESS.fullmatch(source):
+        return False
+    return not os.path.exists(source)  # noqa: PTH110 (`Path` raises for a long name)
 
 
 def from_server(url: str, scope: Scope, period: Period) -> Metrics:
     server = Server("Prometheus", url, option("metrics"))
     prometheus = Prometheus(server, scope, period.earliest, period.until)
-    interval = prometheus.scrape_interval()
-    pieces = list(fetched(prometheus, plan_windows(*period, interval), interval))
-    if not any(map(has_activity, pieces)):
-        raise prometheus.nothing_found()
-    return Metrics(Timeline.of(pieces), server.name)
+    pieces = fetched(prometheus, plan_windows(*period, prometheus.interval()))
+    return Metrics(Timeline.of(if_any_active(pieces, prometheus)), server.name)
 
 
-def fetched(prometheus: Prometheus, planned: list[Windows], interval: float) -> Iterator[Piece]:
+def fetched(prometheus: Prometheus, planned: list[Windows]) -> Iterator[Piece]:
     with showing_progress("Reading metrics") as report:
         for number, windows in enumerate(planned):
             report(number / len(planned), f"at {shown(windows.start * SECOND)}")
-            yield from prometheus.pieces(windows, interval)
+            yield prometheus.piece(windows)
 
 
-def has_activity(piece: Piece) -> bool:
-    return any(fact == "cpu" or fact.endswith(": requests") for fact in piece.tables)
+def if_any_active(pieces: Iterator[Piece], prometheus: Prometheus) -> Iterator[Piece]:
+    """All of them, or else an error before the first."""
+    held = []
+    for piece in pieces:
+        held.append(piece)
+        if any(map(is_activity, piece.tables)):
+            return chain(held, pieces)
+    raise prometheus.nothing_found()
+
+
+def stored(folder: str | os.PathLike[str], names: Iterable[str]) -> Iterator[Piece]:
+    for name in names:
+        path = Path(folder, name)
+        yield Piece.from_stored(read_bytes(path), str(path))
 
 
 def from_folder(
-    folder: str | os.PathLike[str], scope: Scope, since: Moment = None, until: Moment = None
+    folder: str | os.PathLike[str],
+    scope: Scope,
+    since: Moment = None,
+    until: Moment = None,
+    history: History = None,
 ) -> Metrics:
+    def is_wanted(fact: str, series: Series) -> bool:
+        return fact in QUERIES and QUERIES[fact].is_in(scope, series.labels)
+
     if not (manifest := whole_collection(folder)):
         raise InputError(
             f"{option('metrics')}: this is neither a URL nor a folder that `collect` wrote. Give "
@@ -135,16 +156,16 @@ def from_folder(
         raise InputError(f"{folder}: it holds no metrics. Collect it with {option('prometheus')}.")
     if scope.labels:
         raise InputError(f"{folder}: {option('label')} is for a server. Give it to `collect`.")
-    paths = (Path(folder, name) for name in manifest.metric_files)
-    timeline = Timeline.of(Piece.from_stored(read_bytes(path), str(path)) for path in paths)
-    ends = SECOND * int(timeline.edges[0]), SECOND * int(timeline.edges[-1])
-    first, last = moment_of(since, "since", *ends), moment_of(until, "until", *ends)
-    part = timeline.within(
-        (first or ends[0]) / SECOND, (last or ends[1]) / SECOND, scope.namespaces
-    )
-    if not any(fact == "cpu" or fact.endswith(": requests") for fact in part.facts):
+    whole = Timeline.of(stored(folder, manifest.metric_files))
+    ends = SECOND * int(whole.edges[0]), SECOND * int(whole.edges[-1])
+    first = moment_of(since, "since", *ends)
+    last = moment_of(until, "until", *ends) or ends[1]
+    if history is not None:
+        first = min(first or last, last - SECOND * _seconds_of(history))
+    part = whole.within((first or ends[0]) / SECOND, last / SECOND).only(is_wanted)
+    if not any(map(is_activity, part.facts)):
         raise InputError(
-            f"{folder}: no metrics are left. It holds those from {Metrics(timeline, '').period}. "
-            "Check the period and the namespace."
+            f"{folder}: no metrics are left. It holds those from {shown(ends[0])} to "
+            f"{shown(ends[1])}. Check the period and the namespace."
         )
     return Metrics(part, os.fspath(folder))

@@ -1,7 +1,7 @@
 """Values over time. Windows follow each other without gaps, and need not be equally long."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from cloudrudder.arrays import Floats
 from cloudrudder.documents import Archive
 
-Values = NDArray[np.float32]
+Values = NDArray[np.floating[Any]]
 """NaN where the server has none."""
-_NONE = ("", "unknown", "kubernetes-pods", "kubernetes-service-endpoints")
+NO_NAME = ("", "unknown", "kubernetes-pods", "kubernetes-service-endpoints")
 """Istio's word for no name, and the jobs that scrape any service."""
 FILE = Archive("file of metrics", 1, "Collect the folder again.")
 
@@ -30,21 +30,12 @@ class Windows(NamedTuple):
     def end(self) -> int:
         return self.start + self.step * self.size
 
-    def after(self, time: int) -> "Windows":
-        """Those that do not end by then."""
-        done = min(max((time - self.start) // self.step, 0), self.size)
-        return Windows(self.start + done * self.step, self.step, self.size - done)
-
-    def halves(self) -> tuple["Windows", "Windows"]:
-        first = self._replace(size=self.size // 2)
-        return first, Windows(first.end, self.step, self.size - first.size)
-
 
 class Table(NamedTuple):
     """The series of one fact."""
 
     labels: list[dict[str, str]]
-    values: NDArray[np.floating[Any]]
+    values: Values
     """[series, window]. A constant has one column for all windows."""
 
 
@@ -54,6 +45,12 @@ class Piece:
 
     windows: Windows
     tables: dict[str, Table]
+
+    @property
+    def keys(self) -> list[tuple[str, frozenset[tuple[str, str]]]]:
+        """One for each series."""
+        tables = self.tables.items()
+        return [(fact, frozenset(one.items())) for fact, table in tables for one in table.labels]
 
     def stored(self) -> dict[str, Any]:
         tables = {fact: table._asdict() for fact, table in self.tables.items()}
@@ -78,11 +75,33 @@ class Series:
     first: int
     values: Values
     last: float
-    """Its latest value, with all of its digits."""
+    """Its latest value."""
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str], first: int, values: Values) -> "Series | None":
+        """Without the NaN at either end. None if that leaves nothing."""
+        if not len(known := np.flatnonzero(~np.isnan(values))):
+            return None
+        begin, end = int(known[0]), int(known[-1]) + 1
+        return cls(labels, first + begin, values[begin:end], float(values[end - 1]))
+
+    @classmethod
+    def joined(cls, parts: list["Series"]) -> "Series":
+        """They are of one series, in order of time."""
+        first, last = parts[0], parts[-1]
+        values = np.full(last.end - first.first, np.nan, first.values.dtype)
+        for part in parts:
+            values[part.first - first.first : part.end - first.first] = part.values
+        return cls(first.labels, first.first, values, last.last)
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.values)
 
     def label(self, *names: str) -> str:
         """The first that it has."""
-        return next((own for name in names if (own := self.labels.get(name, "")) not in _NONE), "")
+        texts = (self.labels.get(name, "") for name in names)
+        return next((text for text in texts if text not in NO_NAME), "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,41 +112,37 @@ class Timeline:
     @classmethod
     def of(cls, pieces: Iterable[Piece]) -> "Timeline":
         """They are in order of time."""
-        parts = defaultdict[tuple[str, frozenset[tuple[str, str]]], list[tuple[int, Any]]](list)
-        lasts, edges = {}, list[int]()
+        parts = defaultdict[tuple[str, frozenset[tuple[str, str]]], list[Series]](list)
+        starts, end = list[int](), 0
         for piece in pieces:
-            start, step, size = piece.windows
+            windows = piece.windows
             for fact, table in piece.tables.items():
-                for labels, row in zip(*table, strict=True):
-                    if len(known := np.flatnonzero(~np.isnan(row))):
-                        key = fact, frozenset(labels.items())
-                        first, lasts[key] = len(edges) + int(known[0]), float(row[known[-1]])
-                        own = row[known[0] : known[-1] + 1].astype(np.float32)
-                        parts[key].append((first, own if len(row) == size else own.repeat(size)))
-            edges += range(start, piece.windows.end, step)
-            end = piece.windows.end
+                rows = np.broadcast_to(table.values, (len(table.labels), windows.size))
+                for labels, row in zip(table.labels, rows, strict=True):
+                    if part := Series.of(labels, len(starts), row):
+                        parts[fact, frozenset(labels.items())].append(part)
+            starts += range(windows.start, end := windows.end, windows.step)
         facts = defaultdict[str, list[Series]](list)
-        while parts:
-            key, own_parts = parts.popitem()
-            first = own_parts[0][0]
-            values = np.full(own_parts[-1][0] + len(own_parts[-1][1]) - first, np.nan, np.float32)
-            for position, part in own_parts:
-                values[position - first :][: len(part)] = part
-            facts[key[0]].append(Series(dict(key[1]), first, values, lasts[key]))
-        return cls(np.array([*edges, end], float), {fact: own[::-1] for fact, own in facts.items()})
+        for key in list(parts):  # each is let go of once it is copied
+            facts[key[0]].append(Series.joined(parts.pop(key)))
+        return cls(np.array([*starts, end], float), dict(facts))
 
-    def within(self, since: float, until: float, namespaces: Collection[str]) -> "Timeline":
-        """The windows whose middles lie there, without the series of other namespaces."""
-        first, end = ((self.edges[:-1] + self.edges[1:]) / 2).searchsorted([since, until]).tolist()
-        facts = defaultdict[str, list[Series]](list)
-        for fact, one in ((fact, one) for fact, own in self.facts.items() for one in own):
+    def within(self, since: float, until: float) -> "Timeline":
+        """The windows whose middles lie there."""
+        middles = (self.edges[:-1] + self.edges[1:]) / 2
+        first, end = middles.searchsorted([since, until]).tolist()
+
+        def cut(one: Series) -> Series | None:
             values = one.values[max(first - one.first, 0) : max(end - one.first, 0)]
-            named = {text for label, text in one.labels.items() if label.endswith("namespace")}
-            if not np.isnan(values).all() and not (
-                namespaces and named and named.isdisjoint(namespaces)
-            ):
-                facts[fact].append(replace(one, first=max(one.first - first, 0), values=values))
-        return Timeline(self.edges[first : end + 1], dict(facts))
+            return Series.of(one.labels, max(one.first - first, 0), values)
+
+        facts = {fact: list(filter(None, map(cut, own))) for fact, own in self.facts.items()}
+        return Timeline(self.edges[first : end + 1], {f: own for f, own in facts.items() if own})
+
+    def only(self, is_wanted: Callable[[str, Series], bool]) -> "Timeline":
+        """It is asked with each series and its fact."""
+        facts = {f: [one for one in own if is_wanted(f, one)] for f, own in self.facts.items()}
+        return replace(self, facts={fact: own for fact, own in facts.items() if own})
 
     def __getitem__(self, fact: str) -> list[Series]:
         return self.facts.get(fact, [])
@@ -140,7 +155,7 @@ class Timeline:
         """By window. NaN where none of them has a value."""
         total, is_known = np.zeros(len(self.seconds)), np.zeros(len(self.seconds), bool)
         for one in series:
-            own = slice(one.first, one.first + len(one.values))
+            own = slice(one.first, one.end)
             total[own] += np.nan_to_num(one.values)
             is_known[own] |= ~np.isnan(one.values)
         return np.where(is_known, total, np.nan)
@@ -148,5 +163,5 @@ class Timeline:
 
 def latest(series: Iterable[Series]) -> float:
     """The value that was seen last of any of them. NaN if there is none."""
-    newest = max(series, key=lambda one: one.first + len(one.values), default=None)
+    newest = max(series, key=lambda one: one.end, default=None)
     return np.nan if newest is None else newest.last

@@ -20,6 +20,9 @@ _SIDECARS = re.compile(
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
 """Kubernetes makes up names from these."""
 _OWNED = re.compile(rf"(?P<owner>(?P<name>.+?)(-{_RANDOM}{{6,10}})?)-({_RANDOM}{{5}}|\d+)")
+_LONGEST_STARTUP = 1800
+"""Seconds. A pod's ready time is set anew whenever it recovers, which may be days later."""
+_NO_OWNER = ("", "<none>", "Node")
 _BY_CONTAINER = ("cpu", "periods", "throttled", "memory", "quota", "quota period")
 _RESOURCES = ("requests", "limits", "init requests", "init limits")
 
@@ -33,9 +36,13 @@ class Container:
     @property
     def limit(self) -> float:
         """In cores. Without a limit there is no series, and this is infinite."""
-        stated, facts = latest(self.facts["cpu limits"]), self.facts
-        quota = latest(facts["quota"]) / (latest(facts["quota period"]) or math.nan)
+        stated = latest(self.facts["cpu limits"])
+        quota = latest(self.facts["quota"]) / self.quota_period
         return next((one for one in (stated, quota) if one > 0), math.inf)
+
+    @property
+    def quota_period(self) -> float:
+        return latest(self.facts["quota period"]) or math.nan
 
     @property
     def request(self) -> float:
@@ -94,25 +101,29 @@ def _pod_of(series: Series) -> Key:
 def find_workloads(timeline: Timeline) -> dict[Key, Workload]:
     pods = _find_pods(timeline)
     owners = _owners(timeline["pod"], "pod", "created_by") | _owners(timeline["pod owner"], "pod")
-    deployments, workloads = (
-        _owners(timeline["replicaset owner"], "replicaset"),
-        dict[Key, Workload](),
-    )
-    for (namespace, name), pod in sorted(pods.items()):
-        by_name = _OWNED.fullmatch(name)
-        kind, pod.generation = owners.get(
-            (namespace, name), ("", by_name["owner"] if by_name else name)
-        )
-        if kind == "ReplicaSet":
-            unhashed = "Deployment", re.sub(r"-[a-z0-9]{5,10}$", "", pod.generation)
-            kind, owner = deployments.get((namespace, pod.generation), unhashed)
+    deployments = _owners(timeline["replicaset owner"], "replicaset")
+    workloads: dict[Key, Workload] = {}
+    for key, pod in sorted(pods.items()):
+        if key in owners:
+            kind, name = owners[key]
+            pod.generation = name
         else:
-            owner = by_name["name"] if by_name and not kind else pod.generation
-        workloads.setdefault((namespace, owner), Workload(namespace, owner, kind)).pods.append(pod)
+            kind, (name, pod.generation) = "", _names_in(pod.name)
+        if kind == "ReplicaSet":
+            unhashed = re.sub(r"-[a-z0-9]{5,10}$", "", name)
+            kind, name = deployments.get((pod.namespace, name), ("Deployment", unhashed))
+        workload = workloads.setdefault((pod.namespace, name), Workload(pod.namespace, name, kind))
+        workload.pods.append(pod)
     for workload in workloads.values():
         _choose_main_container(workload.pods)
     _add_settings(timeline, workloads)
     return workloads
+
+
+def _names_in(pod: str) -> tuple[str, str]:
+    """Those of its workload and of its direct owner, as far as its own tells them."""
+    match = _OWNED.fullmatch(pod)
+    return (match["name"], match["owner"]) if match else (pod, pod)
 
 
 def _find_pods(timeline: Timeline) -> dict[Key, Pod]:
@@ -121,23 +132,19 @@ def _find_pods(timeline: Timeline) -> dict[Key, Pod]:
     for fact in (*_BY_CONTAINER, *_RESOURCES):
         for one in timeline[fact]:
             if pod := pods.get(_pod_of(one)):
-                container = pod.containers.setdefault(
-                    one.label("container", "container_name"), Container()
-                )
-                name = f"{one.label('resource')} {fact.removeprefix('init ')}"
-                container.facts[name.strip()].append(one)
-    created, ready = (
-        {_pod_of(one): one.last for one in timeline[f]} for f in ("created", "ready time")
-    )
+                name = one.label("container", "container_name")
+                own_fact = f"{one.label('resource')} {fact.removeprefix('init ')}".strip()
+                pod.containers.setdefault(name, Container()).facts[own_fact].append(one)
+    created = {_pod_of(one): one.last for one in timeline["created"]}
+    ready = {_pod_of(one): one.last for one in timeline["ready time"]}
     for key, pod in pods.items():
-        pod.startup = ready.get(key, math.nan) - created.get(key, math.nan)
+        startup = ready.get(key, math.nan) - created.get(key, math.nan)
+        pod.startup = startup if 0 <= startup <= _LONGEST_STARTUP else math.nan
         _drop_total(pod)
-    for one in sorted(timeline["pod"], key=lambda one: one.first + len(one.values)):
+    for one in sorted(timeline["pod"], key=lambda one: one.end):
         if pod := pods.get(_pod_of(one)):
-            pod.node, pod.address = (
-                one.label("node") or pod.node,
-                one.label("pod_ip") or pod.address,
-            )
+            pod.node = one.label("node") or pod.node
+            pod.address = one.label("pod_ip") or pod.address
     return pods
 
 
@@ -147,10 +154,9 @@ def _drop_total(pod: Pod) -> None:
     total = pod.containers.pop("", None)
     if total and not any(one.facts["cpu"] for one in pod.containers.values()):
         # Some runtimes report nothing else. A single container's limit is then the pod's too.
-        for fact, series in (
-            next(iter(pod.containers.values())).facts.items() if len(pod.containers) == 1 else ()
-        ):
-            total.facts[fact] = series
+        if len(pod.containers) == 1:
+            (only,) = pod.containers.values()
+            total.facts.update({fact: own for fact, own in only.facts.items() if own})
         pod.containers = {"": total}
 
 
@@ -161,7 +167,7 @@ def _owners(
     return {
         (one.label("namespace"), one.label(owned)): (kind, one.label(f"{prefix}_name"))
         for one in series
-        if (kind := one.label(f"{prefix}_kind")) not in ("", "<none>")
+        if (kind := one.label(f"{prefix}_kind")) not in _NO_OWNER
     }
 
 
@@ -171,15 +177,11 @@ def _choose_main_container(pods: list[Pod]) -> None:
     for name, container in (pair for pod in pods for pair in pod.containers.items()):
         if container.facts["cpu"]:
             busyness[name] += container.busyness
-    ranked = sorted(busyness, key=lambda name: (bool(_SIDECARS.fullmatch(name)), -busyness[name]))
-    has_application = bool(ranked) and not _SIDECARS.fullmatch(ranked[0])
+    ranked = sorted(busyness, key=lambda name: -busyness[name])
+    candidates = [name for name in ranked if not _SIDECARS.fullmatch(name)] or ranked
     for pod in pods:
-        own = (
-            n
-            for n in ranked
-            if n in pod.containers and not (has_application and _SIDECARS.fullmatch(n))
-        )
-        pod.main = pod.containers.get(next(own, "POD"), pod.main)
+        own = (pod.containers[name] for name in candidates if name in pod.containers)
+        pod.main = next(own, pod.main)
 
 
 def _add_settings(timeline: Timeline, workloads: dict[Key, Workload]) -> None:

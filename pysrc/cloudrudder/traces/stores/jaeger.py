@@ -1,6 +1,5 @@
 """Jaeger's query service: its v3 API, or else the older one that its web page used."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -14,7 +13,6 @@ from cloudrudder.remote import ServerError
 from cloudrudder.traces.formats.otlp import attributes_of, identifier
 from cloudrudder.traces.formats.reader import MALFORMED
 from cloudrudder.traces.stores.store import (
-    MOST_FOUND,
     NAMESPACE_KEY,
     Found,
     Hit,
@@ -57,17 +55,21 @@ class Jaeger(Store):
         return False, self._ask_old("/api/services", {})
 
     def searches(self) -> Sequence[str]:
+        return self._searched
+
+    @cached_property
+    def _searched(self) -> Sequence[str]:
         known = [name for name in self._known[1] if name not in _ITS_OWN]
         for name in self._services:
             if name not in known:
-                raise unknown_name(
-                    f"{self.server.name}, {option('service')}", "service", name, known
-                )
+                place = f"{self.server.name}, {option('service')}"
+                raise unknown_name(place, "service", name, known)
         return self._services or known
 
     def search(self, what: str, start: int, end: int) -> Found:
+        search = self._v3 if self._known[0] else self._old
         try:
-            return Found(list((self._v3 if self._known[0] else self._old)(what, start, end)))
+            return Found(list(search(what, start, end)))
         except ServerError:
             raise
         except MALFORMED:
@@ -79,9 +81,6 @@ class Jaeger(Store):
         tags = (tag for one in document["processes"].values() for tag in one.get("tags") or ())
         return {tag["value"] for tag in tags if tag["key"] == NAMESPACE_KEY}
 
-    def _is_searched(self, service: object) -> bool:
-        return service in (self._services or self._known[1])
-
     def _v3(self, service: str, start: int, end: int) -> Iterator[Hit]:
         first, last = (
             f"{_EPOCH + timedelta(microseconds=time // 1000):%Y-%m-%dT%H:%M:%S.%fZ}"
@@ -92,18 +91,18 @@ class Jaeger(Store):
             **dict.fromkeys(("query.serviceName", "query.service_name"), service),
             **dict.fromkeys(("query.startTimeMin", "query.start_time_min"), first),
             **dict.fromkeys(("query.startTimeMax", "query.start_time_max"), last),
-            **dict.fromkeys(("query.searchDepth", "query.num_traces"), MOST_FOUND),
+            **dict.fromkeys(("query.searchDepth", "query.num_traces"), self._limit),
         }
         try:
             body = self.server.get("/api/v3/traces", fields)
         except ServerError as error:
-            if error.status == 404 and "no traces found" in str(error).lower():
+            if error.status == 404 and error.says("no traces found"):
                 return
             raise
         batches, starts = defaultdict[int, list[Any]](list), defaultdict[int, list[int]](list)
         for batch in self._batches(body):
             resource = batch.get("resource") or {}
-            is_searched = self._is_searched(attributes_of(resource).get("service.name"))
+            is_searched = attributes_of(resource).get("service.name") in self._searched
             spans = defaultdict[int, list[Any]](list)
             for scope in batch.get("scopeSpans") or batch.get("instrumentationLibrarySpans") or ():
                 for span in scope.get("spans") or ():
@@ -116,8 +115,7 @@ class Jaeger(Store):
 
     def _batches(self, body: bytes) -> Iterator[Any]:
         """Early releases stream their reply, as a document a line, of which the last may fail."""
-        is_streamed = body.count(b'\n{"') > 0
-        for text in io.BytesIO(body) if is_streamed or not body else [body]:
+        for text in body.splitlines():
             document = self.server.decoded(text, dict)
             if "error" in document:
                 raise self.server.failure(f"it says {self.server.quoted(str(document['error']))}.")
@@ -125,10 +123,10 @@ class Jaeger(Store):
 
     def _old(self, service: str, start: int, end: int) -> Iterator[Hit]:
         first, last = (time // 1000 for time in _widened(start, end))
-        fields = {"service": service, "start": first, "end": last, "limit": MOST_FOUND}
+        fields = {"service": service, "start": first, "end": last, "limit": self._limit}
         for trace in self._ask_old("/api/traces", fields):
             names = {key: one["serviceName"] for key, one in trace["processes"].items()}
-            own = (span for span in trace["spans"] if self._is_searched(names[span["processID"]]))
+            own = (span for span in trace["spans"] if names[span["processID"]] in self._searched)
             began = min((int(span["startTime"]) for span in own), default=0)
             yield Hit(int(trace["traceID"], 16), 1000 * began, trace)
 

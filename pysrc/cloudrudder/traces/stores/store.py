@@ -2,20 +2,24 @@
 
 A search returns only so many traces, and those are the newest or the first that were found. So a
 window is halved until its reply is short. A store may also have a lower cap than it is asked for,
-so a reply counts as short only once a longer one has been seen.
+so a reply counts as short only once a longer one has been seen. Such a cap shows when half of a
+window has a trace that the whole did not.
 """
 
 import json
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, ClassVar, NamedTuple
 
-from cloudrudder.remote import Server
-from cloudrudder.traces.times import shown
+from cloudrudder.remote import Server, ServerError
+from cloudrudder.traces.times import SECOND, shown
 
 MOST_FOUND = 1000
 _LOWEST_CAP = 20
 """Tempo's default. No store returns fewer than that of a longer list."""
+_FIRST_WINDOW, _LONGEST_WINDOW, _MOST_GROWTH = 10, 6 * 3600, 4
+_WANTED_IN_A_WINDOW, _MOST_IN_A_WINDOW = 400, 4000
 NAMESPACE_KEY = "k8s.namespace.name"
 
 
@@ -35,13 +39,25 @@ class Found(NamedTuple):
     """Whether the store says so itself."""
 
 
+class Window(NamedTuple):
+    """All traces that began from `start`, in seconds since 1970, up to the window after it."""
+
+    start: int
+    traces: list[tuple[int, Any]]
+    """In order of time: the second in which each began, and its JSON."""
+
+
 class Store(ABC):
     shortest_window: ClassVar[int]
 
     def __init__(self, server: Server, services: Sequence[str], namespaces: Sequence[str]) -> None:
         """With no `services` or no `namespaces`, all are taken."""
         self.server, self._services, self._namespaces = server, services, set(namespaces)
-        self._longest, self._cap = _LOWEST_CAP, MOST_FOUND
+        self._limit = MOST_FOUND
+        """How many traces a search asks for."""
+        self._longest, self._silent_cap = _LOWEST_CAP, math.inf
+        self._fullest = 0, 0
+        """The length and the start of the longest reply whose window could not be halved."""
 
     @abstractmethod
     def searches(self) -> Sequence[str]:
@@ -56,34 +72,69 @@ class Store(ABC):
     @abstractmethod
     def namespaces_of(self, document: Any) -> set[str]: ...
 
-    def traces(self, start: int, end: int) -> Iterator[Any]:
-        """All that began in this window, each as the JSON of a file."""
-        found = (hit for what in self.searches() for hit in self._all(what, start, end).values())
-        hits = {hit.id: hit for hit in found if start <= hit.start < end}
-        for document in self.documents(sorted(hits.values(), key=lambda hit: hit.start)):
-            # A trace that names no namespace cannot be ruled out.
-            named = self.namespaces_of(document) if self._namespaces else ()
-            if not named or not self._namespaces.isdisjoint(named):
-                yield document
+    def windows(self, since: int, until: int) -> Iterator[Window]:
+        """From the end backwards, so that they cover one unbroken period at any moment."""
+        length = _FIRST_WINDOW
+        while until > since:
+            start, hits = self._hits(max(until - length, since), until)
+            found = zip(hits, self.documents(hits), strict=True)
+            yield Window(start, [(h.start // SECOND, one) for h, one in found if self._wants(one)])
+            growth = min(_WANTED_IN_A_WINDOW / max(len(hits), 1), _MOST_GROWTH)
+            length = min(max(round((until - start) * growth), 1), _LONGEST_WINDOW)
+            until = start
 
-    def _all(self, what: str, start: int, end: int) -> dict[int, Hit]:
+    def _wants(self, document: Any) -> bool:
+        """A trace that names no namespace cannot be ruled out."""
+        named = self.namespaces_of(document) if self._namespaces else ()
+        return not named or not self._namespaces.isdisjoint(named)
+
+    def _hits(self, since: int, until: int) -> tuple[int, list[Hit]]:
+        """They begin later than `since` where so many would not fit in memory."""
+        found: dict[int, Hit] = {}
+        for what in self.searches():
+            for start, hits in self._parts(what, since * SECOND, until * SECOND):
+                found.update((hit.id, hit) for hit in hits)
+                whole_from = -(-start // SECOND)
+                if len(found) > _MOST_IN_A_WINDOW and whole_from < until:
+                    since = whole_from
+                    break
+        inside = (hit for hit in found.values() if since <= hit.start // SECOND < until)
+        return since, sorted(inside, key=lambda hit: (hit.start, hit.id))
+
+    def _parts(
+        self, what: str, start: int, end: int, around: Set[int] = frozenset()
+    ) -> Iterator[tuple[int, list[Hit]]]:
+        """Whole replies with their starts, the latest first. `around` is a wider window's."""
         hits, is_cut_short = self.search(what, start, end)
-        if len(hits) < min(self._longest, self._cap) and not is_cut_short:
-            return {hit.id: hit for hit in hits}
-        self._longest, step = max(self._longest, len(hits)), self.shortest_window
-        if end - start >= 2 * step:
-            middle = start + (end - start) // step // 2 * step
-            halves = self._all(what, middle, end) | self._all(what, start, middle)
-            if _LOWEST_CAP <= len(hits) < len(halves) and len(hits) == self._longest:
-                self._cap = len(hits)
-            return halves
-        if is_cut_short or len(hits) >= self._cap:
-            raise self.server.failure(
-                f"even a search of {step / 1e9:g} s at {shown(start)} is cut short, at "
-                f"{len(hits):,} traces, so a part of them cannot be had. Raise the store's limit "
-                "on results, or name fewer services."
-            )
-        return {hit.id: hit for hit in hits}
+        ids, step = {hit.id for hit in hits}, self.shortest_window
+        if len(ids) > self._silent_cap:  # it was no cap, but a trace that arrived late
+            self._silent_cap = math.inf
+        if len(around) >= self._longest and not ids <= around:
+            self._silent_cap = len(around)
+        cap = min(self._limit, self._silent_cap)
+        is_whole = len(ids) < min(self._longest, cap) and not is_cut_short
+        self._longest = max(self._longest, len(ids))
+        can_halve = end - start >= 2 * step
+        if not can_halve:
+            self._fullest = max(self._fullest, (len(ids), start))
+            if is_cut_short:
+                raise self._too_dense(len(ids), start)
+        if self._fullest[0] >= cap:
+            raise self._too_dense(*self._fullest)
+        if is_whole or not can_halve:
+            yield start, hits
+            return
+        middle = start + (end - start) // step // 2 * step
+        hits.clear()  # the halves bring them again, and the recursion is deep
+        yield from self._parts(what, middle, end, ids)
+        yield from self._parts(what, start, middle, ids)
+
+    def _too_dense(self, count: int, start: int) -> ServerError:
+        return self.server.failure(
+            f"even a search of {self.shortest_window / SECOND:g} s at {shown(start)} is cut short, "
+            f"at {count:,} traces, so a part of them cannot be had. Raise the store's limit on "
+            "results, or name fewer services."
+        )
 
 
 def otlp_namespaces(batches: list[Any]) -> set[str]:

@@ -1,14 +1,14 @@
 """Tempo's query frontend. Its search gives only ids, so each trace is then asked for by itself."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import msgspec
 
-from cloudrudder.remote import CONNECTIONS, ServerError
+from cloudrudder.remote import CONNECTIONS, Fields, ServerError
 from cloudrudder.traces.stores.store import (
-    MOST_FOUND,
     Found,
     Hit,
     Store,
@@ -19,6 +19,7 @@ from cloudrudder.traces.times import SECOND
 
 _MARGIN = 3600
 """Seconds around a trace's start, in whose blocks Tempo looks for it."""
+_LOWER_LIMIT = re.compile(r"exceeds max limit (\d+)")
 
 
 class _Summary(msgspec.Struct):
@@ -45,10 +46,15 @@ class Tempo(Store):
         return [f"{{ {' || '.join(names)} }}"]
 
     def search(self, what: str, start: int, end: int) -> Found:
-        fields: dict[str, str | int] = {"q": what, "start": start // SECOND, "end": end // SECOND}
-        reply = self.server.get_json(
-            "/api/search", fields | {"limit": MOST_FOUND, "spss": 1}, _Reply
-        )
+        fields: Fields = {"q": what, "start": start // SECOND, "end": end // SECOND, "spss": 1}
+        try:
+            reply = self.server.get_json("/api/search", {**fields, "limit": self._limit}, _Reply)
+        except ServerError as error:
+            lower = _LOWER_LIMIT.search(error.said)
+            if not lower or not 0 < int(lower[1]) < self._limit:
+                raise
+            self._limit = int(lower[1])
+            return self.search(what, start, end)
         hits = [Hit(int(one.id, 16), one.start) for one in reply.traces]
         return Found(hits, reply.metrics.completed_jobs < reply.metrics.total_jobs)
 
@@ -63,23 +69,28 @@ class Tempo(Store):
         return otlp_namespaces(_batches(document))
 
     def _document(self, hit: Hit) -> Any:
-        began, has_v2 = hit.start // SECOND, self._has_v2
-        fields: dict[str, str | int] = {"start": began - _MARGIN, "end": began + _MARGIN}
-        path = f"/api{'/v2' if has_v2 else ''}/traces/{hit.id:032x}"
-        try:
-            # Pruning would merge spans that are alike.
-            document = self.server.get_json(path, fields | {"span_pruning": "false"}, dict)
-        except ServerError as error:
-            if error.status != 404 or not has_v2:
-                raise
+        document = self._asked("/api/v2", hit) if self._has_v2 else None
+        if document is None:
             self._has_v2 = False
-            return self._document(hit)
-        if not _batches(document):
+            document = self._asked("/api", hit)
+        if not _batches(document or {}):
             raise self.server.failure(
                 f"its search lists the trace {hit.id:032x}, but it gives no spans for it. Try "
                 "again, or take a later period if that one is about to expire."
             )
         return document
+
+    def _asked(self, api: str, hit: Hit) -> Any:
+        """None if Tempo has no such trace, or no such API."""
+        began = hit.start // SECOND
+        # Pruning would merge spans that are alike.
+        fields: Fields = {"start": began - _MARGIN, "end": began + _MARGIN, "span_pruning": "false"}
+        try:
+            return self.server.get_json(f"{api}/traces/{hit.id:032x}", fields, dict)
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            return None
 
 
 def _batches(document: Any) -> list[Any]:
