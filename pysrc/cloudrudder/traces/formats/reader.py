@@ -16,6 +16,15 @@ from cloudrudder.traces.spans import Kind, Role
 MALFORMED = (AttributeError, LookupError, OverflowError, TypeError, ValueError)
 """What picking apart JSON of the wrong shape raises."""
 _MOST_REMEMBERED = 10_000
+_FORMAT_KEY = "internal.span.format"
+"""Jaeger notes there how a span came to it."""
+_MESSAGE_KEY = "error.message"
+"""Jaeger moves the text of Zipkin's `error` there."""
+_RESOURCE_TAGS = frozenset(
+    key for key in attributes.RESOURCE_KEYS - attributes.SPAN_KEYS if "." in key
+)
+"""Zipkin's format has no resource, so a span that Jaeger took in it has these among its own tags.
+A bare name such as `ip` may be anyone's."""
 _is_telling = re.compile(attributes.TELLING_URL.pattern.decode()).search
 
 
@@ -31,7 +40,7 @@ class Reader:
         self.table, self.fields, self.pools = table, fields, pools
         self._served: set[tuple[str, str]] = set()
         named = {*fields.values(), *pools.keys}
-        self.wanted = attributes.SPAN_KEYS | named
+        self.wanted = attributes.SPAN_KEYS | _RESOURCE_TAGS | {_FORMAT_KEY, _MESSAGE_KEY} | named
         """The attributes of a span that are read."""
         self.urls = attributes.URL_KEYS - named
         """Those of them that count only if they match `TELLING_URL`."""
@@ -126,6 +135,10 @@ class Reader:
         replica: str = "",
     ) -> Label:
         """As `label`, for a caller that remembers its labels by itself."""
+        if tags.get(_FORMAT_KEY) == "zipkin":
+            resource = {key: tags[key] for key in _RESOURCE_TAGS if key in tags} | dict(resource)
+            if tags.get(_MESSAGE_KEY) and (error is not None or tags.get("error")):
+                error = error or str(tags[_MESSAGE_KEY])
         service, process = attributes.process_of(resource)
         if "service" in self.fields:
             service = attributes.chosen("service", resource, tags, self.fields)
