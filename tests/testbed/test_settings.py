@@ -21,6 +21,8 @@ from cloudrudder.testbed.shop import Shop
         ({"duration": "60"}, "Write 60ms or 60s"),
         ({"duration": float("inf")}, "duration: inf will not do"),
         ({"time_scale": 0.001}, "from 0.1 to 1"),
+        ({"sample_rate": 0}, "sample_rate: 0 will not do"),
+        ({"sample_rate": 10}, "at most 1"),
         ({"seed": -1}, "seed"),
         ({"weights": {"b1": 1, "b2": 1}}, "none for b3"),
         ({"weights": {"b1": 1, "b2": 1, "b4": 1}}, "no backend named 'b4'"),

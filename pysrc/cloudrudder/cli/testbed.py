@@ -4,7 +4,7 @@ from contextlib import redirect_stdout
 from typing import Annotated
 
 from cloudrudder.cli import options
-from cloudrudder.cli.options import Texts, flag
+from cloudrudder.cli.options import Texts, flag, switch
 from cloudrudder.cli.output import print_json, say, warn
 from cloudrudder.testbed import Measurement, Testbed
 from cloudrudder.testbed.settings import MOST_IN_FLIGHT, TIME_SCALE
@@ -19,6 +19,8 @@ _PLACES = (
     "admin_socket",
     "upstream_file",
     "pid_file",
+    "prometheus",
+    "jaeger",
 )
 
 
@@ -44,6 +46,12 @@ def testbed(
     otlp: Annotated[
         str | None, flag("URL", "Also send spans to this OTLP/HTTP endpoint on loopback.")
     ] = None,
+    monitor: Annotated[
+        bool, switch("--monitor", "Also run a real Prometheus and a real Jaeger.")
+    ] = False,
+    sample_rate: Annotated[
+        float, flag("F", "Keep this share of the traces, without saying so in the spans.")
+    ] = 1.0,
     seed: Annotated[int, flag("S", "The seed of load, work and delays.")] = 0,
     as_json: options.Json = False,
 ) -> None:
@@ -60,6 +68,8 @@ def testbed(
             seed=seed,
             duration=duration,
             otlp=otlp,
+            monitor=monitor,
+            sample_rate=sample_rate,
         ) as bed,
         redirect_stdout(sys.stderr if as_json else sys.stdout),
     ):
@@ -91,8 +101,16 @@ def _introduce(bed: Testbed, places: dict[str, str], *, is_kept: bool) -> None:
     say()
     if not is_kept:
         say("The folder is removed at the end. --folder DIR keeps it.")
-    say(f"After a minute, try: cloudrudder optimize {shlex.quote(spans)} --slo {bed.slo} {costs}")
+    files = shlex.quote(spans)
+    if bed.sample_rate < 1:
+        files += f" --sample-rate {bed.sample_rate:g}"
+    say(f"After a minute, try: cloudrudder optimize {files} --slo {bed.slo} {costs}")
     say(f"Or steer it now: cloudrudder control {shlex.quote(str(bed.control_file))} --apply")
+    if bed.monitor:
+        say(
+            "While it runs, save its traces and metrics: cloudrudder collect -o recording "
+            f"--jaeger {bed.jaeger} --prometheus {bed.prometheus} --since 5min --until 5s"
+        )
     say()
 
 

@@ -28,6 +28,8 @@ _TESTBED_MODULES = (
     "opentelemetry.sdk.trace",
     "opentelemetry.exporter.otlp.json.file",
     "opentelemetry.exporter.otlp.proto.http",
+    "opentelemetry.exporter.zipkin.json",
+    "psutil",
 )
 _MODULES_BY_EXTRA = {
     "testbed": _TESTBED_MODULES,
@@ -76,6 +78,10 @@ class Child:
         assert self._process.stdin
         assert self._process.stdout
         self._commands, self._replies = self._process.stdin, self._process.stdout
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
     def is_running(self) -> bool:
@@ -162,12 +168,12 @@ def tethered(
 
 
 def _environment() -> dict[str, str]:
-    """Without the user's settings for OpenTelemetry, PostgreSQL and web proxies, which could sample
-    the spans, or send them or the requests elsewhere."""
+    """Without the user's settings for OpenTelemetry, Jaeger, PostgreSQL and web proxies, which
+    could sample the spans, or send them or the requests elsewhere."""
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("OTEL_", "PG")) and not name.lower().endswith("_proxy")
+        if not name.startswith(("OTEL_", "JAEGER_", "PG")) and not name.lower().endswith("_proxy")
     }
     paths = [str(Path(__file__).parent), *filter(None, [kept.get("PYTHONPATH")])]
     return kept | {"PYTHONPATH": os.pathsep.join(paths)}

@@ -9,7 +9,7 @@ from cloudrudder.testbed import application
 from cloudrudder.testbed.application import BACKENDS, FRONTEND, SERVICE
 from cloudrudder.testbed.children import Child, ChildError
 from cloudrudder.testbed.layout import Layout
-from cloudrudder.testbed.processes import App, Processes, Totals, reserve_ports
+from cloudrudder.testbed.processes import App, Processes, Telemetry, Totals, reserve_ports
 from cloudrudder.testbed.proxies import PROXIES, Routes
 from cloudrudder.testbed.settings import LOOPBACK, PATIENCE, TIME_SCALE, checked_time_scale
 
@@ -36,14 +36,14 @@ class Emulated(App):
         return application.application_model(self.time_scale, rate, weights)
 
     def processes(
-        self, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack
+        self, layout: Layout, seed: int, telemetry: Telemetry, cleanup: ExitStack
     ) -> Processes:
-        return _EmulatedProcesses(self.time_scale, layout, seed, otlp, cleanup)
+        return _EmulatedProcesses(self.time_scale, layout, seed, telemetry, cleanup)
 
 
 class _EmulatedProcesses(Processes):
     def __init__(
-        self, time_scale: float, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack
+        self, time_scale: float, layout: Layout, seed: int, telemetry: Telemetry, cleanup: ExitStack
     ) -> None:
         self._time_scale = time_scale
         self._ports = reserve_ports(["proxy", FRONTEND, *BACKENDS], cleanup)
@@ -51,22 +51,21 @@ class _EmulatedProcesses(Processes):
         self.routes = Routes(self._ports["proxy"], SERVICE, addresses)
         self._lives: dict[str, dict[Child, Totals]] = {name: {} for name in BACKENDS}
         """The last totals of each process that a backend has had."""
-        super().__init__(layout, seed, otlp, cleanup)
+        super().__init__(layout, seed, telemetry, cleanup)
 
     def start(self, duration: float) -> None:
         for name in BACKENDS:
             self._start_backend(name)
-        self._callers.append(
-            self._replica(
-                FRONTEND,
-                FRONTEND,
-                cores=application.FRONTEND_CORES,
-                work=[self._time_scale * work for work in application.FRONTEND_WORK],
-                callee=SERVICE,
-                proxy_port=self.routes.port,
-                patience=PATIENCE,
-            )
+        self._entry[FRONTEND] = self._replica(
+            FRONTEND,
+            FRONTEND,
+            cores=application.FRONTEND_CORES,
+            work=[self._time_scale * work for work in application.FRONTEND_WORK],
+            callee=SERVICE,
+            proxy_port=self.routes.port,
+            patience=PATIENCE,
         )
+        self._callers.append(self._entry[FRONTEND])
         self._start_load(self._ports[FRONTEND], duration)
         for child in (*self.backends.values(), *self._callers):
             child.ask("ready")
@@ -101,4 +100,4 @@ class _EmulatedProcesses(Processes):
     def _replica(self, name: str, service: str, **own: Any) -> Child:
         settings = self._replica_settings(name, service, self._ports[name])
         settings |= own | {"phases": application.PHASES}
-        return Child(name, service, settings, self._layout.log(name))
+        return Child(name, service, settings, self._layout.log(name), self._telemetry.environment)

@@ -20,6 +20,7 @@ class Layout:
         self.spans = folder / "spans"
         self.logs = folder / "logs"
         self.buffers = self.logs / "buffers"
+        self.monitor = folder / "monitor"
         self.access_log = folder / "access.log"
         self.control_file = folder / "control.toml"
         self.proxy_config = folder / f"{proxy}.conf"
@@ -46,7 +47,7 @@ def lay_out(given: str | os.PathLike[str] | None, proxy: str, cleanup: ExitStack
     socket_folder = _temporary(cleanup, "/tmp") if is_too_long else folder
     layout = Layout(folder, proxy, socket_folder)
     own = (layout.spans, layout.logs, layout.access_log, layout.proxy_config, layout.control_file)
-    own_if_used = (layout.upstream_file, layout.pid_file, layout.admin_socket)
+    own_if_used = (layout.upstream_file, layout.pid_file, layout.admin_socket, layout.monitor)
     try:
         if taken := [path.name for path in (*own, *own_if_used) if path.exists()]:
             raise InputError(

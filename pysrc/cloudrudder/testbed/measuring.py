@@ -1,10 +1,10 @@
-"""What the load and the backends measure themselves, without traces or a model."""
+"""What the load, the backends and the kernel measure, without traces or a model."""
 
 import threading
 import time
 from array import array
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +42,8 @@ class Measurement:
     latency: Latency | None
     """Of those that succeeded, from the instant at which each was due."""
     backends: dict[str, BackendMeasurement]
+    processor: dict[str, float] = field(default_factory=dict)
+    """The mean cores that the kernel counted for each replica's processes, the entry's too."""
 
     def cost(self, prices: Mapping[str, float] = _PRICES) -> float:
         """The sum of price times mean requests in flight, by default at the testbed's prices."""
@@ -64,11 +66,15 @@ class Reading:
     errors: int
     dropped: int
     backends: dict[str, Totals]
+    processor_seconds: dict[str, float]
 
 
 class Meter:
     def __init__(self, processes: Processes) -> None:
+        from cloudrudder.testbed.programs.usage import UsageCounter  # it needs the extra
+
         self._processes, self._lock = processes, threading.Lock()
+        self._usage = UsageCounter()
         self._latencies = array("d")
         self._errors = self._dropped = 0
         self.start = self.read()
@@ -80,8 +86,10 @@ class Meter:
             self._errors += errors
             self._dropped += dropped
             now = time.monotonic()
+            self._usage.watch(self._processes.pids)
+            used = {name: usage.seconds for name, usage in self._usage.read().items()}
             backends = self._processes.totals()
-            return Reading(now, len(self._latencies), self._errors, self._dropped, backends)
+            return Reading(now, len(self._latencies), self._errors, self._dropped, backends, used)
 
     def since(self, start: Reading) -> Measurement:
         end = self.read()
@@ -105,4 +113,8 @@ class Meter:
             count / seconds,
             measured_latency(latencies) if len(latencies) else None,
             backends,
+            {
+                name: (used - start.processor_seconds[name]) / seconds
+                for name, used in end.processor_seconds.items()
+            },
         )

@@ -5,16 +5,33 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from cloudrudder.model.model import Model
 from cloudrudder.testbed.children import Child
 from cloudrudder.testbed.layout import Layout
 from cloudrudder.testbed.proxies import Routes
-from cloudrudder.testbed.settings import LOOPBACK, MOST_IN_FLIGHT, PATIENCE
+from cloudrudder.testbed.settings import LOOPBACK, MOST_IN_FLIGHT, NAMESPACE, PATIENCE
 
 Totals = tuple[int, float]
 """A backend's requests so far, and the integral over time of the number present."""
+
+
+@dataclass(frozen=True)
+class Telemetry:
+    """What the replicas report besides their span files, and where to."""
+
+    sample_rate: float
+    otlp: str | None
+    zipkin: str | None = None
+    counts: Path | None = None
+    """The folder in which they count their requests, for Prometheus."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"PROMETHEUS_MULTIPROC_DIR": str(self.counts)} if self.counts else {}
 
 
 class App(ABC):
@@ -45,7 +62,7 @@ class App(ABC):
 
     @abstractmethod
     def processes(
-        self, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack
+        self, layout: Layout, seed: int, telemetry: Telemetry, cleanup: ExitStack
     ) -> "Processes": ...
 
 
@@ -55,9 +72,10 @@ class Processes(ABC):
     load: Child
     routes: Routes
 
-    def __init__(self, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack) -> None:
-        self._layout, self._seed, self._otlp = layout, seed, otlp
+    def __init__(self, layout: Layout, seed: int, telemetry: Telemetry, cleanup: ExitStack) -> None:
+        self._layout, self._seed, self._telemetry = layout, seed, telemetry
         self.backends: dict[str, Child] = {}
+        self._entry: dict[str, Child] = {}
         self._callers: list[Child] = []
         cleanup.callback(self._stop_backends)
 
@@ -74,6 +92,12 @@ class Processes(ABC):
 
     @abstractmethod
     def totals(self) -> dict[str, Totals]: ...
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """Of the first process of each replica that runs."""
+        replicas = self._entry | self.backends
+        return {name: child.pid for name, child in replicas.items() if child.is_running}
 
     def _start_load(self, port: int, duration: float) -> None:
         settings = {
@@ -93,7 +117,11 @@ class Processes(ABC):
             "service": service,
             "port": port,
             "span_file": str(self._layout.span_file(name)),
-            "otlp": self._otlp,
+            "sample_rate": self._telemetry.sample_rate,
+            "otlp": self._telemetry.otlp,
+            "zipkin": self._telemetry.zipkin,
+            "is_counted": self._telemetry.counts is not None,
+            "namespace": NAMESPACE,
         }
 
     def stop_callers(self) -> None:

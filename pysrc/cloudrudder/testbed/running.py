@@ -20,7 +20,8 @@ from cloudrudder.testbed.children import require_extra
 from cloudrudder.testbed.emulated import Emulated
 from cloudrudder.testbed.layout import Layout, lay_out
 from cloudrudder.testbed.measuring import Measurement, Meter
-from cloudrudder.testbed.processes import App, Processes
+from cloudrudder.testbed.monitoring import Monitor, monitor_programs
+from cloudrudder.testbed.processes import App, Processes, Telemetry
 from cloudrudder.testbed.proxies import PROXIES, Haproxy, Nginx, Proxy
 from cloudrudder.testbed.shop import Shop
 from cloudrudder.units import parse_count
@@ -35,6 +36,7 @@ class _Run:
     processes: Processes
     proxy: Proxy
     meter: Meter
+    monitor: Monitor | None
     cleanup: ExitStack
 
 
@@ -57,6 +59,9 @@ class Testbed:
         seed: Fixes the arrivals, work and delays, but not the proxy's draws.
         duration: The load stops after this time, in seconds or as `"10min"`.
         otlp: An OTLP/HTTP endpoint on loopback that also gets the spans.
+        monitor: Also runs a real Prometheus and a real Jaeger, at `prometheus` and `jaeger`.
+        sample_rate: The share of traces that is kept. The spans do not declare it, and the metrics
+            still count every request.
 
     Attributes:
         backend: The name of HAProxy's backend, of nginx's upstream, and of that service in traces.
@@ -84,6 +89,8 @@ class Testbed:
         seed: int = 0,
         duration: float | str = settings.DURATION,
         otlp: str | None = None,
+        monitor: bool = False,
+        sample_rate: float = 1.0,
     ) -> None:
         self._app = _checked_app(
             app, proxy, time_scale=time_scale, workers=workers, connections=connections
@@ -100,9 +107,11 @@ class Testbed:
         )
         self._seed = parse_count(seed, option("seed"), 0, 2**32)
         self._otlp = None if otlp is None else settings.checked_endpoint(otlp)
+        self.monitor, self.sample_rate = monitor, settings.checked_sample_rate(sample_rate)
         self._given_folder = folder
         self._run: _Run | None = None
         self._latest_proxy: Proxy | None = None
+        self._latest_monitor: Monitor | None = None
 
     def model(self) -> Model:
         """The written model of `emulated`, at the starting weights. It starts nothing."""
@@ -114,21 +123,32 @@ class Testbed:
         require_extra(self._app.extra)
         PROXIES[self.proxy].program()
         self._app.require_programs()
+        if self.monitor:
+            monitor_programs()
         with ExitStack() as cleanup:
             exit_on_sigterm(cleanup)
             layout = lay_out(self._given_folder, self.proxy, cleanup)
-            processes = self._app.processes(layout, self._seed, self._otlp, cleanup)
+            telemetry, monitor = Telemetry(self.sample_rate, self._otlp), None
+            if self.monitor:
+                entry = {self._app.entry: self._app.entry}
+                services = entry | dict.fromkeys(self._backends, self.backend)
+                monitor = Monitor(layout, services, cleanup)
+                telemetry = monitor.added_to(telemetry)
+            processes = self._app.processes(layout, self._seed, telemetry, cleanup)
             proxy = PROXIES[self.proxy](layout, processes.routes)
             cleanup.callback(proxy.stop)
             cleanup.callback(processes.stop_callers)
             proxy.configure(self._weights)
             proxy.start()
             processes.start(self.duration)
+            if monitor:
+                monitor.watch(processes.pids)
+                monitor.wait_until_ready()
             meter = Meter(processes)
             _write_control_file(proxy, self._app)
             processes.load.ask("set_rate", self.rate)
-            self._latest_proxy = proxy
-            self._run = _Run(processes, proxy, meter, cleanup.pop_all())
+            self._latest_proxy, self._latest_monitor = proxy, monitor
+            self._run = _Run(processes, proxy, meter, monitor, cleanup.pop_all())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -191,6 +211,20 @@ class Testbed:
         """Each backend's `HOST:PORT`, which is all that nginx knows it by."""
         return dict((self._latest_proxy or self._running.proxy).routes.addresses)
 
+    @property
+    def _monitor(self) -> Monitor | None:
+        return (self._latest_monitor or self._running.monitor) if self.monitor else None
+
+    @property
+    def prometheus(self) -> str | None:
+        """The URL of its Prometheus, with `monitor`."""
+        return self._monitor.prometheus if self._monitor else None
+
+    @property
+    def jaeger(self) -> str | None:
+        """The URL of its Jaeger's query service and web page, with `monitor`."""
+        return self._monitor.jaeger if self._monitor else None
+
     def set_rate(self, rate: float | str) -> None:
         """Change the load, given as for `rate`. 0 pauses it."""
         number = settings.checked_rate(rate, self._app.rate)
@@ -217,6 +251,8 @@ class Testbed:
         """Restore one that was killed or is failing."""
         settings.checked_backend(name, "start_backend", self._backends)
         self._running.processes.restore_backend(name)
+        if self._monitor:
+            self._monitor.watch(self._running.processes.pids)
 
     def restart_proxy(self) -> None:
         """HAProxy comes back with its starting weights, and nginx with those in its file."""

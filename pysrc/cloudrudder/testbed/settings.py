@@ -9,6 +9,8 @@ from cloudrudder.proxies.rounding import largest_remainder
 from cloudrudder.units import parse_duration, parse_number
 
 LOOPBACK = "127.0.0.1"
+NAMESPACE = "testbed"
+"""Of the replicas, in their metrics."""
 TIME_SCALE = 0.4
 """Real processes add milliseconds that do not shrink with it. docs/testbed.md has the figures."""
 DURATION = 3600.0
@@ -44,6 +46,16 @@ def checked_rate(rate: float | str, usual: float) -> float:
             "fewer."
         )
     return number
+
+
+def checked_sample_rate(sample_rate: float | str) -> float:
+    share = parse_number(sample_rate, option("sample_rate"))
+    if share > 1:
+        raise InputError(
+            f"{option('sample_rate')}: {sample_rate} will not do. Use the share of traces to keep, "
+            "such as 0.01, and at most 1."
+        )
+    return share
 
 
 def checked_seconds(time: float | str, place: str) -> float:

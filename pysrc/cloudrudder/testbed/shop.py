@@ -14,7 +14,7 @@ from cloudrudder.model.model import Model
 from cloudrudder.testbed.children import Child, command_of, tethered
 from cloudrudder.testbed.layout import Layout
 from cloudrudder.testbed.postgres import ITEMS, Postgres, postgres_programs
-from cloudrudder.testbed.processes import App, Processes, Totals, reserve_ports
+from cloudrudder.testbed.processes import App, Processes, Telemetry, Totals, reserve_ports
 from cloudrudder.testbed.proxies import Edge, Haproxy, Routes
 from cloudrudder.testbed.settings import LOOPBACK
 from cloudrudder.units import parse_count
@@ -68,9 +68,9 @@ class Shop(App):
         )
 
     def processes(
-        self, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack
+        self, layout: Layout, seed: int, telemetry: Telemetry, cleanup: ExitStack
     ) -> Processes:
-        return _ShopProcesses(self, layout, seed, otlp, cleanup)
+        return _ShopProcesses(self, layout, seed, telemetry, cleanup)
 
 
 def _checked_slots(
@@ -87,7 +87,7 @@ def _checked_slots(
 
 class _ShopProcesses(Processes):
     def __init__(
-        self, shop: Shop, layout: Layout, seed: int, otlp: str | None, cleanup: ExitStack
+        self, shop: Shop, layout: Layout, seed: int, telemetry: Telemetry, cleanup: ExitStack
     ) -> None:
         self._shop = shop
         self._ports = reserve_ports(["edge", "proxy", DATABASE, *WORKERS], cleanup)
@@ -98,14 +98,15 @@ class _ShopProcesses(Processes):
         self._requests, self._milliseconds = Counter[str](), Counter[str]()
         self._database = Postgres(DATABASE, self._ports[DATABASE], layout.log(DATABASE))
         cleanup.callback(self._database.stop)
-        super().__init__(layout, seed, otlp, cleanup)
+        super().__init__(layout, seed, telemetry, cleanup)
 
     def start(self, duration: float) -> None:
-        web = self._replica(
+        web = self._entry[WEB] = self._replica(
             WEB,
             WEB,
             gunicorn={"worker_class": "sync", "workers": self._shop.workers[WEB]},
             work=WEB_WORK,
+            callee=API,
             proxy_port=self.routes.port,
             timeout=TIMEOUT,
             attempts=ATTEMPTS,
@@ -149,6 +150,7 @@ class _ShopProcesses(Processes):
             API,
             gunicorn={"worker_class": "gthread", "workers": 1, "threads": self._shop.workers[name]},
             work=API_WORK,
+            callee=DATABASE,
             query=QUERY,
             items=ITEMS,
             database=self._database.url,
@@ -159,4 +161,5 @@ class _ShopProcesses(Processes):
         settings = self._replica_settings(name, service, self._ports[name])
         settings |= own | {"phases": PHASES, "when_ready": _WORKER_IS_READY}
         log = self._layout.log(name)
-        return tethered(name, command_of(service, settings), log, log, self._database.environment)
+        environment = self._database.environment | self._telemetry.environment
+        return tethered(name, command_of(service, settings), log, log, environment)
