@@ -42,7 +42,7 @@ class Metrics:
 
     @cached_property
     def reports(self) -> list[Report]:
-        return find_reports(self.timeline, self.workloads)
+        return _without_namesakes(find_reports(self.timeline, self.workloads))
 
     @property
     def period(self) -> str:
@@ -159,6 +159,22 @@ class Metrics:
 
     def _repr_html_(self) -> str:
         return notebook_html(metrics_blocks(self))
+
+
+def _without_namesakes(reports: list[Report]) -> list[Report]:
+    """A scrape's `namespace` may be a collector's, so no query can rule out the other namespaces.
+
+    A report from one of those is of another service if the workload has a report from its own.
+    """
+
+    def is_local(report: Report) -> bool:
+        return any(report.identity.namespace in ("", one.namespace) for one in report.workloads)
+
+    def key(report: Report) -> tuple[object, ...]:
+        return report.producer.name, report.identity.name, *report.workloads
+
+    local = {key(one) for one in reports if is_local(one)}
+    return [one for one in reports if is_local(one) or key(one) not in local]
 
 
 def _ratio(part: Floats, whole: Floats) -> Floats:
