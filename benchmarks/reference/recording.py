@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from benchmarks.reference.system import Application, Host, Service
 
-_EPOCH = 1_767_225_600 * 10**9
+EPOCH = 1_767_225_600
 _SERVER, _CLIENT = 2, 3
 _MILLISECOND = 10**6
 
@@ -56,11 +56,16 @@ _ERROR_TYPES = {
 }
 
 
-def read_attempts(path: Path) -> list[Attempt]:
-    rows = np.fromfile(path).reshape(-1, len(Attempt._fields))
+def read_table(path: Path) -> np.recarray:
+    """The fields of `Attempt` with times in seconds from the start, and its processor's `work`."""
+    return np.rec.fromfile(path, [(name, float) for name in (*Attempt._fields, "work")])
+
+
+def as_attempts(table: np.recarray) -> list[Attempt]:
+    rows = np.column_stack([table[name] for name in Attempt._fields])
     numbers, seconds = np.hsplit(rows, [Attempt._fields.index("wanted")])
-    table = np.hstack([numbers.astype(int), _EPOCH + (seconds * 1e9).astype(int)])
-    return list(map(Attempt._make, table.tolist()))
+    whole = np.hstack([numbers.astype(int), EPOCH * 10**9 + (seconds * 1e9).astype(int)])
+    return list(map(Attempt._make, whole.tolist()))
 
 
 def write_traces(application: Application, attempts: list[Attempt], path: Path) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 
-from benchmarks.reference.recording import read_attempts, write_edge_log, write_traces
+from benchmarks.reference.recording import as_attempts, read_table, write_edge_log, write_traces
 from benchmarks.reference.system import Application, Weights
 
 LONG_RUN, SHORT_RUN = 1_000_000, 100_000
@@ -104,20 +104,25 @@ class Reference:
         within = itertools.islice((truth for truth in confirmed if truth.p95 <= limit), 3)
         return Goal(limit, min(truth.costs[cost_per] for truth in within))
 
+    def attempts(self, application: Application, seconds: float) -> np.recarray:
+        """As `read_table` gives them."""
+        path, load = self._folder / f"attempts.{os.getpid()}", application.load
+        self._ask(
+            application,
+            requests=round(seconds * application.rate * statistics.fmean(load)),
+            stretch=seconds / len(load),
+            spans=str(path),
+        )
+        table = read_table(path)
+        path.unlink()
+        return table
+
     def record(self, application: Application, seconds: float, path: Path) -> list[Path]:
         """Write OTLP traces there, and any edge log beside them. Returns the files.
 
         With closed-loop clients, `seconds` times `rate` only sets the number of requests.
         """
-        table, load = path.with_suffix(".bin"), application.load
-        self._ask(
-            application,
-            requests=round(seconds * application.rate * statistics.fmean(load)),
-            stretch=seconds / len(load),
-            spans=str(table),
-        )
-        attempts = read_attempts(table)
-        table.unlink()
+        attempts = as_attempts(self.attempts(application, seconds))
         write_traces(application, attempts, path)
         if not application.edge_log:
             return [path]

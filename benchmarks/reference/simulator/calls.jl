@@ -89,9 +89,9 @@ function settle!(world, request, answer)
     return
 end
 
-"The fields of `Attempt` in `recording.py`."
+"What `read_table` reads in `recording.py`."
 function row(r)
     parent = isnothing(r.caller) ? 0 : r.caller.id
     numbers = (r.trace, r.id, parent, r.host.number, r.worker, Int(r.outcome), Int(r.answer))
-    return Float64[numbers..., r.wanted, r.sent, r.arrived, r.began, r.ended, r.answered]
+    return Float64[numbers..., r.wanted, r.sent, r.arrived, r.began, r.ended, r.answered, r.work]
 end

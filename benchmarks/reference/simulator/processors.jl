@@ -79,6 +79,7 @@ function start_work!(world, request)
     mean = tier.means[request.stage += 1] / host.speed
     catch_up!(world, host.node)
     request.left = mean * exp(tier.sigma * normal - tier.sigma^2 / 2)
+    request.work += request.left
     push!(host.present, request)
     plan_next!(world, host.node)
 end

@@ -66,6 +66,7 @@ end
     worker::Int = 0
     stage::Int = 0
     left::Float64 = 0
+    work::Float64 = 0 # of all its stages so far
     called::Int = 0 # of the calls after this stage
     awaited::Int = 0
     outcome::Outcome = SERVED # as the callee has it, so far

@@ -7,7 +7,7 @@ import typer
 from cloudrudder.cli import options
 from cloudrudder.cli.journal import show_history
 from cloudrudder.cli.live_view import live_view
-from cloudrudder.cli.options import switch
+from cloudrudder.cli.options import flag, switch
 from cloudrudder.control import Controller, read_journal
 
 
@@ -18,6 +18,9 @@ def control(
     apply: Annotated[
         bool, switch("--apply", "Change the targets. Without it, only advise.")
     ] = False,
+    metrics: Annotated[
+        str | None, flag("URL", "Prometheus, for the true rate, cores and work of each window.")
+    ] = None,
     windows: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Stop after so many. [default: never]")
     ] = None,
@@ -26,7 +29,7 @@ def control(
     as_json: options.Json = False,
 ) -> None:
     with suppress(KeyboardInterrupt), live_view(sys.stderr if as_json else sys.stdout) as view:
-        controller = Controller(config, apply=apply, listener=view)
+        controller = Controller(config, apply=apply, metrics=metrics, listener=view)
         options.check_report(report, [config], str(controller.journal), force=force)
         with controller:
             controller.run(windows)

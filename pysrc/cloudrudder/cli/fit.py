@@ -10,7 +10,7 @@ from cloudrudder.display import FIGURES, latency_cells
 from cloudrudder.errors import InputError
 from cloudrudder.model.fitted.estimate import CorrectionTest
 from cloudrudder.model.fitted.storage import model_kind
-from cloudrudder.model.predict.overview import recorded_failures
+from cloudrudder.model.predict.overview import history_blocks, recorded_failures
 from cloudrudder.model.predict.prediction import coverage, failures, interval_rows, replica_blocks
 
 
@@ -36,7 +36,7 @@ def fit(
     if correct and Path(output).suffix.lower() == ".toml":
         raise InputError(f"{output}: TOML cannot hold a learned correction. Write NAME.model.")
     costs = options.pairs(cost, "--cost", "'b1=Energy(watts=90)'") or None
-    recordings = [[file] for file in files] if separate or correct else [files]
+    recordings = [[file] for file in files] if files and (separate or correct) else [files]
     model = reading.fitted(*recordings, cost=costs, correct=correct, seed=seed)
     today, recording = model.predict(), model.recording
     assert recording is not None
@@ -67,7 +67,9 @@ def fit(
                 ["  predicted without them", *latency_cells(test.predicted)],
             ]
         print_table(["latency", *FIGURES], rows)
-        print_blocks([*failures(today), *recorded_failures(recording)])
+        print_blocks(
+            [*failures(today), *recorded_failures(recording), *history_blocks(recording.history)]
+        )
         if recording.correction_test:
             _print_correction_test(recording.correction_test)
         say(f"Saved {output}")

@@ -9,6 +9,7 @@ import typer
 from cloudrudder.documents import REPORT
 from cloudrudder.errors import InputError
 from cloudrudder.julia.extensions import CALL
+from cloudrudder.metrics.recordings import is_only_metrics
 from cloudrudder.traces.input.files import find_files
 
 Texts = list[str] | None
@@ -33,14 +34,20 @@ def switch(name: str, text: str) -> Any:
 Files = Annotated[
     list[str],
     typer.Argument(
-        metavar="FILES...", help="Trace or log files, folders, or - for standard input."
+        metavar="FILES...",
+        default_factory=list,
+        show_default=False,
+        help="Trace or log files, folders, or - for standard input. None, for --metrics alone.",
     ),
 ]
 Source = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE...",
-        help="Trace or log files, folders, - for standard input, a model, or example:two_backends.",
+        default_factory=list,
+        show_default=False,
+        help="Trace or log files, folders, - for standard input, a model, or example:two_backends. "
+        "None, for --metrics alone.",
     ),
 ]
 Method = Annotated[
@@ -100,7 +107,7 @@ def labels(texts: Texts) -> dict[str, list[str]]:
 
 
 def refuse_to_overwrite(output: str, files: list[str]) -> None:
-    files = [name for name in files if not name.startswith("example:")]
+    files = [name for name in files if not (name.startswith("example:") or is_only_metrics(name))]
     inputs = {file.path.resolve() for file in find_files(files) if file.path} if files else set()
     if Path(output).resolve() in inputs:
         raise InputError(f"{output}: this is one of the input files. Choose another name.")

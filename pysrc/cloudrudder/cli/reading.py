@@ -7,11 +7,15 @@ from typing import Annotated, Any
 
 import cloudrudder as cr
 from cloudrudder import runtime
+from cloudrudder.cli import options
 from cloudrudder.cli.options import Texts, flag, pairs
 from cloudrudder.cli.output import warn
 from cloudrudder.documents import ZIP_SIGNATURE
 from cloudrudder.errors import InputError, option
 from cloudrudder.julia.files import include_file
+from cloudrudder.metrics.metrics import Metrics
+from cloudrudder.metrics.reading import is_url
+from cloudrudder.metrics.recordings import MetricsOptions, is_only_metrics
 from cloudrudder.model.application.balancer import ALGORITHMS
 from cloudrudder.model.application.limits import check_values
 from cloudrudder.traces.formats.dispatch import FORMATS
@@ -29,6 +33,7 @@ _FACTS = {
 }
 """For the fit; with a model, changes to try. Each has an example."""
 _FOR_MODELS_TOO = (*_FACTS, "balancer", "extend", "share", "term")
+_FOR_TRACES_ALONE = ("format", "log_format", "field", "group", "pool_by", "exclude", "sample_rate")
 _OTHER_HARDWARE = (
     "With a fitted model, --cores asks what other hardware would do. To correct the fit, fit again."
 )
@@ -48,6 +53,15 @@ class Reading:
     group: Annotated[Texts, flag("SERVICE=A,B", "Treat services A and B as pools of one.")] = None
     pool_by: Annotated[
         str | None, flag("ATTRIBUTE", "Weigh pools of pods: version, zone, cluster.")
+    ] = None
+    metrics: Annotated[
+        str | None, flag("URL", "Prometheus, or a folder from collect: for rates, cores and work.")
+    ] = None
+    namespace: options.Namespace = None
+    label: options.Label = None
+    history: options.History = None
+    workload: Annotated[
+        Texts, flag("SERVICE=[NS/]NAME", "A service's workload in the metrics, or none.")
     ] = None
     cores: Annotated[Texts, flag("NAME=N", "A core count that you know.")] = None
     workers: Annotated[
@@ -113,7 +127,37 @@ class Reading:
         named = [text if "=" in text else f"*={text}" for text in self.balancer or ()]
         return pairs(named, "--balancer", "backend=round-robin")
 
+    def metrics_options(self) -> MetricsOptions:
+        workloads = pairs(self.workload, "--workload", "api=shop/api-v1")
+        labels = options.labels(self.label)
+        return MetricsOptions(self.metrics, self.namespace or (), labels, self.history, workloads)
+
+    def metrics_alone(self, files: list[str]) -> Metrics | None:
+        """None if there are traces to read."""
+        if files and (len(files) > 1 or not is_only_metrics(files[0])):
+            return None
+        if bool(files) == bool(self.metrics):
+            raise InputError(
+                "Give traces or logs, a folder from `collect`, or a model; or for a model from "
+                "metrics alone, one Prometheus as --metrics URL."
+            )
+        for name in filter(vars(self).get, _FOR_TRACES_ALONE):
+            raise InputError(f"{option(name)} is for reading traces, and none were given.")
+        own = self.metrics_options()
+        return cr.read_metrics(
+            self.metrics or files[0],
+            namespace=own.namespace,
+            label=own.label,
+            since=self.since,
+            until=self.until,
+            history=self.history,
+        )
+
     def spans(self, files: list[str]) -> Spans:
+        for _ in filter(is_url, files):  # it is not repeated, since it may hold a password
+            raise InputError(
+                "Give Prometheus as --metrics URL. From Jaeger or Tempo, `collect` first."
+            )
         for file in filter(is_model, files):
             raise InputError(
                 f"{file}: this is a model, not traces. Give it alone to predict or optimize."
@@ -133,19 +177,25 @@ class Reading:
             service=self.service or (),
         )
 
-    def fitted(self, *recordings: list[str], **options: Any) -> "cr.Model":
+    def fitted(self, *recordings: list[str], **more: Any) -> "cr.Model":
         facts: dict[str, Any] = self.facts()
         if not any("-" in files for files in recordings):  # a starting Julia disturbs the pipe
             runtime.start_soon()
-        spans = [self.spans(files) for files in recordings]
+        own = self.metrics_options()
+        data: dict[str, Any] = {"workload": own.workload}
+        if metrics := self.metrics_alone([file for files in recordings for file in files]):
+            data |= {"metrics": metrics, "entry": self.entry or (), "service": self.service or ()}
+        else:
+            data |= {"spans": [self.spans(files) for files in recordings], "metrics": own.source}
+            data |= {"namespace": own.namespace, "label": own.label, "history": own.history}
         self._include_files()
         return cr.fit(
-            spans,
+            **data,
             balancer=self.balancers(),
             share=self.laws(),
             terms=self.terms(),
             **facts,
-            **options,
+            **more,
         )
 
     def _include_files(self) -> None:
@@ -153,7 +203,7 @@ class Reading:
             include_file(file, prints_to_stderr=True)  # standard output is for the result
 
     def model(self, source: list[str]) -> "cr.Model":
-        if len(source) > 1 or not is_model(source[0]):
+        if len(source) != 1 or not is_model(source[0]):
             return self.fitted(source)
         facts: dict[str, Any] = self.facts()
         for name, value in vars(self).items():

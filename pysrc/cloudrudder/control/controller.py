@@ -28,6 +28,7 @@ class Controller:
     Args:
         config: A TOML file, or a mapping with the same keys. docs/control.md lists them.
         apply: Change the targets. Without it, the controller only advises.
+        metrics: The URL of Prometheus, in place of `metrics` in `[source]`.
         listener: Called with each entry that goes into the journal.
 
     Attributes:
@@ -42,9 +43,10 @@ class Controller:
         config: Config,
         *,
         apply: bool = False,
+        metrics: str | None = None,
         listener: Callable[[AnyEntry], None] | None = None,
     ) -> None:
-        self._config, folder = read_configuration(config)
+        self._config, folder = read_configuration(config, metrics)
         self._applies, self._listener = apply, listener
         self._fleet = Fleet(open_target(one, folder) for one in self._config.targets)
         for target in self._fleet.targets:

@@ -57,7 +57,9 @@ class Deliberation:
             return Decision("hold", _as_keys(str(error)))
 
     def _decision(self, batch: Batch, present: Present | str, now: float) -> Decision:
-        seen = batch.spans if isinstance(batch.spans, str) else Observation(batch.spans)
+        seen = (
+            batch.spans if isinstance(batch.spans, str) else Observation(batch.spans, batch.metrics)
+        )
         unmeasured = None if isinstance(seen, str) else self._measure(seen, present)
         if isinstance(present, str):
             return Decision("hold", present)

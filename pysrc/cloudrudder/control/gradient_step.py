@@ -68,7 +68,8 @@ def refitted(
     """From this window alone, at its recorded setting. `members` may be missing from it."""
     method = "thesis" if settings.method == "thesis" else "fluid"
     # Given as a list, a window with a long silence has the rate of what followed it.
-    model = fit([seen.spans], method=method, **given_to_fit(settings, seen.names, members))
+    given = given_to_fit(settings, seen.names, members)
+    model = fit([seen.spans], method=method, **given, **seen.metrics)
     application, (limit,) = model.application, settings.limits
     prices = application.names.prices(seen_only(settings.cost, application.names, members))
     gradient = Differentiator(model.predictor(method), prices)(

@@ -12,6 +12,7 @@ from cloudrudder.arrays import Ints, Mask
 from cloudrudder.control.entries import Measured
 from cloudrudder.control.settings import Settings
 from cloudrudder.errors import InputError
+from cloudrudder.metrics.recordings import MetricsOptions
 from cloudrudder.model.application.names import Names
 from cloudrudder.model.engine.answers import figures_with_errors
 from cloudrudder.model.fit.windows import measure_in_flight
@@ -46,7 +47,11 @@ class Served:
 
 
 class Observation:
-    def __init__(self, spans: Spans) -> None:
+    def __init__(self, spans: Spans, metrics: MetricsOptions | None = None) -> None:
+        self.metrics: dict[str, Any] = (
+            {"metrics": metrics.source, "workload": metrics.workload} if metrics else {}
+        )
+        """Keywords of `fit`."""
         self.spans, self.traffic = spans, (traffic := equally_weighted(find_traffic(spans)))
         visits, calls, inside = traffic.visits, traffic.calls, traffic.in_window
         numbers, replicas = traffic.spans.number_replicas(visits.row[inside])

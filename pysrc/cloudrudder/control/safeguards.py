@@ -75,7 +75,7 @@ def unknown_rate(seen: Observation) -> str | None:
         return None
     return (
         "The traces do not say what part of the requests they hold, so the load is not known. "
-        "Give that part as `sample_rate` in [source]."
+        "Give that part as `sample_rate` in [source], or Prometheus as `metrics`."
     )
 
 

@@ -13,12 +13,15 @@ from msgspec.structs import replace
 from cloudrudder.control.serving import Listen, parse_listen
 from cloudrudder.documents import check_version, parse_toml, read_bytes
 from cloudrudder.errors import InputError, option
+from cloudrudder.metrics.queries import Scope
+from cloudrudder.metrics.recordings import MetricsOptions
 from cloudrudder.model.application.call_policy import MOST_ATTEMPTS
 from cloudrudder.model.application.slots import MOST_SLOTS
 from cloudrudder.planning.search.costs import COST_BASES
 from cloudrudder.planning.search.limits import AnyLimit, FailureLimit, parse_limits
 from cloudrudder.proxies.live.scale import ScaleSettings
 from cloudrudder.proxies.live.table import TargetSettings
+from cloudrudder.remote import Server
 from cloudrudder.traces.formats.dispatch import FORMATS
 from cloudrudder.traces.formats.fields import check_fields
 from cloudrudder.validation import (
@@ -115,6 +118,11 @@ class SourceSettings(Table, frozen=True):
     exclude: _Texts = ()
     sample_rate: Annotated[float, Meta(ge=1e-9, le=1)] | None = None
     service: _Texts = ()
+    metrics: str | None = None
+    namespace: _Texts = ()
+    label: dict[str, _Texts] = msgspec.field(default_factory=dict)
+    history: _Time = 0.0
+    workload: dict[str, _Texts] = msgspec.field(default_factory=dict)
 
     @property
     def most_post_bytes(self) -> int:
@@ -123,6 +131,10 @@ class SourceSettings(Table, frozen=True):
     @property
     def most_window_bytes(self) -> int:
         return round(self.max_window_mb * 2**20)
+
+    @property
+    def metrics_options(self) -> MetricsOptions:
+        return MetricsOptions(self.metrics, self.namespace, self.label, self.history, self.workload)
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -172,8 +184,8 @@ class Configuration(Settings, frozen=True, kw_only=True):
 S = TypeVar("S", bound=Settings)
 
 
-def read_configuration(config: Config) -> tuple[Configuration, Path]:
-    """Also gives the folder that relative paths start from."""
+def read_configuration(config: Config, metrics: str | None = None) -> tuple[Configuration, Path]:
+    """Also gives the folder that relative paths start from. `metrics` replaces the source's."""
     if isinstance(config, Mapping):
         tables, file, at = dict(config), Path("control"), Location("the controller's settings")
     else:
@@ -187,7 +199,9 @@ def read_configuration(config: Config) -> tuple[Configuration, Path]:
         )
     _check_targets(own, at / "target")
     folder = file.absolute().parent
-    source = replace(own.source, files=tuple(folder / one for one in own.source.files))
+    files = tuple(folder / one for one in own.source.files)
+    source = replace(own.source, files=files, metrics=metrics or own.source.metrics)
+    _check_metrics(source, option("metrics") if metrics else str(at / "source" / "metrics"))
     return replace(own, source=source, journal=folder / own.journal), folder
 
 
@@ -213,6 +227,16 @@ def parse_settings(tables: Mapping[str, Any], kind: type[S], at: Location) -> S:
         )
     methods = choice("method of the thesis's policy", ("thesis", "fluid"))
     return replace(own, method=methods.parse(tables.get("method", "thesis"), at / "method"))
+
+
+def _check_metrics(source: SourceSettings, place: str) -> None:
+    if source.metrics:
+        Server("Prometheus", source.metrics, place)
+        Scope.of(source.namespace, source.label)
+    elif source.namespace or source.label or source.history or source.workload:
+        raise InputError(
+            f"{place}: it is missing, but other keys are about it. Give Prometheus's URL."
+        )
 
 
 def _check_targets(own: Configuration, at: Location) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +12,7 @@ from cloudrudder.control.receiving import Intake, Receiver
 from cloudrudder.control.serving import serving
 from cloudrudder.control.settings import SourceSettings
 from cloudrudder.errors import InputError, listing
+from cloudrudder.metrics.recordings import MetricsOptions
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.spans import Spans
 
@@ -24,6 +25,8 @@ class Batch:
     notes: list[str]
     loss: str = ""
     """Why spans are missing from the time that it covers. Empty if none are."""
+    metrics: MetricsOptions | None = None
+    """With those that were read for its time."""
 
 
 class Source(Protocol):
@@ -58,7 +61,21 @@ class LiveSource:
         except InputError as error:
             spans = str(error)
         loss = intake.loss or self._follower.loss
-        return Batch(spans, self._follower.positions, intake.notes + problems, loss)
+        batch = Batch(spans, self._follower.positions, intake.notes + problems, loss)
+        return self._with_metrics(batch) if self._settings.metrics else batch
+
+    def _with_metrics(self, batch: Batch) -> Batch:
+        """Without them the load is not known. That holds back a step, but no evacuation."""
+        if isinstance(batch.spans, str):
+            return batch
+        options = self._settings.metrics_options
+        try:
+            applied = options.applied([batch.spans])
+        except InputError as error:
+            return replace(batch, loss=f"{batch.loss} {error}".strip())
+        assert applied
+        (spans,), metrics, _ = applied
+        return replace(batch, spans=spans, metrics=replace(options, source=metrics))
 
     def skip(self) -> Batch:
         intake = self._receiver.cut() if self._receiver else Intake()

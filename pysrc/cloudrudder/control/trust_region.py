@@ -112,7 +112,8 @@ class TrustRegion:
         settings, seen, present = situation.settings, situation.seen, situation.present
         if situation.is_surprising or situation.health.failing:
             self._recent.clear()  # the system is no longer the one that they show
-        spans = one_after_another([*self._recent, seen.spans])
+        windows = [*self._recent, seen.spans]
+        spans = one_after_another(windows)
         if not situation.health.failing:
             self._recent.append(seen.spans)
         traffic = thinned(find_traffic(spans))
@@ -124,7 +125,7 @@ class TrustRegion:
         }
         given = given_to_fit(settings, names, present.names)
         # Given as a list, the last window stands for today.
-        model = fit([spans], balancer=algorithms, back_test=False, **given)
+        model = fit(windows, balancer=algorithms, back_test=False, **given, **seen.metrics)
         assert model.recording
         # Each window has reported on its own traffic already.
         said = set(traffic.warnings) - {one.sentence for one in traffic.odd}

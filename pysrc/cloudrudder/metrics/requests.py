@@ -134,6 +134,11 @@ class Requests:
     def producer(self) -> Producer:
         return self.reports[0].producer
 
+    @property
+    def include_queueing(self) -> bool:
+        """Whether their times hold the wait for a worker, as those of a proxy do."""
+        return self.producer.counter.startswith("istio")
+
     def _total(self, fact: str, series: Iterable[Series] | None = None) -> Floats:
         if series is None:
             series = (one for report in self.reports for one in report.facts[fact])

@@ -21,6 +21,10 @@ _AS_GOOD_AS_ALL, _TOO_MANY = 0.9, 1.25
 _WITHIN_A_WINDOW = 0.97
 
 
+class UncoveredError(InputError):
+    """The metrics are of another time."""
+
+
 @dataclass(frozen=True, eq=False)
 class Counted:
     """A recording that says how it was sampled. Arrays are by window."""
@@ -123,8 +127,8 @@ def _compared(is_recorded: Mask, requests: Requests, metrics: Metrics, spans: Sp
     return inner if 2 * inner.sum() >= compared.sum() else compared
 
 
-def _uncovered(metrics: Metrics, spans: Spans) -> InputError:
-    return InputError(
+def _uncovered(metrics: Metrics, spans: Spans) -> UncoveredError:
+    return UncoveredError(
         f"{metrics.source}: the metrics cover less than half of the recording, which is from "
         f"{shown(spans.start[0])} to {shown(spans.end.max())}. Check for gaps, and that the server "
         f"still keeps that period, or cut the traces with {option('since')} and {option('until')}."

@@ -100,10 +100,8 @@ def join(metrics: Metrics, spans: Spans, given: GivenWorkloads) -> Join:
     replicas = defaultdict[str, list[tuple[str, str]]](list)
     for service, pool, name in spans.number_replicas(np.arange(len(spans)))[1]:
         replicas[service].append((pool, name))
-    chosen, by_pod = (
-        _given(metrics, given, replicas),
-        defaultdict[str, list[tuple[Workload, Pod]]](list),
-    )
+    chosen = _given(metrics, given, replicas)
+    by_pod = defaultdict[str, list[tuple[Workload, Pod]]](list)
     for workload in metrics.workloads.values():
         for pod in workload.pods:
             for name in {pod.name, pod.address} - {""}:

@@ -234,7 +234,8 @@ def _losses(surrogate: Surrogate, highest: float) -> tuple[dict[str, str], dict[
 
 
 def _cause(resource: Resource) -> str:
-    known = "as given" if resource.source == "given" else "as found in the recording"
+    stated = {"given": "as given", "measured": "as the metrics say"}
+    known = stated.get(resource.source, "as found in the recording")
     if resource.kind == "retries":
         return (
             f"It is limited by retries: {resource.description} ({known}). Beyond this rate, "

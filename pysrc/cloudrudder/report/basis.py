@@ -7,6 +7,7 @@ from cloudrudder.display import duration, number
 from cloudrudder.errors import listing
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fitted.estimate import Estimate, Recording
+from cloudrudder.model.predict.overview import history_sentence
 from cloudrudder.model.predict.prediction import Prediction, assumptions, coverage
 from cloudrudder.planning.plan import Plan
 from cloudrudder.planning.search.limits import format_figure
@@ -118,8 +119,10 @@ def _cost(plan: Plan) -> str:
 def _data(recording: Recording | None) -> str:
     if not recording:
         return "None. The model is a description alone."
+    if (history := recording.history) and not history.has_traces:
+        return f"{history_sentence(history)} There are no traces."
     sampled = f", sampled at {recording.sample_rate:.3g}" if recording.sample_rate < 1 else ""
     text = f"{recording.requests:,} requests over {recording.seconds:,.1f} s{sampled}."
     if recording.busiest_rate:
         text += f" Their busiest sustained stretch had {number(recording.busiest_rate)} a second."
-    return text
+    return f"{text} {history_sentence(history)}" if history else text

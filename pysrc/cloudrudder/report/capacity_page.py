@@ -15,6 +15,7 @@ from cloudrudder.report.call_graph import CallGraph
 from cloudrudder.report.charts import Chart, limit_name
 from cloudrudder.report.figures import Drawings
 from cloudrudder.report.headline import KeyFigure
+from cloudrudder.report.history import history_section
 from cloudrudder.report.intervals import Uncertain
 from cloudrudder.report.rate_charts import RateCharts
 from cloudrudder.report.rates import against_rate
@@ -45,6 +46,7 @@ def capacity_contents(found: Capacity) -> dict[str, Any]:
         "usage": Usage.of({label: (predictor, one) for label, one in settings.items()}),
         "losses": [block for block in capacity_blocks(found) if isinstance(block, Table)],
         "call_graph": drawings.call_graph(CallGraph(predictor.application, settings)),
+        "history": history_section(predictor.recording, drawings),
         "basis": {"Limits": limits} | model_basis(predictor.estimate, settings["today"]),
     }
 

@@ -13,6 +13,7 @@ from cloudrudder.report.changes import changes, leading_changes, margin, plan_la
 from cloudrudder.report.distributions import distributions, limited_entries
 from cloudrudder.report.figures import Drawings
 from cloudrudder.report.headline import headline, key_figures
+from cloudrudder.report.history import history_section
 from cloudrudder.report.intervals import columns_of
 from cloudrudder.report.sweeps import Sweeper
 from cloudrudder.report.tables import figure_table, replica_table
@@ -69,6 +70,7 @@ def plan_contents(plan: Plan, configuration: Mapping[str, str]) -> dict[str, Any
         "warnings": _warnings(plan, configuration),
         "configuration": configuration,
         "setting": _setting_json(plan),
+        "history": history_section(plan._inputs.model.recording, drawings),
         "basis": basis(plan),
     }
 

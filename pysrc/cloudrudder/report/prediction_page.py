@@ -19,6 +19,7 @@ from cloudrudder.report.distributions import (
 )
 from cloudrudder.report.figures import Drawings
 from cloudrudder.report.headline import KeyFigure
+from cloudrudder.report.history import history_section
 from cloudrudder.report.intervals import latency
 from cloudrudder.report.rate_charts import RateCharts
 from cloudrudder.report.rates import RateCurves, against_rate
@@ -56,6 +57,7 @@ def prediction_contents(prediction: Prediction, estimate: Estimate) -> dict[str,
         "call_graph": drawings.call_graph(CallGraph(application, {"at this rate": prediction})),
         "load": drawings.charts(load),
         "curves": curves,
+        "history": history_section(estimate.recording, drawings),
         "basis": model_basis(estimate, prediction),
     }
 

@@ -45,6 +45,12 @@ class _Counted:
         return sum(n * p for n, p in enumerate(self.counts))
 
 
+def nearest_counts(mean: float) -> tuple[float, ...]:
+    """2.3 is two calls, and a third at 30%."""
+    always, chance = divmod(mean, 1)
+    return (0.0,) * int(always) + ((1 - chance, chance) if chance else (1.0,))
+
+
 @dataclass(frozen=True)
 class Call(_Counted):
     callee: EndpointKey
@@ -274,8 +280,17 @@ class Application:
                 return step
             return replace(step, calls=tuple(change(service, call) for call in step.calls))
 
+        return self._with_steps(changed)
+
+    def with_computes(self, change: Callable[[str, Compute], Compute]) -> "Application":
+        """Likewise for each stage of work."""
+        return self._with_steps(
+            lambda service, step: change(service, step) if isinstance(step, Compute) else step
+        )
+
+    def _with_steps(self, change: Callable[[str, Any], Compute | Group]) -> "Application":
         endpoints = {
-            key: replace(endpoint, steps=tuple(changed(key[0], step) for step in endpoint.steps))
+            key: replace(endpoint, steps=tuple(change(key[0], step) for step in endpoint.steps))
             for key, endpoint in self.endpoints.items()
         }
         return replace(self, endpoints=endpoints)
@@ -293,6 +308,9 @@ class Application:
         """Raises `graphlib.CycleError` if endpoints call each other in a circle."""
         callees = {key: [call.callee for call in e.calls()] for key, e in self.endpoints.items()}
         return list(TopologicalSorter(callees).static_order())[::-1]
+
+    def services_callees_first(self) -> list[str]:
+        return list(dict.fromkeys(service for service, _ in self.callers_first()[::-1]))
 
     @cached_property
     def flows(self) -> dict[EndpointKey, float]:

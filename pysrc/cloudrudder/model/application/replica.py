@@ -20,7 +20,7 @@ from cloudrudder.validation import (
 )
 
 T = TypeVar("T")
-CoresSource = Literal["given", "estimated", "sibling", "assumed"]
+CoresSource = Literal["given", "measured", "estimated", "sibling", "assumed"]
 DISCIPLINES = ("ps", "fcfs", "sjf", "srpt")
 """In the order of CloudRudder's enum."""
 _FAILING = 0.1
@@ -86,6 +86,8 @@ class Replica:
     """Cores' worth in each 100 ms, after which it stalls."""
     cpu_limit_at_least: ZeroOrMore = _key(0.0)
     """Where none was given: the least that the recording allows it to be."""
+    is_limit_measured: bool = _key(False)
+    """Whether it is from metrics."""
     cpu_request: AboveZero = _key(1.0, inherited=True, to_julia=float)
     """A full node is shared in proportion to these."""
     node: str = _key("", inherited=True)
@@ -143,7 +145,7 @@ class Replica:
     @property
     def cpu_limit_source(self) -> SlotsSource:
         if not self.cpu_limit_at_least:
-            return "given"
+            return "measured" if self.is_limit_measured else "given"
         return "assumed" if math.isinf(self.cpu_limit) else "estimated"
 
     @property

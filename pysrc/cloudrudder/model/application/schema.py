@@ -23,6 +23,7 @@ from cloudrudder.model.application.call_tree import (
     Group,
     Link,
     Wait,
+    nearest_counts,
 )
 from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.names import Names
@@ -264,7 +265,7 @@ def _endpoints(service: Place) -> list[tuple[str, Place]]:
 
 
 def _counts(place: Place) -> tuple[float, ...]:
-    """A list is the probabilities of 0, 1, 2, ... calls. 2.3 is two calls, and a third at 30%."""
+    """A list is the probabilities of 0, 1, 2, ... calls, and a number is their mean."""
     if place.is_list:
         probabilities: tuple[float, ...] = place.read(_Chances)
         if not math.isclose(total := sum(probabilities), 1, abs_tol=1e-6):
@@ -272,8 +273,7 @@ def _counts(place: Place) -> tuple[float, ...]:
                 f"the probabilities of 0, 1, 2, ... calls add up to {total:g}, not 1."
             )
         return tuple(p / total for p in probabilities) if abs(total - 1) > 1e-12 else probabilities
-    always, chance = divmod(place.read(_Calls), 1)
-    return (0.0,) * int(always) + ((1 - chance, chance) if chance else (1.0,))
+    return nearest_counts(place.read(_Calls))
 
 
 def _coxian(place: Place) -> Distribution:

@@ -10,7 +10,7 @@ from cloudrudder.model.application.place import Place
 from cloudrudder.validation import AboveZeroOrInfinite, Location, Read, convert
 
 MOST_SLOTS = 10**6
-SlotsSource = Literal["given", "estimated", "assumed"]
+SlotsSource = Literal["given", "measured", "estimated", "assumed"]
 SlotsKind = Literal["workers", "connections", "dependency"]
 _Count = Annotated[int, Meta(ge=1, le=MOST_SLOTS)]
 

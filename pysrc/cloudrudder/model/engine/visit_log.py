@@ -29,6 +29,13 @@ class VisitLog:
         """Without those of its own visits that were answered by `since`."""
         return VisitLog(np.vstack([self.rows[self.rows[:, 7] > since], later.rows]))
 
+    def latencies(self) -> tuple[Ints, Floats, Floats]:
+        """By visit: its replica, its time inside, and that with the wait for a worker."""
+        replica, sent, began, ended, answered = self.rows[self.rows[:, 3] > 0, 3:8].T
+        # The way there is taken to be as long as the way back.
+        waited = np.maximum(began - sent - np.maximum(answered - ended, 0), 0)
+        return replica.astype(np.int64) - 1, ended - began, ended - began + waited
+
     def whole_traces(self) -> tuple["VisitLog", "VisitLog"]:
         """The visits whose callers have all finished, numbered anew, and the rest."""
         if not len(self):

@@ -47,13 +47,17 @@ class Outline:
     """The warnings that go last."""
 
 
-def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> Outline:
+def find_outline(
+    survey: Survey, demand: Demand, balancers: ChosenBalancers, *, is_counted: bool = False
+) -> Outline:
+    """With `is_counted`, metrics will give the rate and the latency, and the traces need not."""
     traffic, tree, presence = survey.traffic, survey.tree, survey.presence
     links, link_warnings = fit_links(tree, survey.shapes)
     alternatives = find_alternatives(tree, survey.shapes)
     period = period_to_calibrate_on(survey, demand)
     today = survey.recorded[tree.visits.is_entry & period.holds(tree.visits.elapsed)]
     remaining = set(compress(tree.keys, presence.remains))
+    few = [] if is_counted else _few(len(today))
     recording = Recording(
         requests=int(traffic.is_entry.sum()),
         seconds=traffic.seconds,
@@ -62,7 +66,7 @@ def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> 
         fitted_latency=None,
         utilization=(),
         alternatives=alternatives,
-        warnings=(*_few(len(today)), *routing_warnings(tree, presence), *balancers.warnings),
+        warnings=(*few, *routing_warnings(tree, presence), *balancers.warnings),
         rates=tuple(traffic.rates.tolist()),
         arrivals="recorded" if demand.is_bursty else "poisson",
         timeouts=survey.failures.timeouts,
@@ -75,6 +79,8 @@ def find_outline(survey: Survey, demand: Demand, balancers: ChosenBalancers) -> 
         hangs=survey.failures.hangs,
     )
     notes = [*demand.warnings, *traffic.warnings, *presence.warnings, *link_warnings]
+    if is_counted:
+        notes = [*traffic.warnings, *link_warnings]
     notes += survey.failures.warnings
     notes += map(grouping_advice, alternatives)
     own = {s: one for s, one in balancers.by_service.items() if s in tree.names.services}

@@ -76,7 +76,7 @@ def find_presence(traffic: Traffic, tree: Tree) -> Presence:
         recent = rows[times >= since]
         rates = np.bincount(visits.replica[recent], visits.weight[recent], count)[members] * stays
         rates /= np.maximum(traffic.seconds - np.maximum(came[members], since), 1e-9)
-        if since > last_start and _may_be_even(rates[stays], len(recent)):
+        if since > last_start and may_be_even(rates[stays], len(recent)):
             rates = 1.0 * stays
         shares[members] = rates / rates.sum() if rates.any() else stays / stays.sum()
 
@@ -111,7 +111,7 @@ def _successors(
     return found
 
 
-def _may_be_even(rates: Floats, visits: int) -> bool:
+def may_be_even(rates: Floats, visits: int) -> bool:
     if not rates.any():
         return True
     counts = visits * rates / rates.sum()

@@ -108,7 +108,7 @@ def find_stretches(traffic: Traffic) -> Stretches:
 def _stretches_and_levels(counts: Floats, sustained: int) -> tuple[Ints, Floats]:
     """By bin: its stretch, and the count that it was due."""
     span = int(np.clip(sustained, 1, len(counts)))
-    fine = _partition(counts, np.ones(len(counts)))
+    fine = poisson_runs(counts, np.ones(len(counts)))
     level = _means(counts, fine)
     if span == len(counts):
         return np.zeros(span, np.int64), level
@@ -117,14 +117,14 @@ def _stretches_and_levels(counts: Floats, sustained: int) -> tuple[Ints, Floats]
     lasting = sliding_window_view(np.pad(lows, span - 1), span).max(axis=1)
     if not (is_burst := level > _BURST * lasting).any():
         return fine, level
-    return _partition(counts * ~is_burst, 1.0 * ~is_burst), level
+    return poisson_runs(counts * ~is_burst, 1.0 * ~is_burst), level
 
 
 def _means(counts: Floats, part: Ints) -> Floats:
     return np.asarray((np.bincount(part, counts) / np.bincount(part))[part])
 
 
-def _partition(counts: Floats, exposure: Floats) -> Ints:
+def poisson_runs(counts: Floats, exposure: Floats) -> Ints:
     """The likeliest runs of bins with one Poisson rate each, by dynamic programming."""
     steps = np.diff(2 * np.sqrt(counts[exposure > 0] + 3 / 8))
     # Arrivals that come in clumps scatter more. Steps in the rate are too few to move a median.

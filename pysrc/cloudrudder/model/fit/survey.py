@@ -96,13 +96,17 @@ def _survey(traffic: Traffic, given_for: Callable[[Tree], GivenLimits]) -> Surve
     )
 
 
-def usable_traffic(spans: Spans | Sequence[Spans]) -> Traffic:
-    """Of all the recordings together, with equal weights, unless it cannot be fitted."""
+def as_recordings(spans: Spans | Sequence[Spans]) -> list[Spans]:
     recordings = list(spans) if isinstance(spans, list | tuple) else [spans]
     tables = [one for one in recordings if isinstance(one, Spans)]
     if not tables or len(tables) < len(recordings):
         raise InputError("fit takes a span table, or a list of them. Call fit(read_traces(files)).")
-    table = one_after_another(with_logs_joined(tables))
+    return tables
+
+
+def usable_traffic(spans: Spans | Sequence[Spans]) -> Traffic:
+    """Of all the recordings together, with equal weights, unless it cannot be fitted."""
+    table = one_after_another(with_logs_joined(as_recordings(spans)))
     traffic = equally_weighted(find_traffic(table))
     if traffic.wrong_units:
         raise InputError(

@@ -17,7 +17,7 @@ from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.fit.observed import Observed, observe, served_shares
 from cloudrudder.model.fit.stretches import LIKE_RATE, Period
 from cloudrudder.model.fit.survey import Survey
-from cloudrudder.model.fitted.trend import Trend
+from cloudrudder.model.fitted.trend import MOST_RELIEF, Trend
 from cloudrudder.model.predict.by_simulation import SimulatingPredictor
 from cloudrudder.traces.columns import number_rows, rows_by_number
 
@@ -30,8 +30,6 @@ _CLEAR_BETWEEN, _CLEAR_WITHIN = 2.5, 3.5
 _BLOCKS, _FEWEST_PER_BLOCK = 32, 10
 _MIDDLE, _TAIL = (0.25, 0.75), (0.8, 0.99)
 """The levels whose quantiles stand for the median, and for the percentiles above it."""
-_MOST_RELIEF = 0.5
-"""At most about this part of a latency is contention that passes for work."""
 
 
 class Stretch(NamedTuple):
@@ -118,31 +116,40 @@ def find_trend(
     """
     stretches = [today, *(one for one in others if one.simulated.is_stable)]
     loads = np.array([predictor.load(one.setting) for one in stretches])
+    trend, scatter = trend_between(loads, *np.stack([_misses(one) for one in stretches], axis=1))
+    if not (has_independent_arrivals and (missed := _within_stretch(today, predictor))):
+        return trend, scatter
+    corrected, allowed = missed.weighed(_CLEAR_WITHIN)
+    slopes = np.maximum(trend.slopes, corrected)
+    suspected = np.where(allowed > 0, np.maximum(trend.suspected, allowed), trend.suspected)
+    # The median's slope is the one that is known best, and a tail's is up to twice as steep.
+    steepest = 2 * (missed.values[_P50] + NORMAL_95 * missed.errors[_P50])
+    relief = float(np.clip(steepest, 0, MOST_RELIEF))
+    return Trend(trend.loads, tuple(slopes.tolist()), tuple(suspected.tolist()), relief), scatter
+
+
+def trend_between(loads: Floats, misses: Floats, weights: Floats) -> tuple[Trend, Floats]:
+    """As `find_trend`, from the rows of `misses_of` at each load. Today's is the first."""
     slopes, suspected = np.zeros((2, len(FIGURES)))
-    relief = _MOST_RELIEF
-    misses, weights = np.stack([_misses(one) for one in stretches], axis=1)
     ratios = loads / loads[0] if loads[0] else np.ones(len(loads))
     is_like = (ratios > LIKE_RATE) & (ratios < 1 / LIKE_RATE)
     if not is_like.all():
         slopes, suspected = _between_stretches(ratios, misses, weights).weighed(_CLEAR_BETWEEN)
-    if has_independent_arrivals and (missed := _within_stretch(today, predictor)):
-        corrected, allowed = missed.weighed(_CLEAR_WITHIN)
-        slopes = np.maximum(slopes, corrected)
-        suspected = np.where(allowed > 0, np.maximum(suspected, allowed), suspected)
-        # The median's slope is the one that is known best, and a tail's is up to twice as steep.
-        steepest = 2 * (missed.values[_P50] + NORMAL_95 * missed.errors[_P50])
-        relief = float(np.clip(steepest, 0, _MOST_RELIEF))
-    trend = Trend(tuple(loads.tolist()), tuple(slopes.tolist()), tuple(suspected.tolist()), relief)
+    trend = Trend(tuple(loads.tolist()), tuple(slopes.tolist()), tuple(suspected.tolist()))
     return trend, _scatter(misses[is_like], weights[is_like])
 
 
 def _misses(stretch: Stretch) -> Floats:
-    """Two rows by figure: the logarithm of measured over simulated, and its precision."""
     count, simulated = len(FIGURES), stretch.simulated
     simulated = replace(simulated, values=simulated.values[:count], noise=simulated.noise[:count])
     measured, errors = stretch.observed.figures(standard_questions(1), simulated)
-    misses = np.log(np.maximum(measured, 1e-6) / np.maximum(simulated.values, 1e-6))
-    variances = np.nan_to_num(errors, nan=1.0) ** 2 + simulated.noise**2 + _RUN_TO_RUN**2
+    return misses_of(measured, errors, simulated.values, simulated.noise)
+
+
+def misses_of(measured: Floats, errors: Floats, simulated: Floats, noise: Floats) -> Floats:
+    """Two rows by figure: the logarithm of measured over simulated, and its precision."""
+    misses = np.log(np.maximum(measured, 1e-6) / np.maximum(simulated, 1e-6))
+    variances = np.nan_to_num(errors, nan=1.0) ** 2 + noise**2 + _RUN_TO_RUN**2
     return np.array([np.nan_to_num(misses), 1 / variances])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.answers import FIGURES, MEAN, NORMAL_95, Questions
-from cloudrudder.model.fitted.trend import Trend
+from cloudrudder.model.fitted.trend import DOUBT, Trend
 from cloudrudder.traces.requests.latency import LEVELS
 
 _PERCENTILES = (1, 2, 3, 5, 7, 10, 15, 20, 30, 40, 50, 60, 70, 80, 85, 90, 93, 95, 97, 98, 99)
@@ -57,10 +57,6 @@ def _load(application: Application) -> Floats:
 
 def _algorithms(application: Application) -> tuple[str, ...]:
     return tuple(application.balancer(one).algorithm for one in application.names.services)
-
-
-_ERROR_PER_CHANGE = 0.2
-"""Real servers are not exact queues, so a predicted change is taken as uncertain by this part."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +110,7 @@ class Calibration:
     ) -> Floats:
         """Two rows: the standard errors of the logarithms there, downwards and upwards."""
         change = np.log(np.maximum(standard, 1e-9) / np.maximum(self.simulated, 1e-9))
-        errors = np.hypot(self.errors, _ERROR_PER_CHANGE * change)
+        errors = np.hypot(self.errors, (trend.doubt if trend else DOUBT) * change)
         # The interval also holds what a miss in proportion to the latency would give.
         rest = (self.log_factors - self._carried(standard, trend)) / NORMAL_95
         rows = np.hypot(errors, [np.minimum(rest, 0), np.maximum(rest, 0)])

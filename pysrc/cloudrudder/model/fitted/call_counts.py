@@ -4,6 +4,7 @@ At a factor of 0.3 each call is still made with that chance. At 2.3 it is made t
 time with that chance.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -15,14 +16,14 @@ from cloudrudder.errors import InputError, option
 from cloudrudder.model.application.call_tree import Application, Call, Wait
 from cloudrudder.model.application.limits import by_peer
 from cloudrudder.model.engine.network import branches, routes, sources
-from cloudrudder.model.engine.replay import Replay
+from cloudrudder.model.engine.replay import BY_REPLICA, Replay
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.units import parse_number
 
 Factors = Mapping[tuple[str, str], float]
 """By the calling service and the peer."""
 _MOST_FACTOR = 100
-_BRANCH, _CALLEE = 0, 1
+_BRANCH, _CALLEE, _RANK = 0, 1, 2
 """Columns of `Replay.calls`."""
 
 
@@ -61,7 +62,7 @@ def _counts(counts: tuple[float, ...], factor: float) -> tuple[float, ...]:
 def _repeated(replay: Replay, application: Application, factors: Factors) -> Replay:
     """A repeat follows the same recorded visit as its original."""
     by_branch = [factors.get((key[0], call.peer), 1) for key, _, call in branches(application)]
-    branch = _branches_of_calls(replay, application)
+    branch, _ = _followed(replay, application)
     repeats, random = np.ones(len(branch), np.int64), np.random.default_rng(0)
     for number, factor in enumerate(by_branch):
         if factor != 1:
@@ -73,12 +74,36 @@ def _repeated(replay: Replay, application: Application, factors: Factors) -> Rep
     return replace(replay, first_call=first_call, calls=calls)
 
 
-def _branches_of_calls(replay: Replay, application: Application) -> Ints:
-    """Positions in `branches`, found from the roots down. -1 for a call that no root leads to."""
+def with_last_call(replay: Replay, application: Application, stages: Mapping[int, int]) -> Replay:
+    """For a wait that some endpoints get after all their steps. It takes the rank of one stage.
+
+    `stages` has that stage by the position in `routes`, and `application` lacks the waits yet.
+    """
+    if not stages:
+        return replay
+    keys = routes(application)
+    sites = Counter(key for key, _, _ in branches(application))
+    route = _followed(replay, application)[1][1:]
+    visits = np.flatnonzero(np.isin(route, list(stages)))
+    stage = np.array([stages.get(number, 0) for number in range(len(keys))])[route[visits]]
+    rank = replay.ranks[replay.first_rank[visits] - 1 + stage]
+    rows = np.zeros((len(visits), replay.calls.shape[1]))
+    rows[:, _BRANCH] = 1 + np.array([sites[key] for key in keys])[route[visits]]
+    rows[:, _RANK] = np.where(rank == BY_REPLICA, np.nan, rank)
+    calls = np.insert(replay.calls, replay.first_call[visits + 1] - 1, rows, axis=0)
+    first_call = replay.first_call + np.searchsorted(visits, np.arange(len(replay.first_call)))
+    return replace(replay, first_call=first_call, calls=calls)
+
+
+def _followed(replay: Replay, application: Application) -> tuple[Ints, Ints]:
+    """Each call's position in `branches`, and each visit's in `routes`, found from the roots down.
+
+    Both are -1 where no root leads.
+    """
     route = {key: number for number, key in enumerate(routes(application))}
     sites = [(route[key], call) for key, _, call in branches(application)]
     first_branch = np.searchsorted([caller for caller, _ in sites], range(len(route)))
-    callee_route = np.array([route[c.callee] if isinstance(c, Call) else -1 for _, c in sites])
+    callee_route = np.array([route[c.callee] if isinstance(c, Call) else -1 for _, c in sites], int)
     source_route = np.array([route[key] for key, _ in sources(application)])
 
     visits = len(replay.first_call) - 1
@@ -89,4 +114,4 @@ def _branches_of_calls(replay: Replay, application: Application) -> Ints:
     while (found := (branch < 0) & (route_of[caller] >= 0)).any():
         branch[found] = first_branch[route_of[caller[found]]] + position[found] - 1
         route_of[callee[found]] = callee_route[branch[found]]
-    return branch
+    return branch, route_of

@@ -167,9 +167,8 @@ def _with_cpu_limit(application: Application, cpu_limit: ByName) -> Change:
     limits = application.names.by_replica(cpu_limit, option("cpu_limit"), infinite=True)
     if min(limits.values()) < _LEAST_CPU_LIMIT:
         raise InputError(f"{option('cpu_limit')}: give at least {_LEAST_CPU_LIMIT} cores.")
-    return _of_replicas(
-        {i: {"cpu_limit": limit, "cpu_limit_at_least": 0.0} for i, limit in limits.items()}
-    )
+    as_given = {"cpu_limit_at_least": 0.0, "is_limit_measured": False}
+    return _of_replicas({i: {"cpu_limit": limit} | as_given for i, limit in limits.items()})
 
 
 def _with_nodes(application: Application, nodes: ByName) -> Change:

@@ -7,6 +7,7 @@ from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.correction import LearnedCorrection
 from cloudrudder.model.engine.replay import Replay
 from cloudrudder.model.fitted.calibration import Calibration, Measurement
+from cloudrudder.model.fitted.history import History
 from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.traces.requests.latency import Latency
 from cloudrudder.traces.requests.outcomes import OddReplica
@@ -76,6 +77,8 @@ class Recording:
     """Like `other_failures`, for odd replicas, were they to refuse all of a service's traffic."""
     hangs: dict[str, dict[str, float]] = field(default_factory=dict)
     """By caller and dependency: the timeout, where the calls that reached it had hung."""
+    history: History | None = None
+    """None unless it was fitted with metrics."""
 
 
 @dataclass(frozen=True, eq=False)

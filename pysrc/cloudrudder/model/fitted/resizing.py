@@ -161,19 +161,12 @@ def _resized_application(
         by_replica = {str(new): work for old, work in pairs for new in names[service, old]}
         return replace(step, by_replica=by_replica)
 
-    endpoints = {
-        key: replace(
-            endpoint,
-            steps=tuple(copied(key[0], s) if isinstance(s, Compute) else s for s in endpoint.steps),
-        )
-        for key, endpoint in application.endpoints.items()
-    }
     links = tuple(
         replace(link, caller=(link.caller[0], caller), callee=(link.callee[0], callee))
         for link in application.links
         for caller, callee in product(names[link.caller], names[link.callee])
     )
-    return replace(application, replicas=tuple(replicas), endpoints=endpoints, links=links)
+    return replace(application.with_computes(copied), replicas=tuple(replicas), links=links)
 
 
 def _weights(application: Application, copies: Sequence[int]) -> list[float]:

@@ -15,7 +15,10 @@ from cloudrudder.model.engine.answers import NORMAL_95
 
 _BEND = 0.2
 """The standard error of an unmeasured slope, once the load is e times the highest measured."""
-
+MOST_RELIEF = 0.5
+"""At most about this part of a latency is contention that passes for work."""
+DOUBT = 0.2
+"""Real servers are not exact queues."""
 
 ByFigure = tuple[float, float, float, float]
 
@@ -26,14 +29,16 @@ class Trend:
 
     loads: tuple[float, ...]
     """Those that were measured, as `Predictor.load` gives them. Today's is the first."""
-    slopes: ByFigure
+    slopes: ByFigure = (0.0, 0.0, 0.0, 0.0)
     """What the simulation clearly lacks. Never negative, so that no luck lowers a plan."""
-    suspected: ByFigure
+    suspected: ByFigure = (0.0, 0.0, 0.0, 0.0)
     """What it may lack, or have too much of."""
-    relief: float
+    relief: float = MOST_RELIEF
     """The standard error of the slope below the lowest load that was measured."""
     idle: tuple[float, ...] = ()
     """The standard figures as simulated where nothing waits for a slot. Empty without slots."""
+    doubt: float = DOUBT
+    """The part by which a predicted change is uncertain."""
 
     def _ratios(self, load: float) -> tuple[float, Floats]:
         """This load and the measured ones, over today's."""

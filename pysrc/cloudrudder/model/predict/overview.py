@@ -2,10 +2,19 @@
 
 import math
 
-from cloudrudder.display import FIGURES, Block, Table, latency_cells, number, replica_label
+from cloudrudder.display import (
+    FIGURES,
+    Block,
+    Table,
+    duration,
+    latency_cells,
+    number,
+    replica_label,
+)
 from cloudrudder.errors import listing
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fitted.estimate import Estimate, Recording
+from cloudrudder.model.fitted.history import History, HistoryTest
 from cloudrudder.model.predict.prediction import (
     cores_cell,
     percentage,
@@ -13,6 +22,7 @@ from cloudrudder.model.predict.prediction import (
     timeouts_of,
     timeouts_table,
 )
+from cloudrudder.traces.times import SECOND, shown
 
 
 def model_blocks(estimate: Estimate) -> list[Block]:
@@ -31,8 +41,42 @@ def model_blocks(estimate: Estimate) -> list[Block]:
             ["fitted, before scaling", *latency_cells(recording.fitted_latency)],
         ]
         blocks.append(Table(["latency as recorded", *FIGURES], rows))
-        blocks += recorded_failures(recording)
+        blocks += [*recorded_failures(recording), *history_blocks(recording.history)]
     return blocks
+
+
+def history_sentence(history: History) -> str:
+    since, until = (shown(round(time) * SECOND) for time in (history.since, history.until))
+    counted = (
+        f", with requests counted by {listing(history.producers)}" if history.producers else ""
+    )
+    return f"The metrics are from {since} to {until}{counted}."
+
+
+def history_blocks(history: History | None) -> list[Block]:
+    if not history:
+        return []
+    text, shares = history_sentence(history), history.processor_shares.items()
+    if partly := [f"{share:.0%} in {service}" for service, share in shares if share < 1]:
+        text += f" Of a service's own time, the processor's part is {listing(partly, 8)}."
+    return [text, history_table(history.test)] if history.test else [text]
+
+
+def history_table(test: HistoryTest) -> Table:
+    def cell(seconds: float | None) -> str:
+        return duration(math.inf if seconds is None else seconds)
+
+    rows = [
+        [
+            "quiet, fitted on" if one.is_quiet else "busy, held out",
+            number(one.rate),
+            *map(cell, (one.measured, one.predicted, one.low, one.high)),
+        ]
+        for one in test.loads
+    ]
+    return Table(
+        ["back-test: hours", "req/s", "p95\nmeasured", "predicted", "90%: from", "to"], rows
+    )
 
 
 def recorded_failures(recording: Recording) -> list[str]:

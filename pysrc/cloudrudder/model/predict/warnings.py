@@ -90,6 +90,10 @@ def cores_flags(services: Iterable[str]) -> str:
     return " ".join(f"--cores {shlex.quote(s + '=N')}" for s in list(dict.fromkeys(services))[:6])
 
 
+def asks_for_cores(warning: str) -> bool:
+    return bool(_ASKS_FOR_CORES.search(warning))
+
+
 def said_once(warnings: Iterable[str]) -> tuple[str, ...]:
     """Of those that ask for core counts, the first stays, which is the nearest to the answer.
 
@@ -97,7 +101,7 @@ def said_once(warnings: Iterable[str]) -> tuple[str, ...]:
     """
     firsts: dict[str, str] = {}
     for warning in warnings:
-        firsts.setdefault("--cores" if _ASKS_FOR_CORES.search(warning) else warning, warning)
+        firsts.setdefault("--cores" if asks_for_cores(warning) else warning, warning)
     return tuple(firsts.values())
 
 
@@ -207,9 +211,9 @@ def _extrapolation(
     if (far := processors > np.add(recording.utilization, _FAR_FROM_RECORDED)).any():
         levels = _levels(application, processors, far)
         return [f"Far busier than in the recording: {levels} of capacity. {advice}"]
-    if rate > _FAR_HIGHER_RATE * (
-        highest := max(recording.busiest_rate, *recording.rates or [rate])
-    ):
+    earlier = recording.history.highest_rate if recording.history else 0
+    highest = max(recording.busiest_rate, earlier, *recording.rates or [rate])
+    if rate > _FAR_HIGHER_RATE * highest:
         return [f"The rate is {rate / highest:.2g} times the highest recorded. {advice}"]
     return []
 

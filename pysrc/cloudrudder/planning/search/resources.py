@@ -15,14 +15,13 @@ from cloudrudder.errors import option
 from cloudrudder.model.application.call_policy import CLIENTS
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.names import Members
-from cloudrudder.model.application.slots import Semaphore, Slots
+from cloudrudder.model.application.slots import Semaphore, Slots, SlotsSource
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.warnings import slots_words
 from cloudrudder.planning.search.surrogate import Surrogate
 
 Kind = Literal["cores", "workers", "connections", "dependency", "retries"]
-Source = Literal["given", "estimated", "assumed"]
 
 _MOST_CANDIDATES = 4
 _IN_THE_RUNNING = 0.5
@@ -41,7 +40,7 @@ class Resource:
     """A replica or a node, `REPLICA:PEER` for connections, a dependency, or `[SERVICE:]PEER`."""
     size: float
     """Cores, slots, or attempts."""
-    source: Source
+    source: SlotsSource
     """`assumed` where the recording did not show the limit, so that there may be more."""
     utilization: float
     """Without the time for which it is held while something else queues."""
@@ -195,7 +194,7 @@ def _cores(
 ) -> Resource:
     busiest = max(members, key=levels.__getitem__)
     replica, label = application.replicas[busiest], application.names.labels[busiest]
-    source: Source = "given" if replica.cores_source == "given" else "estimated"
+    source: SlotsSource = "estimated" if replica.cores_source == "sibling" else replica.cores_source
     size, keyword = replica.cores, "cores"
     words = f"{_counted_cores(size)} of {label}"
     if replica.cpu_limit < replica.cores:

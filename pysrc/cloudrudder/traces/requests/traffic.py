@@ -292,7 +292,8 @@ def _record_warnings(spans: Spans) -> list[str]:
 def _sampling_warnings(kept: Floats) -> list[str]:
     if np.isnan(kept).any():
         return [
-            f"{UNKNOWN_SAMPLING} Give the fraction kept with --sample-rate, or 1 if all were kept."
+            f"{UNKNOWN_SAMPLING} Give the fraction kept with --sample-rate, or 1 if all were "
+            "kept. Or give --metrics."
         ]
     if not are_equal(kept):
         worth = np.sum(1 / kept) / effective_weight(1 / kept)

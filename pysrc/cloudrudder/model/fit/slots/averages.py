@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import gammaincc, gammaln
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.fit.slots.search import Holders, Stays
@@ -19,13 +20,25 @@ _BLURRED = 5
 """Steps of the clock. Shorter stays do not show which ran at once."""
 
 
+def mean_waits(load: Floats | float, size: Floats | float) -> Floats:
+    """Erlang's, in mean stays. The two are broadcast, and a size need not be whole."""
+    offered = np.clip(load, 1e-300, np.multiply(size, 1 - 1e-12))
+    blocking = np.exp(size * np.log(offered) - offered - gammaln(size + 1))
+    blocking /= gammaincc(size + 1, offered)
+    waits = blocking / (1 - offered / size * (1 - blocking)) / (size - offered)
+    return np.where(np.less(load, size), waits * np.greater(load, 0), np.inf)
+
+
 def mean_wait(load: float, size: int) -> float:
-    """Erlang's, in mean stays."""
-    if load <= 0 or load >= size:
-        return math.inf if load > 0 else 0.0
-    terms = np.cumsum(np.log(np.arange(size, 0, -1) / load))
-    blocking = math.exp(-np.logaddexp.reduce(np.append(0, terms)))
-    return blocking / (1 - load / size * (1 - blocking)) / (size - load)
+    return float(mean_waits(load, size))
+
+
+def fewest_slots(load: float, longest_wait: float) -> int:
+    """The wait is a mean, in mean stays."""
+    size = math.floor(load) + 1
+    while mean_wait(load, size) > longest_wait:
+        size += 1
+    return size
 
 
 def proven_on_average(stays: Stays, holders: Holders, rate: Floats, room: float) -> dict[int, int]:
@@ -40,10 +53,7 @@ def proven_on_average(stays: Stays, holders: Holders, rate: Floats, room: float)
             leads, most = stays.lead[rows][~np.isnan(stays.lead[rows])], room
             if len(leads) and mean > 0:
                 most = np.clip((leads.mean() - np.median(leads)) / mean, UNNOTICED, UNRECORDED)
-            load = float(rate[rows] @ durations[rows])
-            proven[number] = math.floor(load) + 1
-            while mean_wait(load, proven[number]) > most:
-                proven[number] += 1
+            proven[number] = fewest_slots(float(rate[rows] @ durations[rows]), most)
     return proven
 
 

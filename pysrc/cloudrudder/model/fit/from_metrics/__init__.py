@@ -1,0 +1,1 @@
+"""What metrics add to a fit, and a fit from metrics alone. `fit.py` reads top to bottom."""

@@ -1,0 +1,213 @@
+"""A fit with metrics. Traces, or else counters, give the call tree; metrics give its numbers."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.errors import listing, option
+from cloudrudder.model.application.call_tree import Application
+from cloudrudder.model.fit.from_metrics.back_test import back_tested, missed
+from cloudrudder.model.fit.from_metrics.calibration import calibrated
+from cloudrudder.model.fit.from_metrics.curves import find_curves, find_peers, latencies_by_band
+from cloudrudder.model.fit.from_metrics.growth import Limit, Scene, find_growth
+from cloudrudder.model.fit.from_metrics.loads import Loads
+from cloudrudder.model.fit.from_metrics.matching import Target, matched
+from cloudrudder.model.fit.from_metrics.placing import as_in, counted_visits
+from cloudrudder.model.fit.from_metrics.processors import (
+    is_held_by_something_else,
+    service_work,
+    usable_cores,
+    with_nodes,
+    with_processors,
+)
+from cloudrudder.model.fit.from_metrics.slots import has_limit, with_slots
+from cloudrudder.model.fit.from_metrics.start import Start
+from cloudrudder.model.fit.from_metrics.work import Work, find_work, with_other_code
+from cloudrudder.model.fit.from_metrics.yardstick import Yardstick
+from cloudrudder.model.fitted.estimate import Estimate
+from cloudrudder.model.fitted.history import History, HistoryTest
+from cloudrudder.model.predict.warnings import said_once
+
+_HIGHER = 1.15
+_DOUBT_AFTER_A_MISS = 0.4
+"""The part by which a predicted change is uncertain."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    estimate: Estimate
+    """Not yet calibrated."""
+    yardstick: Yardstick
+    limits: list[Limit]
+    processor_shares: dict[str, float]
+    warnings: list[str]
+
+
+def with_metrics(start: Start, *, back_test: bool) -> Estimate:
+    loads = _of_todays_code(start)
+    fitted = _fitted(start, loads)
+    estimate = calibrated(start, fitted.estimate, fitted.yardstick, loads, is_traced=True)
+    recording = estimate.recording
+    assert recording
+
+    def fit_on(quiet: Loads) -> tuple[Estimate, Yardstick]:
+        own = _fitted(start, quiet)
+        return calibrated(start, own.estimate, own.yardstick, quiet, is_traced=False), own.yardstick
+
+    test = back_tested(fitted.estimate, fitted.yardstick, loads, fit_on) if back_test else None
+    warnings, trend = _history_warnings(fitted, loads), recording.trend
+    if test and not test.holds:
+        warnings.insert(0, missed(test, has_found_limit=bool(fitted.limits)))
+        trend = trend and replace(trend, doubt=_DOUBT_AFTER_A_MISS)
+    first = recording.warnings[: len(recording.odd)]
+    recording = replace(
+        recording,
+        history=_history(start, fitted, loads, test),
+        trend=trend,
+        warnings=said_once([*first, *warnings, *fitted.warnings, *recording.warnings]),
+    )
+    return replace(estimate, recording=recording)
+
+
+def _of_todays_code(start: Start) -> Loads:
+    """Without the hours before a deploy that changed the work."""
+    loads = start.loads
+    is_other = np.zeros(len(loads.rate), bool)
+    for work in _works(start, loads).values():
+        is_other |= with_other_code(work, loads)
+    if (loads.today.windows & ~is_other).any():
+        return loads.only(~is_other)
+    return loads.only(~is_other | loads.today.windows)
+
+
+def _fitted(start: Start, loads: Loads) -> _Fitted:
+    application, works = start.estimate.application, _works(start, loads)
+    latencies, quiet = latencies_by_band(start.uses, loads), loads.quiet
+    with_wait = {name for name, one in start.uses.items() if one.includes_queueing}
+    yardstick = Yardstick(start.uses, works, with_wait)
+
+    scenes, growths = dict[str, Scene](), {}
+    for service in filter(works.get, application.services_callees_first()):
+        callees = _unqueued(application, scenes, with_wait)
+        scenes[service] = _scene(start, loads, yardstick, service, latencies, callees)
+        is_limited = has_limit(application, service)
+        growths[service] = find_growth(scenes[service], may_have_limit=not is_limited)
+        if (limit := growths[service].limit) and limit.kind == "workers":
+            with_wait.add(service)  # or its latency would not have shown them
+
+    estimate, warnings = with_processors(
+        start.estimate, works, scenes, growths, start.metrics, loads
+    )
+    estimate = with_nodes(estimate, works, start.metrics, loads, start.nodes)
+    limited = with_slots(estimate.application, scenes, growths)
+
+    def target(service: str) -> Target:
+        own_time, work = service_work(application, service), service_work(limited, service)
+        doubt = min(2 / math.sqrt(scenes[service].traced), 0.5)
+        return Target(
+            latency=start.uses[service].latency(quiet.windows),
+            percentiles=yardstick.percentiles(service, quiet.windows) if start.is_blurred else None,
+            peers=find_peers(limited, service, latencies),
+            work=work,
+            waiting=own_time - work if own_time - work > doubt * own_time else 0.0,
+            doubt=doubt,
+            has_limit=has_limit(limited, service),
+        )
+
+    targets = {service: target(service) for service in works}
+    as_measured = partial(as_in, works=works, band=quiet)
+    estimate, waiting = matched(
+        replace(estimate, application=limited), targets, as_measured, with_wait
+    )
+    shares = {
+        s: one.work / (one.work + waiting[s]) for s, one in targets.items() if works[s].is_known
+    }
+    limits = [one.limit for one in growths.values() if one.limit]
+    return _Fitted(estimate, yardstick, limits, shares, warnings)
+
+
+def _works(start: Start, loads: Loads) -> dict[str, Work]:
+    application, works = start.estimate.application, {}
+    for service, rows in start.rows.items():
+        use = start.uses[service]
+        longest = np.fmax(use.latency(loads.counts > 0), service_work(application, service))
+        work = find_work(use, rows, loads, float(longest))
+        # The model's own count of visits must come to the measured use.
+        ratio = counted_visits(use, start.loads.today, start.loads) / application.visits[service]
+        work = replace(work, seconds=work.seconds * np.nan_to_num(ratio, nan=1))
+        if start.is_blurred or not is_held_by_something_else(application, work):
+            works[service] = work
+    return works
+
+
+def _unqueued(
+    application: Application, scenes: Mapping[str, Scene], with_wait: Collection[str]
+) -> dict[str, Scene]:
+    """Those whose wait for a worker, if there is any, only their callers show."""
+    return {
+        service: scene
+        for service, scene in scenes.items()
+        if service not in with_wait and not has_limit(application, service)
+    }
+
+
+def _scene(
+    start: Start,
+    loads: Loads,
+    yardstick: Yardstick,
+    service: str,
+    latencies: Mapping[str, Floats],
+    callees: Mapping[str, Scene],
+) -> Scene:
+    application, work = start.estimate.application, yardstick.works[service]
+    cores = [
+        usable_cores(application.replicas[member], work.use.pods[row], start.metrics)
+        for member, row in zip(application.names.services[service], work.rows, strict=True)
+    ]
+    percentiles = yardstick.percentiles(service, loads.quiet.windows)
+    return Scene(
+        service=service,
+        curves=find_curves(work, loads),
+        cores=np.array(cores),
+        peers=find_peers(application, service, latencies),
+        latencies=latencies,
+        variation=percentiles.variation if percentiles else 1.0,
+        takes_turns=application.balancer(service).algorithm != "random",
+        traced=start.traced * application.visits[service],
+        callees=callees,
+    )
+
+
+def _history_warnings(fitted: _Fitted, loads: Loads) -> list[str]:
+    warnings, rate, highest = [], fitted.estimate.application.rate, loads.bands[-1].rate
+    if fitted.limits:
+        warnings.append(
+            f"Latency grows with the load as if there were {listing(map(str, fitted.limits))}, so "
+            "the model has that. Means do not always tell one kind of limit from another: if you "
+            f"know it, give {option('workers')}, {option('connections')} or {option('cores')}."
+        )
+    if highest > _HIGHER * rate:
+        warnings.append(
+            f"The model has the recording's rate, {rate:.3g} requests a second, but the history "
+            f"has hours with {highest:.3g}. To plan for those, give "
+            f"{option('rate', round(highest, 1))}."
+        )
+    return warnings
+
+
+def _history(start: Start, fitted: _Fitted, loads: Loads, test: HistoryTest | None) -> History:
+    used = np.flatnonzero(loads.counts)
+    counts = filter(None, (one.service.requests for one in start.uses.values()))
+    return History(
+        since=float(loads.edges[used[0]]),
+        until=float(loads.edges[used[-1] + 1]),
+        producers=tuple(dict.fromkeys(one.producer.name for one in counts)),
+        has_traces=start.has_traces,
+        highest_rate=loads.bands[-1].rate,
+        processor_shares=fitted.processor_shares,
+        test=test,
+    )

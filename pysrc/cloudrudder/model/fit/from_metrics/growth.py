@@ -1,0 +1,306 @@
+"""The limit that explains how a service's latency grew with its load, beyond its calls and cores.
+
+Each candidate is a queue: fewer cores than the limit, workers, connections to a peer, or the slots
+of a dependency or of a callee. Erlang's formula gives its wait at each load, for each size. One is
+taken if it fits the measured means far better than no limit does.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cloudrudder.arrays import Floats
+from cloudrudder.model.fit.from_metrics.curves import Curve, Peer
+from cloudrudder.model.fit.from_metrics.loads import WIDE_RANGE
+from cloudrudder.model.fit.slots.averages import UNNOTICED, UNRECORDED, mean_waits
+
+Kind = Literal["dependency", "cores", "workers", "callee", "connections"]
+"""Of those that fit equally well the first is taken, since more replicas would not help it."""
+_SIZES = np.array([*range(1, 17), *range(18, 33, 2), *range(36, 65, 4), *range(72, 257, 8)], float)
+_HOLDS = np.geomspace(0.1, 1.25, 96)
+"""Times for which a slot may be held, as parts of a time that includes the wait for it."""
+_CLEAR, _PLAUSIBLE = 14.0, 2.0
+"""Chi squared."""
+_LEAST_GROWTH = 0.08
+ON_THE_PATH = 0.5
+"""At least this part of the processor time that a request takes delays its answer."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    kind: Kind
+    service: str
+    peer: str
+    sizes: dict[int, int]
+    """By replica of the service, unless all share one or it is the callee's: then by -1."""
+    hold: float
+    """The part of a dependency's recorded time that is left without the wait."""
+
+    def __str__(self) -> str:
+        sizes = " or ".join(map(str, sorted(set(self.sizes.values()))))
+        s = "" if sizes == "1" else "s"
+        return {
+            "cores": f"{sizes} core{s} in each pod of {self.service}",
+            "workers": f"{sizes} worker{s} in each pod of {self.service}",
+            "callee": f"{sizes} worker{s} in each pod of {self.peer}",
+            "connections": f"{sizes} connection{s} from each pod of {self.service} to {self.peer}",
+            "dependency": f"{sizes} call{s} at once in {self.peer}",
+        }[self.kind]
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    limit: Limit | None
+    waiting: dict[int, float]
+    """By replica: its time that is neither processor, calls nor queue, less the least of them."""
+    room: float
+    """The mean wait for slots that may have gone unseen, as a part of their holding time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """One service. `cores` is by its replica, and is what each may use."""
+
+    service: str
+    curves: list[Curve]
+    cores: Floats
+    peers: list[Peer]
+    latencies: Mapping[str, Floats]
+    """Of every service, by band."""
+    variation: float
+    takes_turns: bool
+    traced: float
+    """The visits from which its dependencies' times are known."""
+    callees: Mapping[str, "Scene"]
+    """Those of its peers whose own latency leaves out the wait for a worker."""
+
+    def arrivals(self, curve: Curve) -> Floats:
+        """The squared coefficient of variation of the gaps between a pod's requests."""
+        return curve.rate / curve.total if self.takes_turns else np.ones(len(curve.rate))
+
+    def computing(self, curve: Curve, cores: Floats | float) -> Floats:
+        """The mean time on a pod's processors."""
+        speed, count = np.minimum(cores, 1), np.maximum(cores, 1)
+        waits = _waits(curve.cores / speed, count, self.arrivals(curve), 1.0)
+        return np.asarray(curve.work / speed * (1 + waits))
+
+    def own_cores(self, curve: Curve) -> float:
+        return float(min(self.cores[curve.members[0]], _SIZES[-1]))
+
+    def time_of(self, peer: Peer, curve: Curve) -> Floats:
+        if not math.isnan(peer.delay):
+            return np.full(len(curve.bands), peer.delay)
+        known = self.latencies.get(peer.name, np.full(1 + max(curve.bands), np.nan))[curve.bands]
+        return np.zeros(len(known)) if np.isnan(known).any() else known
+
+    def calls(self, curve: Curve, *, surely: bool = False) -> Floats:
+        parts = (
+            (one.surely if surely else one.calls) * self.time_of(one, curve) for one in self.peers
+        )
+        return sum(parts, np.zeros(len(curve.bands)))
+
+    def allows(self, curve: Curve, cores: float) -> bool:
+        """Whether so few cores could have served this pod as fast as it was seen to."""
+        if curve.most_cores > 1.05 * cores or curve.cores.max() >= cores:
+            return False
+        least = ON_THE_PATH * self.computing(curve, cores)
+        most = curve.latency - self.calls(curve, surely=True)
+        grown = least - least[0] - (most - most[0]) > 3 * np.hypot(curve.errors, curve.errors[0])
+        return not (grown | (least > most + 3 * curve.errors)).any()
+
+
+def _waits(load: Floats, size: Floats | float, arrivals: Floats | float, holds: float) -> Floats:
+    """In mean holding times. The correction for even arrivals is Krämer and Langenbach-Belz's."""
+    busy, variation = np.clip(load / size, 1e-6, 1), arrivals + holds
+    evenness = np.exp(-2 * (1 - busy) * (1 - np.minimum(arrivals, 1)) ** 2 / (3 * busy * variation))
+    return np.asarray(np.minimum(mean_waits(load, size), 1e6) * variation / 2 * evenness)
+
+
+class _Fit(NamedTuple):
+    """Arrays are by size."""
+
+    misfit: Floats
+    rest: Floats
+    """The constant time that is left."""
+    load: Floats
+    """On the slots, in the busiest band."""
+    hold: Floats
+
+
+def _fit(
+    scene: Scene, curve: Curve, times: Floats, load: Floats, doubt: Floats | float = 0.0
+) -> _Fit:
+    """`times` and `load` are [size, hold, band]. Any constant may be added to the times."""
+    weights, left = curve.errors**-2, curve.latency - scene.calls(curve) - times
+    # Parallel calls hide behind each other, and some work is not on the path.
+    least = (
+        -(scene.calls(curve) - scene.calls(curve, surely=True) + curve.work).max()
+        - 2 * curve.errors.max()
+    )
+    rest = np.maximum(left @ weights / weights.sum(), least)
+    return _best_hold((left - rest[..., None]) ** 2 @ weights + doubt, rest, load)
+
+
+def _best_hold(misfit: Floats, rest: Floats, load: Floats) -> _Fit:
+    best = np.arange(len(misfit)), misfit.argmin(axis=1)
+    peak = np.broadcast_to(load.max(axis=-1), misfit.shape)
+    return _Fit(misfit[best], rest[best], peak[best], _HOLDS[best[1]])
+
+
+_BY_SIZE, _BY_HOLD = _SIZES[:, None, None], _HOLDS[:, None]
+
+
+def _without_limit(scene: Scene, curve: Curve) -> _Fit:
+    times = scene.computing(curve, scene.own_cores(curve))[None, None]
+    return _fit(scene, curve, times, 0 * times)
+
+
+def _fewer_cores(scene: Scene, curve: Curve) -> _Fit:
+    cores = np.minimum(_BY_SIZE, scene.own_cores(curve))
+    return _fit(scene, curve, scene.computing(curve, cores), curve.cores[None, None])
+
+
+def _workers(scene: Scene, curve: Curve) -> _Fit:
+    cores = scene.own_cores(curve)
+    known = scene.calls(curve) + np.where(
+        cores < _BY_SIZE, scene.computing(curve, cores), curve.work
+    )
+    held = _BY_HOLD * curve.latency.min() + known - known.min(axis=-1, keepdims=True)
+    load = curve.rate * held
+    times = held * (1 + _waits(load, _BY_SIZE, scene.arrivals(curve), scene.variation))
+    # A worker is held for at least its processor time.
+    is_too_short = (
+        held < ON_THE_PATH * curve.work + scene.calls(curve, surely=True) - 2 * curve.errors
+    ).any(axis=-1)
+    misfit = (times - curve.latency) ** 2 @ curve.errors**-2 + 1e9 * is_too_short
+    return _best_hold(misfit, (held - known).mean(axis=-1), load)
+
+
+def _calls_to(peer: Peer, *, is_shared: bool) -> Callable[[Scene, Curve], _Fit]:
+    def fit(scene: Scene, curve: Curve) -> _Fit:
+        rate, arrivals = (curve.total, 1.0) if is_shared else (curve.rate, scene.arrivals(curve))
+        recorded, is_service = scene.time_of(peer, curve), math.isnan(peer.delay)
+        held = recorded[None] if is_service else _BY_HOLD * recorded
+        load = rate * peer.calls * held
+        waits = _waits(load, _BY_SIZE, arrivals, scene.variation if is_service else peer.variation)
+        times = scene.computing(curve, scene.own_cores(curve)) + peer.calls * (
+            held * (1 + waits) - recorded
+        )
+        if is_service:
+            return _fit(scene, curve, times, load)._replace(hold=np.ones(len(_SIZES)))
+        # The recorded time is the hold, with some part of the longest wait.
+        misses = np.maximum(np.log(_HOLDS), -np.log(_HOLDS * (1 + waits.max(axis=-1)))).clip(0)
+        return _fit(scene, curve, times, load, misses**2 / (1 / scene.traced + 0.03**2))
+
+    return fit
+
+
+def _workers_of(peer: Peer, callee: Scene) -> Callable[[Scene, Curve], _Fit]:
+    def fit(scene: Scene, curve: Curve) -> _Fit:
+        waits = np.zeros((len(_SIZES), 1, len(curve.bands)))
+        weights = np.zeros(len(curve.bands))
+        most = 0.0
+        for own in callee.curves:
+            rate, held, arrivals = (
+                np.interp(curve.bands, own.bands, one)
+                for one in (own.rate, own.latency, callee.arrivals(own))
+            )
+            share, load = len(own.members) * rate, np.nan_to_num(rate * held)
+            waits += (
+                share * np.nan_to_num(held) * _waits(load, _BY_SIZE, arrivals, callee.variation)
+            )
+            weights, most = weights + share, max(most, float(load.max()))
+        times = scene.computing(curve, scene.own_cores(curve)) + peer.calls * waits / weights
+        return _fit(scene, curve, times, np.full((1, 1, 1), most))._replace(
+            hold=np.ones(len(_SIZES))
+        )
+
+    return fit
+
+
+def _candidates(scene: Scene) -> Iterator[tuple[Kind, str, Callable[[Scene, Curve], _Fit]]]:
+    for peer in scene.peers:
+        if not math.isnan(peer.delay):
+            yield "dependency", peer.name, _calls_to(peer, is_shared=True)
+    yield "cores", "", _fewer_cores
+    yield "workers", "", _workers
+    for peer in scene.peers:
+        if (callee := scene.callees.get(peer.name)) and callee.curves:
+            yield "callee", peer.name, _workers_of(peer, callee)
+    for peer in scene.peers:
+        yield "connections", peer.name, _calls_to(peer, is_shared=False)
+
+
+def find_growth(scene: Scene, *, may_have_limit: bool) -> Growth:
+    curves = [one for one in scene.curves if (one.errors > 0).all()]
+    plain = {one: _without_limit(scene, one) for one in curves}
+    rests = {one: float(fit.rest[0]) for one, fit in plain.items()}
+    telling = [
+        one
+        for one in curves
+        if one.rate.max() >= WIDE_RANGE * one.rate.min()
+        or one.total.max() >= WIDE_RANGE * one.total.min()
+    ]
+    growths = [_unexplained(scene, one) for one in telling]
+    limit, most = None, _CLEAR
+    is_growing = any(growth > _LEAST_GROWTH for growth, _ in growths)
+    for kind, peer, fit in _candidates(scene) if may_have_limit and is_growing else ():
+        fits = {one: fit(scene, one) for one in telling}
+        gain, found, own_rests = _sized(kind, scene.service, peer, fits, plain)
+        if gain > most:
+            limit, most = found, gain + _PLAUSIBLE
+            rests = {one: float(own.rest[0]) for one, own in plain.items()} | own_rests
+    room = max((growth + 2 * error for growth, error in growths), default=UNRECORDED)
+    return Growth(limit, _differences(rests), float(np.clip(room, UNNOTICED, UNRECORDED)))
+
+
+def _unexplained(scene: Scene, curve: Curve) -> tuple[float, float]:
+    """The part of its latency at the highest load by which the rest had grown, and its error."""
+    rest = curve.latency - scene.calls(curve) - scene.computing(curve, scene.own_cores(curve))
+    error = math.hypot(curve.errors[0], curve.errors[-1])
+    return float((rest[-1] - rest[0]) / curve.latency[-1]), float(error / curve.latency[-1])
+
+
+def _sized(
+    kind: Kind, service: str, peer: str, fits: Mapping[Curve, _Fit], plain: Mapping[Curve, _Fit]
+) -> tuple[float, Limit, dict[Curve, float]]:
+    """What the best sizes gain in chi squared, the limit, and each curve's rest with it."""
+    is_one = kind in ("dependency", "callee")
+    families = defaultdict[object, list[Curve]](list)
+    for curve in fits:
+        families[is_one or curve.kind].append(curve)
+    gain, sizes, rests, holds = 0.0, dict[int, int](), dict[Curve, float](), []
+    for family in families.values():
+        misfit = np.sum([fits[one].misfit for one in family], axis=0)
+        without = sum(float(plain[one].misfit[0]) for one in family)
+        # A poor fit is no more precise than it is good.
+        scale = max(misfit.min() / sum(len(one.bands) for one in family), 1)
+        if (own := (without - misfit.min()) / scale) < _CLEAR:
+            continue
+        # Of the sizes that fit about as well, the one that runs out first.
+        room = _SIZES / np.maximum(np.max([fits[one].load for one in family], axis=0), 1e-9)
+        best = int(np.where(misfit <= misfit.min() + _PLAUSIBLE, room, np.inf).argmin())
+        gain += without - float(misfit.min())
+        members = [-1] if is_one else [member for one in family for member in one.members]
+        sizes |= dict.fromkeys(members, int(_SIZES[best]))
+        rests |= {one: float(fits[one].rest[best]) for one in family}
+        holds += [(own, float(fits[one].hold[best])) for one in family]
+    return gain, Limit(kind, service, peer, sizes, max(holds, default=(0, 1.0))[1]), rests
+
+
+def _differences(rests: Mapping[Curve, float]) -> dict[int, float]:
+    """Where a pod is clearly slower than its siblings for another reason than the processor."""
+    if not rests:
+        return {}
+    fastest = min(rests, key=lambda one: max(rests[one], 0) + 2 * one.errors.min())
+    return {
+        member: excess
+        for one, rest in rests.items()
+        if (excess := rest - max(rests[fastest], 0))
+        > max(0.1 * one.latency.min(), 4 * math.hypot(one.errors.min(), fastest.errors.min()))
+        for member in one.members
+    }
