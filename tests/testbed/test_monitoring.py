@@ -13,6 +13,7 @@ import pytest
 import urllib3
 
 import cloudrudder as cr
+from cloudrudder.control.settings import read_configuration
 from tests.conftest import require_program
 from tests.testbed.test_cleanup import COMMAND, descendants, living
 from tests.testbed.test_gunicorn import require_shop
@@ -206,6 +207,8 @@ def test_without_monitor_traces_are_sampled_and_the_kernels_count_is_reported(
     assert 0 < result["processor"]["frontend"] < 1
     assert not {"prometheus", "jaeger"} & set(result)
     assert 0 < cr.inspect(cr.read_traces(result["span_files"])).traces < result["count"] / 2
+    configuration, _ = read_configuration(result["control_file"])
+    assert configuration.source.sample_rate == 0.2
 
 
 def test_a_missing_program_is_named_with_its_package(require_testbed, monkeypatch, tmp_path):

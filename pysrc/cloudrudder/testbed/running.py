@@ -145,7 +145,7 @@ class Testbed:
                 monitor.watch(processes.pids)
                 monitor.wait_until_ready()
             meter = Meter(processes)
-            _write_control_file(proxy, self._app)
+            _write_control_file(proxy, self._app, self.sample_rate)
             processes.load.ask("set_rate", self.rate)
             self._latest_proxy, self._latest_monitor = proxy, monitor
             self._run = _Run(processes, proxy, meter, monitor, cleanup.pop_all())
@@ -290,15 +290,16 @@ def _checked_app(name: str, proxy: str, **keywords: Any) -> App:
     return app(**given)
 
 
-def _write_control_file(proxy: Proxy, app: App) -> None:
+def _write_control_file(proxy: Proxy, app: App, sample_rate: float) -> None:
     """The settings that let `cloudrudder control` steer a testbed."""
+    sampling = {"sample_rate": sample_rate} if sample_rate < 1 else {}
     tables = {
         "format_version": FORMAT_VERSION,
         "slo": app.slo,
         "window": f"{app.window:g}s",
         "settle": f"{_SETTLE * app.time_scale:g}s",
         "cost": app.prices,
-        "source": {"files": [proxy.layout.spans.name]},
+        "source": {"files": [proxy.layout.spans.name], **sampling},
         "target": [{"kind": proxy.name, "service": app.service, **proxy.as_target()}],
     }
     with replacing(proxy.layout.control_file) as file:
