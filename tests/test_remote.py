@@ -148,12 +148,14 @@ def test_a_certificate_is_verified(refusal, monkeypatch, tmp_path):
         assert get(server.url) == b"{}"
 
 
-def test_a_redirect_to_another_port_is_not_followed(refusal, monkeypatch):
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_redirect_to_another_port_or_host_is_not_followed(refusal, monkeypatch, host):
     monkeypatch.setenv("CLOUDRUDDER_PROMETHEUS_TOKEN", TOKEN)
     with answering(lambda _: OK) as other:
-        moved = Reply(b"", 307, {"Location": f"{other.url}/login?token={TOKEN}"})
+        target = other.url.replace("127.0.0.1", host)
+        moved = Reply(b"", 307, {"Location": f"{target}/login?token={TOKEN}"})
         with answering(lambda _: moved) as server:
-            assert f"redirects to {other.url}, where" in refusal(server.url)
+            assert f"redirects to {target}, where" in refusal(server.url)
     assert not other.requests
 
 
@@ -217,6 +219,14 @@ def test_credentials_that_a_server_repeats_are_not_shown(refusal, credentials, s
     assert ("got ***" in said) == (status != 401)
     assert "s3cret" not in said
     assert headers["Authorization"][7:20] not in said
+
+
+def test_an_empty_file_is_not_taken_for_no_token(refusal, monkeypatch, tmp_path):
+    (file := tmp_path / "token").write_text("\n")
+    monkeypatch.setenv("CLOUDRUDDER_PROMETHEUS_TOKEN_FILE", str(file))
+    with answering(lambda _: OK) as server:
+        assert "_TOKEN_FILE: the file that it names is empty" in refusal(server.url)
+    assert not server.requests
 
 
 def test_a_tokens_file_is_read_again_once_it_is_renewed(monkeypatch, tmp_path):

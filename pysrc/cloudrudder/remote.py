@@ -184,12 +184,18 @@ class Server:
     def _setting(self, suffix: str) -> str:
         if file := os.environ.get(f"{self._variable}{suffix}_FILE"):
             try:
-                return as_text(read_bytes(file)).strip()
+                text = as_text(read_bytes(file)).strip()
             except InputError:  # its message would show a token that was given here by mistake
                 raise InputError(
                     f"{self._variable}{suffix}_FILE: cannot read the file that it names. Check the "
                     "path."
                 ) from None
+            if not text and suffix == "_TOKEN":
+                raise InputError(
+                    f"{self._variable}_TOKEN_FILE: the file that it names is empty. Write the "
+                    "token into it."
+                )
+            return text
         return os.environ.get(self._variable + suffix, "").strip()
 
 
