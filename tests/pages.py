@@ -42,7 +42,7 @@ _SHORTER = {
     "testbed": ["--duration", "1s"],
 }
 _ONLY_PARSED = re.compile(
-    r"^(control|journal|sweep|reproduce|room (?!--template)|room$)|--online|air=solver"
+    r"^(collect|control|journal|sweep|reproduce|room (?!--template)|room$)|--online|air=solver"
     r"|haproxy\.log|monday/|traces/|run/spans|live\.yaml|room\.fitted|\.epw"
 )
 """These take minutes, or need a live system or the reader's own files. Other tests run them."""

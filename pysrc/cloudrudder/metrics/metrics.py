@@ -53,7 +53,7 @@ class Metrics:
 
         Processor figures are in cores, memory in bytes and times in seconds. Use and requests are
         totals, of the serving containers unless they are named as the sidecars'. What the server
-        does not have is NaN. docs/metrics.md lists the columns.
+        does not have is NaN. docs/prometheus.md lists the columns.
         """
         import pandas as pd
 

@@ -84,7 +84,7 @@ def read_metrics(
 
     Args:
         source: The URL of Prometheus or of what speaks its API, or a folder that `collect` wrote.
-            Credentials come from the environment, as docs/metrics.md says.
+            Credentials come from the environment, as docs/prometheus.md says.
         namespace: Kubernetes namespaces to keep. By default all.
         label: Values that every series must have, such as `{"cluster": "prod"}`.
         since: A time, or how long ago, such as `"2h"`. By default `history` is read.
