@@ -240,12 +240,14 @@ def test_a_folder_with_a_damaged_or_missing_file_is_refused(copy, kind):
         ({"format_version": 2, "until": "other"}, "format version 2.*Upgrade"),
         ({"until": "other"}, "damaged"),
         ({"checksums": {"traces/../../mine": 0}}, "damaged"),
-        (None, "damaged"),
+        (100, "damaged"),
+        (0, "damaged"),
     ],
 )
 def test_a_newer_or_damaged_manifest_is_neither_read_nor_replaced(collect, copy, change, message):
     text = (manifest := copy / "collection.json").read_text()
-    manifest.write_text(json.dumps(json.loads(text) | change) if change else text[:100])
+    is_cut = isinstance(change, int)
+    manifest.write_text(text[:change] if is_cut else json.dumps(json.loads(text) | change))
     assert_unreadable(copy, message)
     with pytest.raises(cr.InputError, match=message):
         collect(force=True)

@@ -72,7 +72,9 @@ def manifest_in(folder: str | os.PathLike[str]) -> Manifest | None:
     path = Path(folder, MANIFEST)
     if not os.path.isfile(path):  # noqa: PTH113 (`Path` raises for a long name)
         return None
-    if _KIND not in (text := as_text(read_bytes(path))):
+    text = as_text(read_bytes(path))
+    # Other programs use that name too. Ours may have been emptied by a copy that failed.
+    if _KIND not in text and not any(Path(folder).glob("traces/[0-9]*.jsonl.zst")):
         return None
     try:
         tables = msgspec.json.decode(text, type=dict)
