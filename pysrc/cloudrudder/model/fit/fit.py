@@ -123,8 +123,8 @@ def fit(
     if spans is None:
         if correct or share or method == "thesis":
             raise InputError(
-                f"Only a fit to traces takes {option('correct')}, {option('share')} or the thesis's "
-                "method."
+                f"Only a fit to traces takes {option('correct')}, {option('share')} or the "
+                "thesis's method."
             )
         return held(
             _fit_to_metrics(sources, given, as_tuple(entry), as_tuple(service), back_test=back_test)

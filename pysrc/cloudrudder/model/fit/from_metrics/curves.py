@@ -14,7 +14,9 @@ from cloudrudder.model.fit.from_metrics.use import Use
 from cloudrudder.model.fit.from_metrics.work import Work
 
 _FEWEST_REQUESTS, _MOST_GROUPS = 100, 12
-_LEAST_ERROR, _USUAL_SPREAD = 0.015, 2.0
+_FEWEST_RUNS, _MOST_RUNS = 5, 16
+_DRIFT, _USUAL_SPREAD = 0.004, 2.0
+"""Of a mean latency: the error that no length of history removes, and that of one request."""
 _INCIDENT = 3.0
 """A window that is so many times as slow as its band's median had another cause than the load."""
 
@@ -58,7 +60,7 @@ class Peer:
     """Its squared coefficient of variation, where that is known."""
 
 
-def find_curves(work: Work, loads: Loads) -> list[Curve]:
+def find_curves(work: Work, loads: Loads, in_calls: Floats) -> list[Curve]:
     use, groups = work.use, defaultdict[object, list[int]](list)
     kinds = [
         (workload, pod.main.limit) for workload, pod in zip(use.workloads, use.pods, strict=True)
@@ -76,14 +78,16 @@ def find_curves(work: Work, loads: Loads) -> list[Curve]:
         ]
         seen = [j for j, own in enumerate(cells) if use.count(own) >= _FEWEST_REQUESTS]
         if seen and not work.failing[members].all():
-            points = np.array([_point(use, cells[j], work.idle) for j in seen])
+            points = np.array([_point(use, cells[j], work.idle, in_calls) for j in seen])
             rate, cores, total, latency, errors = points.T
             most = float(use.cores[np.logical_or.reduce(cells)].max())
             curves.append(Curve(members, kind, seen, rate, cores, total, latency, errors, most))
     return curves
 
 
-def _point(use: Use, cells: Mask, idle: float) -> tuple[float, float, float, float, float]:
+def _point(
+    use: Use, cells: Mask, idle: float, in_calls: Floats
+) -> tuple[float, float, float, float, float]:
     means = use.present[cells] / use.rate[cells]
     if not np.isnan(means).all():
         cells = cells.copy()
@@ -91,13 +95,38 @@ def _point(use: Use, cells: Mask, idle: float) -> tuple[float, float, float, flo
     rate, cores = use.mean(use.rate, cells), use.mean(use.cores, cells)
     timed = cells & ~np.isnan(use.present)
     latency = use.mean(use.present, timed) / use.mean(use.rate, timed)
-    counts = (use.rate * use.seconds)[timed]
-    error = max(_USUAL_SPREAD / math.sqrt(use.count(cells)), _LEAST_ERROR) * latency
-    if len(counts) > 3:
-        excess = counts * (use.present[timed] / use.rate[timed] - latency)
-        error = max(error, float(np.linalg.norm(excess) / counts.sum()))
+    # Work and calls are measured on the same requests, so their luck is no error.
+    rest = use.present - use.cores - use.rate * in_calls
+    error = np.fmin(_scatter(use, use.present, timed), _scatter(use, rest, timed))
+    error = np.nan_to_num(error, nan=_USUAL_SPREAD * latency / math.sqrt(use.count(cells)))
     total = use.mean(use.total, np.asarray(cells.any(axis=0)))
+    error = math.hypot(error, _DRIFT * latency)
     return rate, max(cores - idle, 0.1 * cores), total if total > 0 else rate, latency, error
+
+
+def _scatter(use: Use, present: Floats, cells: Mask) -> float:
+    """The standard error of a mean time, from runs of windows, so that slow drift counts."""
+    cells = cells & ~np.isnan(present)
+    windows = np.flatnonzero(cells.any(axis=0))
+    if (runs := min(len(windows), _MOST_RUNS)) < _FEWEST_RUNS:
+        return math.nan
+    run = np.arange(len(windows)) * runs // len(windows)
+    seconds, counts = (
+        np.bincount(run, (np.where(cells, table, 0).sum(axis=0) * use.seconds)[windows])
+        for table in (present, use.rate)
+    )
+    excess = seconds - counts * seconds.sum() / counts.sum()
+    return float(np.linalg.norm(excess) / counts.sum()) * math.sqrt(runs / (runs - 3))
+
+
+def time_in_calls(peers: list[Peer], uses: Mapping[str, Use]) -> Floats:
+    """By window: the time that a visit spends in the services that it calls."""
+    seconds = np.zeros(len(next(iter(uses.values())).total))
+    for peer in peers:
+        if (use := uses.get(peer.name)) and (requests := use.service.requests):
+            latency = requests.present / np.where(requests.rate > 0, requests.rate, np.nan)
+            seconds += 0 if np.isnan(latency).all() else peer.surely * latency
+    return seconds
 
 
 def latencies_by_band(uses: Mapping[str, Use], loads: Loads) -> dict[str, Floats]:

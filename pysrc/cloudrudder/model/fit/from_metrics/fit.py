@@ -12,7 +12,12 @@ from cloudrudder.errors import listing, option
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fit.from_metrics.back_test import back_tested, missed
 from cloudrudder.model.fit.from_metrics.calibration import calibrated
-from cloudrudder.model.fit.from_metrics.curves import find_curves, find_peers, latencies_by_band
+from cloudrudder.model.fit.from_metrics.curves import (
+    find_curves,
+    find_peers,
+    latencies_by_band,
+    time_in_calls,
+)
 from cloudrudder.model.fit.from_metrics.growth import Limit, Scene, find_growth
 from cloudrudder.model.fit.from_metrics.loads import Loads
 from cloudrudder.model.fit.from_metrics.matching import Target, matched
@@ -169,11 +174,12 @@ def _scene(
         for member, row in zip(application.names.services[service], work.rows, strict=True)
     ]
     percentiles = yardstick.percentiles(service, loads.quiet.windows)
+    peers = find_peers(application, service, latencies)
     return Scene(
         service=service,
-        curves=find_curves(work, loads),
+        curves=find_curves(work, loads, time_in_calls(peers, start.uses)),
         cores=np.array(cores),
-        peers=find_peers(application, service, latencies),
+        peers=peers,
         latencies=latencies,
         variation=percentiles.variation if percentiles else 1.0,
         takes_turns=application.balancer(service).algorithm != "random",

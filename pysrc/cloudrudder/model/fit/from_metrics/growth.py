@@ -16,16 +16,17 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.model.fit.from_metrics.curves import Curve, Peer
 from cloudrudder.model.fit.from_metrics.loads import WIDE_RANGE
-from cloudrudder.model.fit.slots.averages import UNNOTICED, UNRECORDED, mean_waits
+from cloudrudder.model.fit.slots.averages import UNNOTICED, UNRECORDED, queueing_waits
 
-Kind = Literal["dependency", "cores", "workers", "callee", "connections"]
-"""Of those that fit equally well the first is taken, since more replicas would not help it."""
+Kind = Literal["dependency", "workers", "cores", "callee", "connections"]
+"""Of those that fit equally well the first is taken: it leaves the fewest cures."""
 _SIZES = np.array([*range(1, 17), *range(18, 33, 2), *range(36, 65, 4), *range(72, 257, 8)], float)
 _HOLDS = np.geomspace(0.1, 1.25, 96)
 """Times for which a slot may be held, as parts of a time that includes the wait for it."""
-_CLEAR, _PLAUSIBLE = 14.0, 2.0
+_CLEAR, _BENT, _PLAUSIBLE = 14.0, 2.0, 2.0
 """Chi squared."""
-_LEAST_GROWTH = 0.08
+_LEAST_GROWTH, _PLAIN_GROWTH = 0.01, 0.08
+"""Of a latency. Between the two, a queue must also fit clearly better than a straight line."""
 ON_THE_PATH = 0.5
 """At least this part of the processor time that a request takes delays its answer."""
 
@@ -85,7 +86,7 @@ class Scene:
     def computing(self, curve: Curve, cores: Floats | float) -> Floats:
         """The mean time on a pod's processors."""
         speed, count = np.minimum(cores, 1), np.maximum(cores, 1)
-        waits = _waits(curve.cores / speed, count, self.arrivals(curve), 1.0)
+        waits = queueing_waits(curve.cores / speed, count, self.arrivals(curve), 1.0)
         return np.asarray(curve.work / speed * (1 + waits))
 
     def own_cores(self, curve: Curve) -> float:
@@ -97,11 +98,18 @@ class Scene:
         known = self.latencies.get(peer.name, np.full(1 + max(curve.bands), np.nan))[curve.bands]
         return np.zeros(len(known)) if np.isnan(known).any() else known
 
+    def variation_of(self, peer: Peer) -> float:
+        return self.variation if math.isnan(peer.variation) else peer.variation
+
     def calls(self, curve: Curve, *, surely: bool = False) -> Floats:
         parts = (
             (one.surely if surely else one.calls) * self.time_of(one, curve) for one in self.peers
         )
         return sum(parts, np.zeros(len(curve.bands)))
+
+    def rest(self, curve: Curve) -> Floats:
+        """Of its latency, without calls and processor."""
+        return curve.latency - self.calls(curve) - self.computing(curve, self.own_cores(curve))
 
     def allows(self, curve: Curve, cores: float) -> bool:
         """Whether so few cores could have served this pod as fast as it was seen to."""
@@ -111,13 +119,6 @@ class Scene:
         most = curve.latency - self.calls(curve, surely=True)
         grown = least - least[0] - (most - most[0]) > 3 * np.hypot(curve.errors, curve.errors[0])
         return not (grown | (least > most + 3 * curve.errors)).any()
-
-
-def _waits(load: Floats, size: Floats | float, arrivals: Floats | float, holds: float) -> Floats:
-    """In mean holding times. The correction for even arrivals is Krämer and Langenbach-Belz's."""
-    busy, variation = np.clip(load / size, 1e-6, 1), arrivals + holds
-    evenness = np.exp(-2 * (1 - busy) * (1 - np.minimum(arrivals, 1)) ** 2 / (3 * busy * variation))
-    return np.asarray(np.minimum(mean_waits(load, size), 1e6) * variation / 2 * evenness)
 
 
 class _Fit(NamedTuple):
@@ -171,12 +172,15 @@ def _workers(scene: Scene, curve: Curve) -> _Fit:
     )
     held = _BY_HOLD * curve.latency.min() + known - known.min(axis=-1, keepdims=True)
     load = curve.rate * held
-    times = held * (1 + _waits(load, _BY_SIZE, scene.arrivals(curve), scene.variation))
+    times = held * (1 + queueing_waits(load, _BY_SIZE, scene.arrivals(curve), scene.variation))
     # A worker is held for at least its processor time.
     is_too_short = (
         held < ON_THE_PATH * curve.work + scene.calls(curve, surely=True) - 2 * curve.errors
     ).any(axis=-1)
-    misfit = (times - curve.latency) ** 2 @ curve.errors**-2 + 1e9 * is_too_short
+    weights, left = curve.errors**-2, curve.latency - times
+    between_holds = (_HOLDS[1] / _HOLDS[0] - 1) * curve.latency.min()
+    left -= np.clip(left @ weights / weights.sum(), -between_holds, between_holds)[..., None]
+    misfit = left**2 @ weights + 1e9 * is_too_short
     return _best_hold(misfit, (held - known).mean(axis=-1), load)
 
 
@@ -186,7 +190,7 @@ def _calls_to(peer: Peer, *, is_shared: bool) -> Callable[[Scene, Curve], _Fit]:
         recorded, is_service = scene.time_of(peer, curve), math.isnan(peer.delay)
         held = recorded[None] if is_service else _BY_HOLD * recorded
         load = rate * peer.calls * held
-        waits = _waits(load, _BY_SIZE, arrivals, scene.variation if is_service else peer.variation)
+        waits = queueing_waits(load, _BY_SIZE, arrivals, scene.variation_of(peer))
         times = scene.computing(curve, scene.own_cores(curve)) + peer.calls * (
             held * (1 + waits) - recorded
         )
@@ -211,7 +215,9 @@ def _workers_of(peer: Peer, callee: Scene) -> Callable[[Scene, Curve], _Fit]:
             )
             share, load = len(own.members) * rate, np.nan_to_num(rate * held)
             waits += (
-                share * np.nan_to_num(held) * _waits(load, _BY_SIZE, arrivals, callee.variation)
+                share
+                * np.nan_to_num(held)
+                * queueing_waits(load, _BY_SIZE, arrivals, callee.variation)
             )
             weights, most = weights + share, max(most, float(load.max()))
         times = scene.computing(curve, scene.own_cores(curve)) + peer.calls * waits / weights
@@ -226,8 +232,8 @@ def _candidates(scene: Scene) -> Iterator[tuple[Kind, str, Callable[[Scene, Curv
     for peer in scene.peers:
         if not math.isnan(peer.delay):
             yield "dependency", peer.name, _calls_to(peer, is_shared=True)
-    yield "cores", "", _fewer_cores
     yield "workers", "", _workers
+    yield "cores", "", _fewer_cores
     for peer in scene.peers:
         if (callee := scene.callees.get(peer.name)) and callee.curves:
             yield "callee", peer.name, _workers_of(peer, callee)
@@ -247,8 +253,11 @@ def find_growth(scene: Scene, *, may_have_limit: bool) -> Growth:
     ]
     growths = [_unexplained(scene, one) for one in telling]
     limit, most = None, _CLEAR
-    is_growing = any(growth > _LEAST_GROWTH for growth, _ in growths)
-    for kind, peer, fit in _candidates(scene) if may_have_limit and is_growing else ():
+    grown = max((growth for growth, _ in growths), default=0)
+    if grown < _PLAIN_GROWTH:
+        lines = (float(plain[one].misfit[0]) - _misfit_of_line(scene, one) for one in telling)
+        most = max(most, sum(lines) + _BENT)
+    for kind, peer, fit in _candidates(scene) if may_have_limit and grown > _LEAST_GROWTH else ():
         fits = {one: fit(scene, one) for one in telling}
         gain, found, own_rests = _sized(kind, scene.service, peer, fits, plain)
         if gain > most:
@@ -258,9 +267,16 @@ def find_growth(scene: Scene, *, may_have_limit: bool) -> Growth:
     return Growth(limit, _differences(rests), float(np.clip(room, UNNOTICED, UNRECORDED)))
 
 
+def _misfit_of_line(scene: Scene, curve: Curve) -> float:
+    """Caches, collectors and neighbours slow a real service down evenly, and set it no limit."""
+    rest = scene.rest(curve)
+    line = np.polyfit(curve.total, rest, 1, w=1 / curve.errors)
+    return float(np.sum(((rest - np.polyval(line, curve.total)) / curve.errors) ** 2))
+
+
 def _unexplained(scene: Scene, curve: Curve) -> tuple[float, float]:
     """The part of its latency at the highest load by which the rest had grown, and its error."""
-    rest = curve.latency - scene.calls(curve) - scene.computing(curve, scene.own_cores(curve))
+    rest = scene.rest(curve)
     error = math.hypot(curve.errors[0], curve.errors[-1])
     return float((rest[-1] - rest[0]) / curve.latency[-1]), float(error / curve.latency[-1])
 

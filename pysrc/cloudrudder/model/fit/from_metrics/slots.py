@@ -1,12 +1,16 @@
 """Puts the limits that the history shows into the model, and elsewhere what it has proven."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from cloudrudder.arrays import Floats
 from cloudrudder.model.application.call_tree import Application, Call, Wait
+from cloudrudder.model.application.replica import Replica
 from cloudrudder.model.application.slots import Slots
+from cloudrudder.model.fit.from_metrics.curves import Curve, Peer
 from cloudrudder.model.fit.from_metrics.growth import Growth, Limit, Scene
 from cloudrudder.model.fit.slots.averages import fewest_slots
 
@@ -14,40 +18,18 @@ from cloudrudder.model.fit.slots.averages import fewest_slots
 def with_slots(
     application: Application, scenes: Mapping[str, Scene], growths: Mapping[str, Growth]
 ) -> Application:
-    replicas, on_dependencies = list(application.replicas), dict[str, tuple[float, float]]()
+    replicas = list(application.replicas)
     for service, scene in scenes.items():
-        members, room = application.names.services[service], growths[service].room
-        for i, member in enumerate(members):
+        for i, member in enumerate(application.names.services[service]):
             kinds = {one.kind for one in scene.curves if i in one.members}
-            curves = [one for one in scene.curves if one.kind in kinds] or scene.curves
-            if not curves:
-                continue
-            # Where nothing times a service, a worker is held at least for its work and its calls.
-            held = [
-                np.fmax(one.latency, one.work + scene.calls(one, surely=True)) for one in curves
-            ]
-            load = max(float((one.rate * own).max()) for one, own in zip(curves, held, strict=True))
-            connections = dict(replicas[member].connections)
-            for peer in scene.peers:
-                calls = max(
-                    float((one.rate * peer.calls * scene.time_of(peer, one)).max())
-                    for one in curves
+            if curves := [one for one in scene.curves if one.kind in kinds] or scene.curves:
+                replicas[member] = _with_proven(
+                    replicas[member], scene, curves, growths[service].room
                 )
-                connections[peer.name] = _proven(connections.get(peer.name), calls, room)
-            workers = _proven(
-                replicas[member].workers, load, room, is_set=replicas[member].workers != Slots()
-            )
-            replicas[member] = replace(replicas[member], workers=workers, connections=connections)
-        for peer in (one for one in scene.peers if one.name in application.dependency_names):
-            rate = max((float(one.total.max()) for one in scene.curves), default=0)
-            before, least_room = on_dependencies.get(peer.name, (0.0, 0.0))
-            on_dependencies[peer.name] = (
-                before + rate * peer.calls * np.nan_to_num(peer.delay),
-                max(room, least_room),
-            )
     dependencies = application.dependencies | {
-        peer: _proven(application.dependencies.get(peer), *own)
-        for peer, own in on_dependencies.items()
+        peer: _proven(application.dependencies.get(peer), fewest)
+        for peer in application.dependency_names
+        if (fewest := _fewest_in_dependency(peer, scenes, growths))
     }
     application = replace(application, replicas=tuple(replicas), dependencies=dependencies)
     for growth in growths.values():
@@ -56,10 +38,57 @@ def with_slots(
     return application
 
 
-def _proven(known: Slots | None, load: float, room: float, *, is_set: bool = True) -> Slots:
-    if known is not None and is_set and known.source != "assumed":
+def _with_proven(replica: Replica, scene: Scene, curves: list[Curve], room: float) -> Replica:
+    def fewest(held: Callable[[Curve], Floats], variation: float) -> int:
+        return max(
+            fewest_slots(one.rate * held(one), scene.arrivals(one), variation, room)
+            for one in curves
+        )
+
+    def on_a_worker(curve: Curve) -> Floats:
+        # Where nothing times a service, a worker is held at least for its work and its calls.
+        return np.fmax(curve.latency, curve.work + scene.calls(curve, surely=True))
+
+    def on_a_connection(peer: Peer, curve: Curve) -> Floats:
+        return peer.calls * scene.time_of(peer, curve)
+
+    connections = replica.connections | {
+        peer.name: _proven(
+            replica.connections.get(peer.name),
+            fewest(partial(on_a_connection, peer), scene.variation_of(peer)),
+        )
+        for peer in scene.peers
+    }
+    known = None if replica.workers == Slots() else replica.workers
+    workers = _proven(known, fewest(on_a_worker, scene.variation))
+    return replace(replica, workers=workers, connections=connections)
+
+
+def _fewest_in_dependency(
+    name: str, scenes: Mapping[str, Scene], growths: Mapping[str, Growth]
+) -> int:
+    """0 if no measured service calls it."""
+    callers = [
+        (scene, peer)
+        for scene in scenes.values()
+        for peer in scene.peers
+        if peer.name == name and scene.curves
+    ]
+    if not callers:
+        return 0
+    load = sum(
+        max(float(one.total.max()) for one in scene.curves) * peer.calls * np.nan_to_num(peer.delay)
+        for scene, peer in callers
+    )
+    variation = min(scene.variation_of(peer) for scene, peer in callers)
+    room = max(growths[scene.service].room for scene, _ in callers)
+    return fewest_slots(load, 1.0, variation, room)
+
+
+def _proven(known: Slots | None, fewest: int) -> Slots:
+    if known is not None and known.source != "assumed":
         return known
-    return Slots.unknown(max(fewest_slots(load, room), known.at_least if known else 0))
+    return Slots.unknown(max(fewest, known.at_least if known else 0))
 
 
 def _limited(application: Application, limit: Limit) -> Application:

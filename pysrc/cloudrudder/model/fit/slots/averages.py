@@ -33,10 +33,24 @@ def mean_wait(load: float, size: int) -> float:
     return float(mean_waits(load, size))
 
 
-def fewest_slots(load: float, longest_wait: float) -> int:
-    """The wait is a mean, in mean stays."""
-    size = math.floor(load) + 1
-    while mean_wait(load, size) > longest_wait:
+def queueing_waits(
+    load: Floats | float, size: Floats | float, arrivals: Floats | float, stays: float
+) -> Floats:
+    """The same for any squared coefficients of variation, of the gaps and of the stays.
+
+    The formula is Allen and Cunneen's, with Krämer and Langenbach-Belz's factor for even arrivals.
+    """
+    busy, variation = np.clip(load / size, 1e-6, 1), arrivals + stays
+    evenness = np.exp(-2 * (1 - busy) * (1 - np.minimum(arrivals, 1)) ** 2 / (3 * busy * variation))
+    return np.asarray(np.minimum(mean_waits(load, size), 1e6) * variation / 2 * evenness)
+
+
+def fewest_slots(
+    load: Floats | float, arrivals: Floats | float, stays: float, longest_wait: float
+) -> int:
+    """That carry each of these loads. The wait is a mean, in mean stays."""
+    size = math.floor(np.max(load)) + 1
+    while (queueing_waits(load, size, arrivals, stays) > longest_wait).any():
         size += 1
     return size
 
@@ -53,7 +67,11 @@ def proven_on_average(stays: Stays, holders: Holders, rate: Floats, room: float)
             leads, most = stays.lead[rows][~np.isnan(stays.lead[rows])], room
             if len(leads) and mean > 0:
                 most = np.clip((leads.mean() - np.median(leads)) / mean, UNNOTICED, UNRECORDED)
-            proven[number] = fewest_slots(float(rate[rows] @ durations[rows]), most)
+            # Siblings may be sent requests in turn, and then each waits less than by chance.
+            siblings = len(np.unique(holders.number[holders.family == holders.family[rows[0]]]))
+            variation = min(float(durations[rows].var()) / mean**2, 1) if mean > 0 else 1
+            load = float(rate[rows] @ durations[rows])
+            proven[number] = fewest_slots(load, 1 / siblings, variation, most)
     return proven
 
 
