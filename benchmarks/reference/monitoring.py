@@ -129,21 +129,18 @@ class Monitor:
                     ("source", source[1], self._scrapes(), calls.sent, calls.answered, calls.answer)
                 )
             for reporter, pod, scrapes, began, ended, outcome in sides:
-                for code, rows in (
-                    ("200", outcome == Outcome.SERVED),
-                    ("503", outcome != Outcome.SERVED),
-                ):
-                    if rows.any():
-                        own = labels | {
-                            "reporter": reporter,
-                            "pod": pod.name,
-                            "response_code": code,
-                        }
-                        yield self._counter("istio_requests_total", own, scrapes, ended[rows])
-                        name, took = "istio_request_duration_milliseconds", (ended - began)[rows]
-                        yield from self._histogram(
-                            name, own, scrapes, ended[rows], took, ISTIO_BOUNDS
-                        )
+                is_given_up = np.isin(outcome, [Outcome.TIMED_OUT, Outcome.CANCELLED])
+                codes = np.select([outcome == Outcome.SERVED, is_given_up], ["200", "0"], "503")
+                for code in np.unique(codes).tolist():
+                    rows = codes == code
+                    own = labels | {
+                        "reporter": reporter,
+                        "pod": pod.name,
+                        "response_code": code,
+                    }
+                    yield self._counter("istio_requests_total", own, scrapes, ended[rows])
+                    name, took = "istio_request_duration_milliseconds", (ended - began)[rows]
+                    yield from self._histogram(name, own, scrapes, ended[rows], took, ISTIO_BOUNDS)
 
     def _spans(self, number: int, service: Service, host: Host) -> Iterator[Samples]:
         """The two connectors, before the sampler. They name no pods."""

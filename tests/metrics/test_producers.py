@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import cloudrudder as cr
+from cloudrudder.metrics.calls import find_calls
 from cloudrudder.metrics.producers import PRODUCERS
-from cloudrudder.metrics.requests import Requests, find_calls
+from cloudrudder.metrics.requests import Requests
 from tests.metrics.exporters import HOUR, counter, cpu, histogram, istio
 
 POD = "web-7d9c5b6f4d-x2x4z"

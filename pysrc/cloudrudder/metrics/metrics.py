@@ -101,7 +101,7 @@ class Metrics:
         }
 
     def _requests_to(self, workload: Workload) -> Requests | None:
-        own = (one for one in self.reports if one.workloads == [workload])
+        own = (one.of(workload) for one in self.reports if workload in one.workloads)
         return Requests.best(self.timeline, own)
 
     def _of_pods(self, pods: list[Pod]) -> dict[str, Floats]:

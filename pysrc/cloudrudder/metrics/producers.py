@@ -27,6 +27,8 @@ class Producer:
     failed: tuple[str, ...] = ()
     """Matchers, of which a failed request has any."""
     failed_counter: str = ""
+    given_up: tuple[str, ...] = ()
+    """Matchers, of which a call has any whose caller did not wait for the answer."""
     operation: str = ""
     """The label by which health checks are left out."""
     is_of_spans: bool = False
@@ -46,6 +48,8 @@ class Producer:
         found = {}
         if "caller" in self.labels:
             found["calls"] = self._query(self.counter, edge)
+        if self.given_up:
+            found["calls given up"] = self._query(self.counter, edge, self.given_up)
         if self.is_at_caller:
             found["call seconds"] = self._query(total, edge)
         else:
@@ -93,6 +97,7 @@ _ISTIO = Producer(
     'reporter="destination"',
     # A failed gRPC call has the status 200.
     ('response_code=~"5..|429|0"', f"grpc_response_status{_GRPC_FAILED}"),
+    given_up=('response_code=~"0|504"', 'grpc_response_status="4"'),
     namespace=("destination_workload_namespace", False),
 )
 _ISTIO_ELSEWHERE = replace(_ISTIO, labels=_ISTIO_SERVICE | _ISTIO_CALLER)
@@ -101,6 +106,7 @@ _ISTIO_ELSEWHERE = replace(_ISTIO, labels=_ISTIO_SERVICE | _ISTIO_CALLER)
 _SDK_SERVICE = ("service_name", "exported_job", "job", "app_kubernetes_io_name", "app")
 _SDK_NAMESPACE = ("k8s_namespace_name", "namespace")
 _SDK_POD = ("k8s_pod_name", "service_instance_id", "exported_instance", "pod", "instance")
+_TIMEOUT_ERROR = 'error_type=~"(?i).*(timeout|timedout|deadline).*|504"'
 
 
 def _server(name: str, histogram: str, unit: float, failed: str, operation: str) -> Producer:
@@ -110,9 +116,13 @@ def _server(name: str, histogram: str, unit: float, failed: str, operation: str)
     )
 
 
-def _client(name: str, histogram: str, unit: float, peer: Labels) -> Producer:
+def _client(
+    name: str, histogram: str, unit: float, peer: Labels, given_up: str = _TIMEOUT_ERROR
+) -> Producer:
     labels = {"service": peer, "caller": _SDK_SERVICE, "caller namespace": _SDK_NAMESPACE}
-    return Producer(name, f"{histogram}_count", histogram, unit, labels, is_at_caller=True)
+    return Producer(
+        name, f"{histogram}_count", histogram, unit, labels, given_up=(given_up,), is_at_caller=True
+    )
 
 
 def _spans(name: str, counter: str, histogram: str, unit: float, service: str) -> Producer:
@@ -217,7 +227,13 @@ PRODUCERS = (
     _client("OpenTelemetry's HTTP calls", "http_client_request_duration_seconds", 1.0, _PEER),
     _client("OpenTelemetry's older HTTP calls", "http_client_duration_milliseconds", 1e-3, _PEER),
     _client("OpenTelemetry's RPC calls", "rpc_client_call_duration_seconds", 1.0, _PEER),
-    _client("OpenTelemetry's older RPC calls", "rpc_client_duration_milliseconds", 1e-3, _PEER),
+    _client(
+        "OpenTelemetry's older RPC calls",
+        "rpc_client_duration_milliseconds",
+        1e-3,
+        _PEER,
+        'rpc_grpc_status_code="4"',
+    ),
     _client(
         "OpenTelemetry's database calls",
         "db_client_operation_duration_seconds",

@@ -51,6 +51,16 @@ class Report:
     workloads: list[Workload] = field(default_factory=list)
     """Those that it is known to be of."""
 
+    def of(self, workload: Workload) -> "Report":
+        """Of several workloads, the series that name a pod of this one."""
+        if self.workloads == [workload]:
+            return self
+        pods = {name for pod in workload.pods for name in (pod.name, pod.address)}
+        part = Report(self.producer, self.identity, workloads=[workload])
+        for fact, series in self.facts.items():
+            part.facts[fact] = [one for one in series if pods.intersection(self.pod_names(one))]
+        return part
+
     def pod_names(self, series: Series) -> list[str]:
         """Names or addresses, the most trusted first. A scrape adds the collector's own."""
         labels = self.producer.labels.get("pod", ())
@@ -204,32 +214,3 @@ class Requests:
         return Histogram(
             self.producer.unit * np.array(bounds), np.array(rates) * self.timeline.seconds
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Calls:
-    """From one caller to one peer, by one producer. Arrays are by window."""
-
-    producer: Producer
-    caller: Identity
-    callee: Identity
-    rate: Floats
-    present: Floats
-    """As the caller times them. NaN unless the producer does."""
-
-
-def find_calls(timeline: Timeline) -> list[Calls]:
-    found = []
-    for producer in PRODUCERS:
-        edges = defaultdict[tuple[Identity, Identity], tuple[list[Series], list[Series]]](
-            lambda: ([], [])
-        )
-        for position, fact in enumerate(("calls", "call seconds")):
-            for one in timeline[f"{producer.name}: {fact}"]:
-                ends = Identity.of(one, producer, "caller"), Identity.of(one, producer)
-                edges[ends][position].append(one)
-        found += [
-            Calls(producer, *ends, timeline.total(counts), producer.unit * timeline.total(seconds))
-            for ends, (counts, seconds) in edges.items()
-        ]
-    return found

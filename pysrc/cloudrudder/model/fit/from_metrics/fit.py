@@ -12,6 +12,7 @@ from cloudrudder.errors import listing, option
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fit.from_metrics.back_test import back_tested, missed
 from cloudrudder.model.fit.from_metrics.calibration import calibrated
+from cloudrudder.model.fit.from_metrics.calls import timed_dependencies, with_delays, with_retries
 from cloudrudder.model.fit.from_metrics.curves import (
     find_curves,
     find_peers,
@@ -31,6 +32,7 @@ from cloudrudder.model.fit.from_metrics.processors import (
 )
 from cloudrudder.model.fit.from_metrics.slots import has_limit, with_slots
 from cloudrudder.model.fit.from_metrics.start import Start
+from cloudrudder.model.fit.from_metrics.visits import simulated_latencies
 from cloudrudder.model.fit.from_metrics.work import Work, find_work, with_other_code
 from cloudrudder.model.fit.from_metrics.yardstick import Yardstick
 from cloudrudder.model.fitted.estimate import Estimate
@@ -90,8 +92,9 @@ def _of_todays_code(start: Start) -> Loads:
 
 
 def _fitted(start: Start, loads: Loads) -> _Fitted:
-    application, works = start.estimate.application, _works(start, loads)
     latencies, quiet = latencies_by_band(start.uses, loads), loads.quiet
+    start = _with_timed_dependencies(start, loads, latencies)
+    application, works = start.estimate.application, _works(start, loads)
     with_wait = {name for name, one in start.uses.items() if one.includes_queueing}
     yardstick = Yardstick(start.uses, works, with_wait)
 
@@ -128,11 +131,33 @@ def _fitted(start: Start, loads: Loads) -> _Fitted:
     estimate, waiting = matched(
         replace(estimate, application=limited), targets, as_measured, with_wait
     )
+    estimate, of_retries = with_retries(
+        estimate,
+        start.edges,
+        start.uses,
+        loads.today,
+        lambda one: simulated_latencies(as_in(one, works, loads.today), works),
+    )
     shares = {
         s: one.work / (one.work + waiting[s]) for s, one in targets.items() if works[s].is_known
     }
     limits = [one.limit for one in growths.values() if one.limit]
-    return _Fitted(estimate, yardstick, limits, shares, warnings)
+    return _Fitted(estimate, yardstick, limits, shares, of_retries + warnings)
+
+
+def _with_timed_dependencies(start: Start, loads: Loads, latencies: Mapping[str, Floats]) -> Start:
+    """Metrics have timed every call, and a sample of traces only a few."""
+    application, factors = start.estimate.application, {}
+    for service, use in start.uses.items() if start.is_blurred else ():
+        peers = find_peers(application, service, latencies)
+        timed = timed_dependencies(use, peers, start.edges.get(service, {}), loads)
+        for peer in (one for one in peers if one.name in timed):
+            if not has_limit(application, service):  # else those times hold the wait for it
+                quiet = timed[peer.name][loads.bands.index(loads.quiet)]
+                factors[service, peer.name] = float(quiet) / peer.delay
+    return replace(
+        start, estimate=replace(start.estimate, application=with_delays(application, factors))
+    )
 
 
 def _works(start: Start, loads: Loads) -> dict[str, Work]:
@@ -184,6 +209,7 @@ def _scene(
         variation=percentiles.variation if percentiles else 1.0,
         takes_turns=application.balancer(service).algorithm != "random",
         traced=start.traced * application.visits[service],
+        timed=timed_dependencies(work.use, peers, start.edges.get(service, {}), loads),
         callees=callees,
     )
 

@@ -27,6 +27,7 @@ _CLEAR, _BENT, _PLAUSIBLE = 14.0, 2.0, 2.0
 """Chi squared."""
 _LEAST_GROWTH, _PLAIN_GROWTH = 0.01, 0.08
 """Of a latency. Between the two, a queue must also fit clearly better than a straight line."""
+_MOSTLY = 0.7
 ON_THE_PATH = 0.5
 """At least this part of the processor time that a request takes delays its answer."""
 
@@ -76,6 +77,8 @@ class Scene:
     takes_turns: bool
     traced: float
     """The visits from which its dependencies' times are known."""
+    timed: Mapping[str, Floats]
+    """By band: those times, where the metrics have them too."""
     callees: Mapping[str, "Scene"]
     """Those of its peers whose own latency leaves out the wait for a worker."""
 
@@ -196,9 +199,11 @@ def _calls_to(peer: Peer, *, is_shared: bool) -> Callable[[Scene, Curve], _Fit]:
         )
         if is_service:
             return _fit(scene, curve, times, load)._replace(hold=np.ones(len(_SIZES)))
-        # The recorded time is the hold, with some part of the longest wait.
-        misses = np.maximum(np.log(_HOLDS), -np.log(_HOLDS * (1 + waits.max(axis=-1)))).clip(0)
-        return _fit(scene, curve, times, load, misses**2 / (1 / scene.traced + 0.03**2))
+        # The recorded time is the hold, with some part of the wait when it was taken.
+        is_timed = peer.name in scene.timed
+        wait, noise = (waits[..., 0], 0) if is_timed else (waits.max(axis=-1), 1 / scene.traced)
+        misses = np.maximum(np.log(_HOLDS), -np.log(_HOLDS * (1 + wait))).clip(0)
+        return _fit(scene, curve, times, load, misses**2 / (noise + 0.03**2))
 
     return fit
 
@@ -226,6 +231,19 @@ def _workers_of(peer: Peer, callee: Scene) -> Callable[[Scene, Curve], _Fit]:
         )
 
     return fit
+
+
+def _is_ruled_out(scene: Scene, curves: list[Curve], kind: Kind, name: str) -> bool:
+    """Where calls to a dependency are timed, they show whether the growth is theirs."""
+    curve = max(curves, key=lambda one: _unexplained(scene, one)[0])
+    rest, parts = scene.rest(curve), {}
+    for peer in scene.peers:
+        if peer.name in scene.timed:
+            times = peer.calls * scene.timed[peer.name][curve.bands]
+            parts[peer.name] = (times[-1] - times[0]) / (rest[-1] - rest[0])
+    if blamed := [peer for peer, part in parts.items() if part > _MOSTLY]:
+        return name not in blamed
+    return kind == "dependency" and parts.get(name, 1) < 1 - _MOSTLY
 
 
 def _candidates(scene: Scene) -> Iterator[tuple[Kind, str, Callable[[Scene, Curve], _Fit]]]:
@@ -258,12 +276,15 @@ def find_growth(scene: Scene, *, may_have_limit: bool) -> Growth:
         lines = (float(plain[one].misfit[0]) - _misfit_of_line(scene, one) for one in telling)
         most = max(most, sum(lines) + _BENT)
     for kind, peer, fit in _candidates(scene) if may_have_limit and grown > _LEAST_GROWTH else ():
+        if _is_ruled_out(scene, telling, kind, peer):
+            continue
         fits = {one: fit(scene, one) for one in telling}
         gain, found, own_rests = _sized(kind, scene.service, peer, fits, plain)
         if gain > most:
             limit, most = found, gain + _PLAUSIBLE
             rests = {one: float(own.rest[0]) for one, own in plain.items()} | own_rests
-    room = max((growth + 2 * error for growth, error in growths), default=UNRECORDED)
+    # Where the rest fell, the processor's queue was overrated, and may hide as much of another.
+    room = max((abs(growth) + 2 * error for growth, error in growths), default=UNRECORDED)
     return Growth(limit, _differences(rests), float(np.clip(room, UNNOTICED, UNRECORDED)))
 
 

@@ -90,7 +90,8 @@ class Loads:
     @property
     def quiet(self) -> Band:
         """The quietest band that is well measured. Its latency holds the least queueing."""
-        return next((one for one in self.bands if one.requests >= _WELL_MEASURED), self.today)
+        enough = (one for one in self.bands if one.requests >= _WELL_MEASURED)
+        return next(enough, max(self.bands, key=lambda one: one.requests))
 
     @property
     def has_range(self) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from cloudrudder.metrics.calls import Edge
 from cloudrudder.model.application.call_tree import (
     Application,
     Call,
@@ -24,7 +25,8 @@ from cloudrudder.model.application.call_tree import (
 )
 from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.replica import Replica
-from cloudrudder.model.fit.from_metrics.graph import Edge, Graph
+from cloudrudder.model.fit.from_metrics.calls import call_time
+from cloudrudder.model.fit.from_metrics.graph import Graph
 from cloudrudder.model.fit.from_metrics.histograms import Percentiles
 from cloudrudder.model.fit.from_metrics.loads import Band
 from cloudrudder.model.fit.from_metrics.use import Use
@@ -47,7 +49,7 @@ def outline(
     for name, service in graph.services.items():
         use, calls = uses[name], list[_Timed]()
         for peer, edge in graph.edges[name].items():
-            counts, outer = _counts(use, edge, today), _seconds(use, edge, quiet)
+            counts, outer = _counts(use, edge, today), call_time(use, edge, quiet)
             if peer in graph.services:
                 inner = _known_latency(uses[peer], quiet)
                 calls.append((float(np.fmax(outer, inner)), Call((peer, ""), counts)))
@@ -82,13 +84,6 @@ def _counts(caller: Use, edge: Edge, band: Band) -> tuple[float, ...]:
     served = caller.mean(caller.total, band.windows)
     count = caller.mean(np.nan_to_num(edge.rate), band.windows) / served if served > 0 else 0.0
     return nearest_counts(round(count) if abs(count - round(count)) < _WHOLE * count else count)
-
-
-def _seconds(caller: Use, edge: Edge, band: Band) -> float:
-    """As the caller times a call, or NaN."""
-    windows = band.windows if np.nansum(edge.rate[band.windows]) else edge.rate > 0
-    windows = windows & ~np.isnan(edge.present)
-    return caller.mean(edge.present, windows) / (caller.mean(edge.rate, windows) or math.nan)
 
 
 def _known_latency(use: Use, band: Band) -> float:

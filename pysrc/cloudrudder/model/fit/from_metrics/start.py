@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cloudrudder.errors import InputError, listing, option
+from cloudrudder.metrics.calls import Edges
 from cloudrudder.metrics.metrics import Metrics
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fit.from_metrics.loads import Loads
@@ -33,6 +34,7 @@ class Start:
     uses: dict[str, Use]
     rows: dict[str, list[int]]
     """By service that has pods, and by its replica: its pod among those of its use."""
+    edges: Edges
     nodes: Mapping[str, float]
     traced: float = math.inf
     """The requests from which its call tree is known. Counters have seen them all."""

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from cloudrudder.errors import option
+from cloudrudder.metrics.calls import find_edges
 from cloudrudder.metrics.metrics import Metrics
 from cloudrudder.metrics.sampling import Counted
 from cloudrudder.model.application.call_tree import Application
@@ -131,6 +132,7 @@ class Measured:
             loads,
             uses,
             rows,
+            find_edges(self.metrics.timeline, counted.join.services),
             self.nodes,
             requests,
             by_traces,

@@ -61,7 +61,9 @@ def without_traces(
     )
     recording = _recording(loads, (*_unknowns(unordered, uses), *graph.warnings, *warnings))
     recording = with_failures(recording, estimate.application, uses, loads)
-    return Start(replace(estimate, recording=recording), metrics, loads, uses, rows, nodes)
+    return Start(
+        replace(estimate, recording=recording), metrics, loads, uses, rows, graph.edges, nodes
+    )
 
 
 def _require_times_and_use(metrics: Metrics, services: Mapping[str, Service]) -> None:
@@ -96,7 +98,8 @@ def _unknowns(unordered: list[str], uses: Mapping[str, Use]) -> list[str]:
     order = f"the order of the calls from {listing(unordered)}, " if unordered else ""
     warnings = [
         f"This model is from metrics alone. They do not show {order}how operations differ, bursts "
-        "shorter than a scrape, timeouts or retries. Its intervals are wider for that. Even "
+        "shorter than a scrape, or timeouts that no call has reached. Its intervals are wider for "
+        "that. Even "
         "sampled traces would add the call tree."
     ]
     if lacking := [name for name, one in uses.items() if not one.service.workloads]:
