@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cloudrudder.cli import options
 from cloudrudder.cli.options import Texts, flag, output_flag
 from cloudrudder.cli.output import say
+from cloudrudder.cli.reading import Reading
 from cloudrudder.display import printable
 from cloudrudder.errors import InputError
 from cloudrudder.planning.export.export import Export, ExportOptions
@@ -24,13 +25,19 @@ class Exporting:
         Texts,
         flag("[NAME=]HOST[:PORT]", "An address, a Service or a Deployment that the data lacks."),
     ] = None
-    namespace: Annotated[str | None, flag("NAME", "The Kubernetes namespace.")] = None
     config: Annotated[
         str | None, flag("FILE", "Your own file, to get back with new weights or counts.")
     ] = None
 
-    def parse(self, source: list[str], *, force: bool) -> ExportOptions | None:
-        host, namespace, config, output = self.host, self.namespace, self.config, self.output
+    def parse(self, source: list[str], reading: Reading, *, force: bool) -> ExportOptions | None:
+        """`--namespace` is that of the export, of the metrics, or of both."""
+        host, config, output = self.host, self.config, self.output
+        namespaces = reading.namespace or []
+        namespace = namespaces[0] if len(namespaces) == 1 else None
+        if reading.has_metrics(source):
+            namespace = namespace if self.export else None
+        elif len(namespaces) > 1:
+            raise InputError("--namespace: an export has one namespace. Give it once.")
         if self.export is None:
             given = {"--host": host, "--namespace": namespace, "--config": config, "-o": output}
             if stray := [name for name, value in given.items() if value]:

@@ -1,5 +1,6 @@
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -65,7 +66,9 @@ def optimize(
     prices = options.pairs(cost, "--cost", "b1=3")
     ranges = options.pairs(scale, "--scale", "backend=2:10")
     changes = what_if.keywords()
-    wanted = exporting.parse(source, force=force)
+    wanted = exporting.parse(source, reading, force=force)
+    if not reading.has_metrics(source):
+        reading = replace(reading, namespace=None)  # it is the export's
     options.check_report(report, source, exporting.config, exporting.output, force=force)
     plan_with = partial(
         find_plan,

@@ -71,7 +71,7 @@ Confidence = Annotated[
 ]
 Report = Annotated[str | None, flag("FILE", "Write the answer as an HTML page.")]
 JournalReport = Annotated[str | None, flag("FILE", "Write the journal as an HTML page.")]
-Namespace = Annotated[Texts, flag("NS", "Only this Kubernetes namespace of the metrics.")]
+Namespace = Annotated[Texts, flag("NS", "The Kubernetes namespace. Only its metrics are read.")]
 Label = Annotated[Texts, flag("NAME=VALUE", "Only series with this label, such as cluster=prod.")]
 History = Annotated[str | None, flag("TIME", "How far back the metrics go. [default: 7d]")]
 Force = Annotated[

@@ -15,7 +15,7 @@ from cloudrudder.errors import InputError, option
 from cloudrudder.julia.files import include_file
 from cloudrudder.metrics.metrics import Metrics
 from cloudrudder.metrics.reading import is_url
-from cloudrudder.metrics.recordings import MetricsOptions, is_only_metrics
+from cloudrudder.metrics.recordings import MetricsOptions, holds_metrics, is_only_metrics
 from cloudrudder.model.application.balancer import ALGORITHMS
 from cloudrudder.model.application.limits import check_values
 from cloudrudder.traces.formats.dispatch import FORMATS
@@ -131,6 +131,9 @@ class Reading:
         workloads = pairs(self.workload, "--workload", "api=shop/api-v1")
         labels = options.labels(self.label)
         return MetricsOptions(self.metrics, self.namespace or (), labels, self.history, workloads)
+
+    def has_metrics(self, files: list[str]) -> bool:
+        return bool(self.metrics) or any(map(holds_metrics, files))
 
     def metrics_alone(self, files: list[str]) -> Metrics | None:
         """None if there are traces to read."""

@@ -21,8 +21,13 @@ from cloudrudder.validation import Texts
 Source = Metrics | str | os.PathLike[str] | None
 
 
+def holds_metrics(name: str) -> bool:
+    """Whether this source of a command is a server, or a collection with metrics."""
+    return is_url(name) or bool((manifest := manifest_in(name)) and manifest.metric_files)
+
+
 def is_only_metrics(name: str) -> bool:
-    """Whether this source of a command is a server, or a collection without traces."""
+    """Whether it is a server, or a collection without traces."""
     return is_url(name) or bool(
         (manifest := manifest_in(name)) and manifest.is_complete and not manifest.trace_files
     )

@@ -57,7 +57,8 @@ def history_blocks(history: History | None) -> list[Block]:
     if not history:
         return []
     text, shares = history_sentence(history), history.processor_shares.items()
-    if partly := [f"{share:.0%} in {service}" for service, share in shares if share < 1]:
+    partly = [f"{share:.0%} in {service}" for service, share in shares if share < 1]
+    if partly and history.has_traces:  # without, the rest may be calls that overlap less
         text += f" Of a service's own time, the processor's part is {listing(partly, 8)}."
     return [text, history_table(history.test)] if history.test else [text]
 
@@ -75,7 +76,7 @@ def history_table(test: HistoryTest) -> Table:
         for one in test.loads
     ]
     return Table(
-        ["back-test: hours", "req/s", "p95\nmeasured", "predicted", "90%: from", "to"], rows
+        ["back-test: hours", "req/s", "measured p95", "predicted", "90%: from", "to"], rows
     )
 
 

@@ -204,7 +204,8 @@ _CHECKS: dict[str, tuple[Callable[[Traffic], Found], str, str]] = {
     "sampling": (
         _sampling,
         "Requests that ran at once are hidden, so core counts and the balancer are assumed.",
-        "Record a few minutes unsampled. Or give --sample-rate, --cores and --balancer.",
+        "Record a few minutes unsampled. Or give --metrics, or --sample-rate, --cores and "
+        "--balancer.",
     ),
     "errors": (
         _errors,
@@ -232,10 +233,17 @@ _CHECKS: dict[str, tuple[Callable[[Traffic], Found], str, str]] = {
         "Set OTEL_SERVICE_NAME, or name another attribute with --field service=KEY.",
     ),
 }
+_MEASURED_SAMPLING = (
+    _sampling,
+    "The metrics give the rate, cores and work. Workers and pools show only where they queue.",
+    "Record a few minutes unsampled. Or give --workers and --connections.",
+)
 
 
 def run_checks(traffic: Traffic) -> dict[str, Check]:
+    is_measured = traffic.spans.sampling_source == "measured"
+    checks = _CHECKS | {"sampling": _MEASURED_SAMPLING} if is_measured else _CHECKS
     return {
         name: Check(*found, effect, cure) if (found := check(traffic)) else Check(0, "", "", "")
-        for name, (check, effect, cure) in _CHECKS.items()
+        for name, (check, effect, cure) in checks.items()
     }
