@@ -13,6 +13,7 @@ BENCHMARKS = {
     "accuracy": "errors, intervals and plans on random simulated applications",
     "production": "errors and capacity on random applications with workers, pools and retries",
     "metrics": "errors and capacity from a real Prometheus, with 1% of the traces and with none",
+    "monitored": "a higher load on the real testbed, predicted from its Prometheus and Jaeger",
     "simulate": "the event simulator, against Ciw and LINE",
     "correction": "training a learned correction, against torchdiffeq",
     "extension": "a share law from a Julia file, against the built-in one",

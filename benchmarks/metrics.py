@@ -65,6 +65,15 @@ def question(reference: Reference, seed: int) -> Question:
     return Question(application, settings, limit, capacity)
 
 
+def sample(attempts: np.recarray, share: float, since: float, seed: int) -> np.recarray:
+    """Whole traces, of those that began after so many seconds."""
+    trace = attempts["trace"].astype(int)
+    began = np.zeros(trace.max() + 1)
+    began[trace] = attempts.wanted
+    is_kept = (np.random.default_rng(seed).random(len(began)) < share) & (began >= since)
+    return attempts[is_kept[trace]]
+
+
 def collected(reference: Reference, application: Application, producer: str, folder: Path) -> Path:
     """A folder with `traces.json.zst`, and the `metrics` that `collect` took from Prometheus."""
     own = folder / hashlib.sha256(repr((application, producer)).encode()).hexdigest()[:16]
@@ -72,15 +81,8 @@ def collected(reference: Reference, application: Application, producer: str, fol
         return own
     own.mkdir(parents=True, exist_ok=True)
     table = reference.attempts(application, SECONDS)
-    began = np.zeros(int(table["trace"].max()) + 1)
-    began[table["trace"].astype(int)] = table.wanted
-    is_kept = np.random.default_rng(application.seed).random(len(began)) < SAMPLE_RATE
-    is_kept &= began >= SECONDS - TRACED_SECONDS
-    write_traces(
-        application,
-        as_attempts(table[is_kept[table["trace"].astype(int)]]),
-        own / "traces.json.zst",
-    )
+    kept = sample(table, SAMPLE_RATE, SECONDS - TRACED_SECONDS, application.seed)
+    write_traces(application, as_attempts(kept), own / "traces.json.zst")
     backfill(Monitor(application, table, _NAMESPACE).samples(producer), own / "prometheus")
     with serving(own / "prometheus") as url:
         times = {"since": str(EPOCH + SECONDS - TRACED_SECONDS), "until": str(EPOCH + SECONDS)}

@@ -19,6 +19,7 @@ _LEAST_COVERED = 0.5
 _AS_GOOD_AS_ALL, _TOO_MANY = 0.9, 1.25
 """Of the counted requests. Windows and recordings do not begin and end together."""
 _WITHIN_A_WINDOW = 0.97
+_FEW = 10_000
 
 
 class UncoveredError(InputError):
@@ -79,6 +80,10 @@ def counted(spans: Spans, metrics: Metrics, join: Join) -> Counted:
     if spans.sampling_source == "given":
         return Counted(_with_doubt(spans, part, seen), join, is_recorded, rate)
     kept = np.nan_to_num(spans.kept, nan=1.0)
+    if is_sampled and stated <= seen < _FEW:
+        # The windows that were compared hold only some of the sample, with luck of their own.
+        counted_rate = np.nanmean(rate[is_recorded])
+        part = min(traffic.rate(traffic.is_wanted) / float(counted_rate), 1)
     if is_verified:
         kept = np.minimum(kept * part, 1) if is_sampled else kept
         spans = replace(spans, kept=kept, sampling_source="measured")

@@ -19,6 +19,7 @@ from cloudrudder.model.fit.from_metrics.curves import (
     latencies_by_band,
     time_in_calls,
 )
+from cloudrudder.model.fit.from_metrics.failures import with_failing_pods
 from cloudrudder.model.fit.from_metrics.growth import Limit, Scene, find_growth
 from cloudrudder.model.fit.from_metrics.loads import Loads
 from cloudrudder.model.fit.from_metrics.matching import Target, matched
@@ -138,11 +139,12 @@ def _fitted(start: Start, loads: Loads) -> _Fitted:
         loads.today,
         lambda one: simulated_latencies(as_in(one, works, loads.today), works),
     )
+    estimate, of_pods = with_failing_pods(estimate)
     shares = {
         s: one.work / (one.work + waiting[s]) for s, one in targets.items() if works[s].is_known
     }
     limits = [one.limit for one in growths.values() if one.limit]
-    return _Fitted(estimate, yardstick, limits, shares, of_retries + warnings)
+    return _Fitted(estimate, yardstick, limits, shares, of_pods + of_retries + warnings)
 
 
 def _with_timed_dependencies(start: Start, loads: Loads, latencies: Mapping[str, Floats]) -> Start:

@@ -27,6 +27,8 @@ _CLEAR, _BENT, _PLAUSIBLE = 14.0, 2.0, 2.0
 """Chi squared."""
 _LEAST_GROWTH, _PLAIN_GROWTH = 0.01, 0.08
 """Of a latency. Between the two, a queue must also fit clearly better than a straight line."""
+_INEXACT = 0.2
+"""Of a gain. Workers that wait for cores and calls follow the formula least."""
 _MOSTLY = 0.7
 ON_THE_PATH = 0.5
 """At least this part of the processor time that a request takes delays its answer."""
@@ -170,8 +172,10 @@ def _fewer_cores(scene: Scene, curve: Curve) -> _Fit:
 
 def _workers(scene: Scene, curve: Curve) -> _Fit:
     cores = scene.own_cores(curve)
-    known = scene.calls(curve) + np.where(
-        cores < _BY_SIZE, scene.computing(curve, cores), curve.work
+    # Few workers also keep requests from crowding the cores.
+    crowding = np.maximum(1 - (cores / _BY_SIZE) ** 2, 0)
+    known = (
+        scene.calls(curve) + curve.work + crowding * (scene.computing(curve, cores) - curve.work)
     )
     held = _BY_HOLD * curve.latency.min() + known - known.min(axis=-1, keepdims=True)
     load = curve.rate * held
@@ -259,33 +263,48 @@ def _candidates(scene: Scene) -> Iterator[tuple[Kind, str, Callable[[Scene, Curv
         yield "connections", peer.name, _calls_to(peer, is_shared=False)
 
 
+class _Found(NamedTuple):
+    gain: float
+    """In chi squared, over no limit."""
+    limit: Limit
+    rests: dict[Curve, float]
+
+
 def find_growth(scene: Scene, *, may_have_limit: bool) -> Growth:
-    curves = [one for one in scene.curves if (one.errors > 0).all()]
-    plain = {one: _without_limit(scene, one) for one in curves}
-    rests = {one: float(fit.rest[0]) for one, fit in plain.items()}
-    telling = [
-        one
-        for one in curves
-        if one.rate.max() >= WIDE_RANGE * one.rate.min()
-        or one.total.max() >= WIDE_RANGE * one.total.min()
-    ]
+    plain = {one: _without_limit(scene, one) for one in scene.curves if (one.errors > 0).all()}
+    telling = {
+        one: fit
+        for one, fit in plain.items()
+        if any(rate.max() >= WIDE_RANGE * rate.min() for rate in (one.rate, one.total))
+    }
     growths = [_unexplained(scene, one) for one in telling]
-    limit, most = None, _CLEAR
     grown = max((growth for growth, _ in growths), default=0)
-    if grown < _PLAIN_GROWTH:
-        lines = (float(plain[one].misfit[0]) - _misfit_of_line(scene, one) for one in telling)
-        most = max(most, sum(lines) + _BENT)
-    for kind, peer, fit in _candidates(scene) if may_have_limit and grown > _LEAST_GROWTH else ():
-        if _is_ruled_out(scene, telling, kind, peer):
-            continue
-        fits = {one: fit(scene, one) for one in telling}
-        gain, found, own_rests = _sized(kind, scene.service, peer, fits, plain)
-        if gain > most:
-            limit, most = found, gain + _PLAUSIBLE
-            rests = {one: float(own.rest[0]) for one, own in plain.items()} | own_rests
+    found = _best_limit(scene, telling, grown) if may_have_limit and grown > _LEAST_GROWTH else None
+    rests = {one: float(fit.rest[0]) for one, fit in plain.items()} | (found.rests if found else {})
     # Where the rest fell, the processor's queue was overrated, and may hide as much of another.
     room = max((abs(growth) + 2 * error for growth, error in growths), default=UNRECORDED)
-    return Growth(limit, _differences(rests), float(np.clip(room, UNNOTICED, UNRECORDED)))
+    return Growth(
+        found.limit if found else None,
+        _differences(rests),
+        float(np.clip(room, UNNOTICED, UNRECORDED)),
+    )
+
+
+def _best_limit(scene: Scene, plain: Mapping[Curve, _Fit], grown: float) -> _Found | None:
+    each = [
+        _sized(kind, scene.service, peer, {one: fit(scene, one) for one in plain}, plain)
+        for kind, peer, fit in _candidates(scene)
+        if not _is_ruled_out(scene, list(plain), kind, peer)
+    ]
+    of_line = sum(float(fit.misfit[0]) - _misfit_of_line(scene, one) for one, fit in plain.items())
+    if grown < _PLAIN_GROWTH and all(one.gain <= of_line + _BENT for one in each):
+        return None
+    best, to_beat = None, _CLEAR
+    for one in each:
+        if one.gain > to_beat:
+            margin = _INEXACT * one.gain if one.limit.kind == "workers" else 0
+            best, to_beat = one, one.gain + max(margin, _PLAUSIBLE)
+    return best
 
 
 def _misfit_of_line(scene: Scene, curve: Curve) -> float:
@@ -304,8 +323,7 @@ def _unexplained(scene: Scene, curve: Curve) -> tuple[float, float]:
 
 def _sized(
     kind: Kind, service: str, peer: str, fits: Mapping[Curve, _Fit], plain: Mapping[Curve, _Fit]
-) -> tuple[float, Limit, dict[Curve, float]]:
-    """What the best sizes gain in chi squared, the limit, and each curve's rest with it."""
+) -> _Found:
     is_one = kind in ("dependency", "callee")
     families = defaultdict[object, list[Curve]](list)
     for curve in fits:
@@ -326,7 +344,7 @@ def _sized(
         sizes |= dict.fromkeys(members, int(_SIZES[best]))
         rests |= {one: float(fits[one].rest[best]) for one in family}
         holds += [(own, float(fits[one].hold[best])) for one in family]
-    return gain, Limit(kind, service, peer, sizes, max(holds, default=(0, 1.0))[1]), rests
+    return _Found(gain, Limit(kind, service, peer, sizes, max(holds, default=(0, 1.0))[1]), rests)
 
 
 def _differences(rests: Mapping[Curve, float]) -> dict[int, float]:

@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from cloudrudder.errors import InputError, listing, option
 from cloudrudder.metrics.calls import Edges
 from cloudrudder.metrics.metrics import Metrics
-from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fit.from_metrics.loads import Loads
 from cloudrudder.model.fit.from_metrics.use import Use
 from cloudrudder.model.fit.from_metrics.work import todays_pods
-from cloudrudder.model.fitted.estimate import Estimate, Recording
-from cloudrudder.traces.requests.entries import entry_name
+from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.traces.times import SECOND, shown
 
 _FAR_MORE, _BUSY = 8.0, 0.1
@@ -87,24 +85,3 @@ def refuse_sampled_counts(
             "requests before any sampler, or with traces give the part kept as "
             f"{option('sample_rate')}."
         )
-
-
-def with_failures(
-    recording: Recording, application: Application, uses: Mapping[str, Use], loads: Loads
-) -> Recording:
-    """As counted, where each entry is a service of its own."""
-    services, windows = [service for service, _ in application.entries], loads.today.windows
-    shares, whole = dict[str, float](), 0.0
-    for key in application.entries:
-        use = uses.get(key[0])
-        if not (use and (requests := use.service.requests)) or services.count(key[0]) > 1:
-            return recording
-        sent = use.mean(requests.rate, windows)
-        share = shares[entry_name(*key)] = (
-            use.mean(requests.failed, windows) / sent if sent > 0 else 0.0
-        )
-        whole += share * application.endpoints[key].rate / application.rate
-    # A span may count as failed where its status code does not.
-    if whole <= recording.failed - 3 * math.sqrt(recording.failed / recording.requests):
-        return recording
-    return replace(recording, failed=whole, other_failures=shares | {"": whole} if whole else {})

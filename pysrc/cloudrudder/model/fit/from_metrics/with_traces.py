@@ -16,6 +16,7 @@ from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.answers import FIGURES, standard_questions
 from cloudrudder.model.fit.calibration import calibrated, misfit_warnings, period_to_calibrate_on
 from cloudrudder.model.fit.demand import Demand
+from cloudrudder.model.fit.from_metrics.failures import with_failures
 from cloudrudder.model.fit.from_metrics.loads import Loads, find_loads
 from cloudrudder.model.fit.from_metrics.placing import at_rate, with_counted_visits, with_pods
 from cloudrudder.model.fit.from_metrics.processors import service_work
@@ -23,7 +24,6 @@ from cloudrudder.model.fit.from_metrics.start import (
     Start,
     refuse_sampled_counts,
     todays_rows,
-    with_failures,
     without_trouble,
 )
 from cloudrudder.model.fit.from_metrics.use import Use, find_use

@@ -10,6 +10,7 @@ from cloudrudder.errors import InputError, listing, option
 from cloudrudder.metrics.metrics import Metrics
 from cloudrudder.metrics.services import GivenWorkloads, Service, counted_services
 from cloudrudder.model.engine.answers import FIGURES
+from cloudrudder.model.fit.from_metrics.failures import with_failures
 from cloudrudder.model.fit.from_metrics.graph import Graph, find_graph
 from cloudrudder.model.fit.from_metrics.loads import Loads, find_loads
 from cloudrudder.model.fit.from_metrics.outline import outline
@@ -18,7 +19,6 @@ from cloudrudder.model.fit.from_metrics.start import (
     Start,
     refuse_sampled_counts,
     todays_rows,
-    with_failures,
     without_trouble,
 )
 from cloudrudder.model.fit.from_metrics.use import Use, find_use, without_pods
