@@ -94,7 +94,7 @@ def _over_time(
         bent: list[Floats] = [
             percentiles.bent(own, own[:: 1 + sum(map(len, ordered[nearest].values())) // 2000])
             for service, own in ordered[nearest].items()
-            if (percentiles := yardstick.percentiles(service, windows))
+            if (percentiles := yardstick.uses[service].percentiles(windows))
         ]
         if bent:
             points.append(

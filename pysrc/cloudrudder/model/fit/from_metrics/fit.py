@@ -1,7 +1,7 @@
 """A fit with metrics. Traces, or else counters, give the call tree; metrics give its numbers."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,28 +9,25 @@ import numpy as np
 
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import listing, option
-from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fit.from_metrics.back_test import back_tested, missed
 from cloudrudder.model.fit.from_metrics.calibration import calibrated
 from cloudrudder.model.fit.from_metrics.calls import timed_dependencies, with_delays, with_retries
 from cloudrudder.model.fit.from_metrics.curves import (
-    find_curves,
     find_peers,
     latencies_by_band,
-    time_in_calls,
 )
 from cloudrudder.model.fit.from_metrics.failures import with_failing_pods
-from cloudrudder.model.fit.from_metrics.growth import Limit, Scene, find_growth
+from cloudrudder.model.fit.from_metrics.growth import Growth, Limit, Scene
 from cloudrudder.model.fit.from_metrics.loads import Loads
 from cloudrudder.model.fit.from_metrics.matching import Target, matched
 from cloudrudder.model.fit.from_metrics.placing import as_in, counted_visits
 from cloudrudder.model.fit.from_metrics.processors import (
     is_held_by_something_else,
     service_work,
-    usable_cores,
     with_nodes,
     with_processors,
 )
+from cloudrudder.model.fit.from_metrics.scenes import find_growths
 from cloudrudder.model.fit.from_metrics.slots import has_limit, with_slots
 from cloudrudder.model.fit.from_metrics.start import Start
 from cloudrudder.model.fit.from_metrics.visits import simulated_latencies
@@ -41,6 +38,7 @@ from cloudrudder.model.fitted.history import History, HistoryTest
 from cloudrudder.model.predict.warnings import said_once
 
 _HIGHER = 1.15
+_MOST_CHECKED, _CLEARLY_LESS = 4, 0.7
 _DOUBT_AFTER_A_MISS = 0.4
 """The part by which a predicted change is uncertain."""
 
@@ -93,21 +91,38 @@ def _of_todays_code(start: Start) -> Loads:
 
 
 def _fitted(start: Start, loads: Loads) -> _Fitted:
-    latencies, quiet = latencies_by_band(start.uses, loads), loads.quiet
-    start = _with_timed_dependencies(start, loads, latencies)
-    application, works = start.estimate.application, _works(start, loads)
+    start = _with_timed_dependencies(start, loads)
+    works = _works(start, loads)
+    scenes, growths = find_growths(start, loads, works)
+    fitted = _built(start, loads, works, scenes, growths)
+    # Each limit was found by a formula, and by itself. Two may stand for the same queue.
+    for limit in fitted.limits[::-1][:_MOST_CHECKED]:
+        fewer = growths | {limit.service: replace(growths[limit.service], limit=None)}
+        without = _built(start, loads, works, scenes, fewer)
+        if _miss(without, limit, loads) < _CLEARLY_LESS * _miss(fitted, limit, loads):
+            fitted, growths = without, fewer
+
+    def simulate(estimate: Estimate) -> dict[str, Floats]:
+        return simulated_latencies(as_in(estimate, works, loads.today), works)
+
+    estimate, retries = with_retries(
+        fitted.estimate, start.edges, start.uses, loads.today, simulate
+    )
+    estimate, failing = with_failing_pods(estimate)
+    return replace(fitted, estimate=estimate, warnings=failing + retries + fitted.warnings)
+
+
+def _built(
+    start: Start,
+    loads: Loads,
+    works: Mapping[str, Work],
+    scenes: Mapping[str, Scene],
+    growths: Mapping[str, Growth],
+) -> _Fitted:
+    limits, quiet = [one.limit for one in growths.values() if one.limit], loads.quiet
     with_wait = {name for name, one in start.uses.items() if one.includes_queueing}
+    with_wait |= {one.service for one in limits if one.kind == "workers"}  # or none had shown
     yardstick = Yardstick(start.uses, works, with_wait)
-
-    scenes, growths = dict[str, Scene](), {}
-    for service in filter(works.get, application.services_callees_first()):
-        callees = _unqueued(application, scenes, with_wait)
-        scenes[service] = _scene(start, loads, yardstick, service, latencies, callees)
-        is_limited = has_limit(application, service)
-        growths[service] = find_growth(scenes[service], may_have_limit=not is_limited)
-        if (limit := growths[service].limit) and limit.kind == "workers":
-            with_wait.add(service)  # or its latency would not have shown them
-
     estimate, warnings = with_processors(
         start.estimate, works, scenes, growths, start.metrics, loads
     )
@@ -115,12 +130,13 @@ def _fitted(start: Start, loads: Loads) -> _Fitted:
     limited = with_slots(estimate.application, scenes, growths)
 
     def target(service: str) -> Target:
-        own_time, work = service_work(application, service), service_work(limited, service)
+        own_time = service_work(start.estimate.application, service)
+        work, use = service_work(limited, service), start.uses[service]
         doubt = min(2 / math.sqrt(scenes[service].traced), 0.5)
         return Target(
-            latency=start.uses[service].latency(quiet.windows),
-            percentiles=yardstick.percentiles(service, quiet.windows) if start.is_blurred else None,
-            peers=find_peers(limited, service, latencies),
+            latency=use.latency(quiet.windows),
+            percentiles=use.percentiles(quiet.windows) if start.is_blurred else None,
+            peers=find_peers(limited, service, scenes[service].latencies),
             work=work,
             waiting=own_time - work if own_time - work > doubt * own_time else 0.0,
             doubt=doubt,
@@ -132,24 +148,26 @@ def _fitted(start: Start, loads: Loads) -> _Fitted:
     estimate, waiting = matched(
         replace(estimate, application=limited), targets, as_measured, with_wait
     )
-    estimate, of_retries = with_retries(
-        estimate,
-        start.edges,
-        start.uses,
-        loads.today,
-        lambda one: simulated_latencies(as_in(one, works, loads.today), works),
-    )
-    estimate, of_pods = with_failing_pods(estimate)
     shares = {
         s: one.work / (one.work + waiting[s]) for s, one in targets.items() if works[s].is_known
     }
-    limits = [one.limit for one in growths.values() if one.limit]
-    return _Fitted(estimate, yardstick, limits, shares, of_pods + of_retries + warnings)
+    return _Fitted(estimate, yardstick, limits, shares, warnings)
 
 
-def _with_timed_dependencies(start: Start, loads: Loads, latencies: Mapping[str, Floats]) -> Start:
+def _miss(fitted: _Fitted, limit: Limit, loads: Loads) -> float:
+    """Of the simulation, in how much the mean latency of that service grows over the history."""
+    yardstick, misses = fitted.yardstick, []
+    for band in (loads.quiet, loads.bands[-1]):
+        then = as_in(fitted.estimate, yardstick.works, band)
+        simulated = simulated_latencies(then, yardstick.with_wait).get(limit.service, np.zeros(1))
+        misses.append(float(simulated.mean()) - yardstick.uses[limit.service].latency(band.windows))
+    return abs(misses[1] - misses[0])
+
+
+def _with_timed_dependencies(start: Start, loads: Loads) -> Start:
     """Metrics have timed every call, and a sample of traces only a few."""
     application, factors = start.estimate.application, {}
+    latencies = latencies_by_band(start.uses, loads)
     for service, use in start.uses.items() if start.is_blurred else ():
         peers = find_peers(application, service, latencies)
         timed = timed_dependencies(use, peers, start.edges.get(service, {}), loads)
@@ -174,46 +192,6 @@ def _works(start: Start, loads: Loads) -> dict[str, Work]:
         if start.is_blurred or not is_held_by_something_else(application, work):
             works[service] = work
     return works
-
-
-def _unqueued(
-    application: Application, scenes: Mapping[str, Scene], with_wait: Collection[str]
-) -> dict[str, Scene]:
-    """Those whose wait for a worker, if there is any, only their callers show."""
-    return {
-        service: scene
-        for service, scene in scenes.items()
-        if service not in with_wait and not has_limit(application, service)
-    }
-
-
-def _scene(
-    start: Start,
-    loads: Loads,
-    yardstick: Yardstick,
-    service: str,
-    latencies: Mapping[str, Floats],
-    callees: Mapping[str, Scene],
-) -> Scene:
-    application, work = start.estimate.application, yardstick.works[service]
-    cores = [
-        usable_cores(application.replicas[member], work.use.pods[row], start.metrics)
-        for member, row in zip(application.names.services[service], work.rows, strict=True)
-    ]
-    percentiles = yardstick.percentiles(service, loads.quiet.windows)
-    peers = find_peers(application, service, latencies)
-    return Scene(
-        service=service,
-        curves=find_curves(work, loads, time_in_calls(peers, start.uses)),
-        cores=np.array(cores),
-        peers=peers,
-        latencies=latencies,
-        variation=percentiles.variation if percentiles else 1.0,
-        takes_turns=application.balancer(service).algorithm != "random",
-        traced=start.traced * application.visits[service],
-        timed=timed_dependencies(work.use, peers, start.edges.get(service, {}), loads),
-        callees=callees,
-    )
 
 
 def _history_warnings(fitted: _Fitted, loads: Loads) -> list[str]:

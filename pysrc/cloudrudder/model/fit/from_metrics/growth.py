@@ -19,7 +19,6 @@ from cloudrudder.model.fit.from_metrics.loads import WIDE_RANGE
 from cloudrudder.model.fit.slots.averages import UNNOTICED, UNRECORDED, queueing_waits
 
 Kind = Literal["dependency", "workers", "cores", "callee", "connections"]
-"""Of those that fit equally well the first is taken: it leaves the fewest cures."""
 _SIZES = np.array([*range(1, 17), *range(18, 33, 2), *range(36, 65, 4), *range(72, 257, 8)], float)
 _HOLDS = np.geomspace(0.1, 1.25, 96)
 """Times for which a slot may be held, as parts of a time that includes the wait for it."""
@@ -27,6 +26,8 @@ _CLEAR, _BENT, _PLAUSIBLE = 14.0, 2.0, 2.0
 """Chi squared."""
 _LEAST_GROWTH, _PLAIN_GROWTH = 0.01, 0.08
 """Of a latency. Between the two, a queue must also fit clearly better than a straight line."""
+_NEARLY = 0.1
+"""Above them, it may fit worse than the line by this part of its gain."""
 _INEXACT = 0.2
 """Of a gain. Workers that wait for cores and calls follow the formula least."""
 _MOSTLY = 0.7
@@ -43,15 +44,17 @@ class Limit:
     """By replica of the service, unless all share one or it is the callee's: then by -1."""
     hold: float
     """The part of a dependency's recorded time that is left without the wait."""
+    is_in_every_pod: bool
 
     def __str__(self) -> str:
         sizes = " or ".join(map(str, sorted(set(self.sizes.values()))))
         s = "" if sizes == "1" else "s"
+        pods = f"{'each pod' if self.is_in_every_pod else 'some pods'} of {self.service}"
         return {
-            "cores": f"{sizes} core{s} in each pod of {self.service}",
-            "workers": f"{sizes} worker{s} in each pod of {self.service}",
+            "cores": f"{sizes} core{s} in {pods}",
+            "workers": f"{sizes} worker{s} in {pods}",
             "callee": f"{sizes} worker{s} in each pod of {self.peer}",
-            "connections": f"{sizes} connection{s} from each pod of {self.service} to {self.peer}",
+            "connections": f"{sizes} connection{s} from {pods} to {self.peer}",
             "dependency": f"{sizes} call{s} at once in {self.peer}",
         }[self.kind]
 
@@ -77,6 +80,8 @@ class Scene:
     """Of every service, by band."""
     variation: float
     takes_turns: bool
+    includes_queueing: bool
+    """Whether its latency holds the wait for a worker."""
     traced: float
     """The visits from which its dependencies' times are known."""
     timed: Mapping[str, Floats]
@@ -251,21 +256,26 @@ def _is_ruled_out(scene: Scene, curves: list[Curve], kind: Kind, name: str) -> b
 
 
 def _candidates(scene: Scene) -> Iterator[tuple[Kind, str, Callable[[Scene, Curve], _Fit]]]:
+    """Of those that fit equally well the first is taken, which leaves the fewest cures."""
     for peer in scene.peers:
         if not math.isnan(peer.delay):
             yield "dependency", peer.name, _calls_to(peer, is_shared=True)
-    yield "workers", "", _workers
+    if scene.includes_queueing:
+        yield "workers", "", _workers
     yield "cores", "", _fewer_cores
     for peer in scene.peers:
         if (callee := scene.callees.get(peer.name)) and callee.curves:
             yield "callee", peer.name, _workers_of(peer, callee)
     for peer in scene.peers:
         yield "connections", peer.name, _calls_to(peer, is_shared=False)
+    if not scene.includes_queueing:  # a program's own clock seldom starts before it has a worker
+        yield "workers", "", _workers
 
 
 class _Found(NamedTuple):
     gain: float
     """In chi squared, over no limit."""
+    over_line: float
     limit: Limit
     rests: dict[Curve, float]
 
@@ -286,18 +296,18 @@ def find_growth(scene: Scene, *, may_have_limit: bool) -> Growth:
     return Growth(
         found.limit if found else None,
         _differences(rests),
-        float(np.clip(room, UNNOTICED, UNRECORDED)),
+        float(np.clip(room, UNNOTICED, UNRECORDED if found else 1)),
     )
 
 
 def _best_limit(scene: Scene, plain: Mapping[Curve, _Fit], grown: float) -> _Found | None:
     each = [
-        _sized(kind, scene.service, peer, {one: fit(scene, one) for one in plain}, plain)
+        _sized(kind, scene, peer, {one: fit(scene, one) for one in plain}, plain)
         for kind, peer, fit in _candidates(scene)
         if not _is_ruled_out(scene, list(plain), kind, peer)
     ]
-    of_line = sum(float(fit.misfit[0]) - _misfit_of_line(scene, one) for one, fit in plain.items())
-    if grown < _PLAIN_GROWTH and all(one.gain <= of_line + _BENT for one in each):
+    needed = [_BENT if grown < _PLAIN_GROWTH else -_NEARLY * one.gain for one in each]
+    if not any(one.gain and one.over_line > least for one, least in zip(each, needed, strict=True)):
         return None
     best, to_beat = None, _CLEAR
     for one in each:
@@ -322,13 +332,14 @@ def _unexplained(scene: Scene, curve: Curve) -> tuple[float, float]:
 
 
 def _sized(
-    kind: Kind, service: str, peer: str, fits: Mapping[Curve, _Fit], plain: Mapping[Curve, _Fit]
+    kind: Kind, scene: Scene, peer: str, fits: Mapping[Curve, _Fit], plain: Mapping[Curve, _Fit]
 ) -> _Found:
     is_one = kind in ("dependency", "callee")
     families = defaultdict[object, list[Curve]](list)
     for curve in fits:
         families[is_one or curve.kind].append(curve)
-    gain, sizes, rests, holds = 0.0, dict[int, int](), dict[Curve, float](), []
+    gain = over_line = 0.0
+    sizes, rests, holds = dict[int, int](), dict[Curve, float](), []
     for family in families.values():
         misfit = np.sum([fits[one].misfit for one in family], axis=0)
         without = sum(float(plain[one].misfit[0]) for one in family)
@@ -340,11 +351,14 @@ def _sized(
         room = _SIZES / np.maximum(np.max([fits[one].load for one in family], axis=0), 1e-9)
         best = int(np.where(misfit <= misfit.min() + _PLAUSIBLE, room, np.inf).argmin())
         gain += without - float(misfit.min())
+        over_line += sum(_misfit_of_line(scene, one) for one in family) - float(misfit.min())
         members = [-1] if is_one else [member for one in family for member in one.members]
         sizes |= dict.fromkeys(members, int(_SIZES[best]))
         rests |= {one: float(fits[one].rest[best]) for one in family}
         holds += [(own, float(fits[one].hold[best])) for one in family]
-    return _Found(gain, Limit(kind, service, peer, sizes, max(holds, default=(0, 1.0))[1]), rests)
+    _, hold = max(holds, default=(0, 1.0))
+    limit = Limit(kind, scene.service, peer, sizes, hold, len(sizes) == len(scene.cores))
+    return _Found(gain, over_line, limit, rests)
 
 
 def _differences(rests: Mapping[Curve, float]) -> dict[int, float]:

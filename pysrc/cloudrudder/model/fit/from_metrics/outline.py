@@ -27,7 +27,6 @@ from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.application.replica import Replica
 from cloudrudder.model.fit.from_metrics.calls import call_time
 from cloudrudder.model.fit.from_metrics.graph import Graph
-from cloudrudder.model.fit.from_metrics.histograms import Percentiles
 from cloudrudder.model.fit.from_metrics.loads import Band
 from cloudrudder.model.fit.from_metrics.use import Use
 
@@ -46,7 +45,7 @@ def outline(
     """With one replica for each service, whose work is all of its own time. And the services whose
     calls could be in another order."""
     endpoints, links, unordered = {}, list[Link](), list[str]()
-    for name, service in graph.services.items():
+    for name in graph.services:
         use, calls = uses[name], list[_Timed]()
         for peer, edge in graph.edges[name].items():
             counts, outer = _counts(use, edge, today), call_time(use, edge, quiet)
@@ -64,8 +63,7 @@ def outline(
 
         latency = _known_latency(use, quiet)
         groups, waited = _ordered(calls, latency)
-        histogram = service.requests.histogram if service.requests and not calls else None
-        percentiles = Percentiles.of(histogram, quiet.windows, latency)
+        percentiles = None if calls else use.percentiles(quiet.windows)
         variation = percentiles.variation if percentiles else _USUAL_VARIATION
         own = Compute(_lognormal(max(latency - waited, 0.01 * latency), variation))
         outside = graph.outside.get(name, np.zeros(len(use.total)))

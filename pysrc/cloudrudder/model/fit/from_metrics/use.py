@@ -13,6 +13,7 @@ from cloudrudder.metrics.requests import Requests
 from cloudrudder.metrics.series import Timeline
 from cloudrudder.metrics.services import Service
 from cloudrudder.metrics.workloads import Pod
+from cloudrudder.model.fit.from_metrics.histograms import Percentiles
 
 _UNLIKELY = 0.01
 _TAKING_TURNS, _FEWEST_WINDOWS = 0.35, 6
@@ -77,6 +78,15 @@ class Use:
         return self.mean(requests.present, windows) / (
             self.mean(requests.rate, windows) or math.nan
         )
+
+    def percentiles(self, windows: Mask) -> Percentiles | None:
+        """With no levels where only the mean is known, and None where that is not."""
+        requests, mean = self.service.requests, self.latency(windows)
+        found = Percentiles.of(requests.histogram if requests else None, windows, mean)
+        if found or not mean > 0:
+            return found
+        count = float(np.nansum((self.total * self.seconds)[windows]))
+        return Percentiles(np.empty(0), np.empty(0), mean, count)
 
     def takes_turns(self, rows: list[int], windows: Mask) -> bool:
         """Whether these pods' counts are far more even than a random choice would leave them."""

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cloudrudder.arrays import Floats, Mask
+from cloudrudder.arrays import Floats
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.answers import figures_with_errors, standard_questions
-from cloudrudder.model.fit.from_metrics.histograms import Percentiles
 from cloudrudder.model.fit.from_metrics.loads import Band, Loads
 from cloudrudder.model.fit.from_metrics.placing import as_in
 from cloudrudder.model.fit.from_metrics.use import Use
@@ -59,19 +58,9 @@ class Yardstick:
         services = self.entries(application)
         return bool(services) and _COVERED * sum(application.visits[s] for s in services) <= 1
 
-    def percentiles(self, service: str, windows: Mask) -> Percentiles | None:
-        use = self.uses[service]
-        requests, mean = use.service.requests, use.latency(windows)
-        found = Percentiles.of(requests.histogram if requests else None, windows, mean)
-        if found or not mean > 0:
-            return found
-        return Percentiles(
-            np.empty(0), np.empty(0), mean, float(np.nansum((use.total * use.seconds)[windows]))
-        )
-
     def compare(self, estimate: Estimate, band: Band) -> Comparison | None:
         measured = {
-            s: self.percentiles(s, band.windows) for s in self.entries(estimate.application)
+            s: self.uses[s].percentiles(band.windows) for s in self.entries(estimate.application)
         }
         known = {service: one for service, one in measured.items() if one}
         if not known or len(known) < len(measured):
