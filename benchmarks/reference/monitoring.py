@@ -155,7 +155,14 @@ class Monitor:
                 "k8s_namespace_name": self._namespace,
                 "span_kind": "SPAN_KIND_SERVER",
             }
-            yield self._counter("traces_span_metrics_calls_total", labels, scrapes, own.ended)
+            for status, rows in (
+                ("UNSET", is_served := own.outcome == Outcome.SERVED),
+                ("ERROR", ~is_served),
+            ):
+                by_status = labels | {"status_code": f"STATUS_CODE_{status}"}
+                yield self._counter(
+                    "traces_span_metrics_calls_total", by_status, scrapes, own.ended[rows]
+                )
             name = "traces_span_metrics_duration_milliseconds"
             yield from self._histogram(
                 name, labels, scrapes, own.ended, own.ended - own.began, SPAN_BOUNDS
@@ -171,6 +178,10 @@ class Monitor:
             labels |= {f"{end}_k8s_namespace_name": self._namespace for end in ("client", "server")}
             yield self._counter(
                 "traces_service_graph_request_total", labels, scrapes, calls.answered
+            )
+            failed = calls.answered[calls.answer != Outcome.SERVED]
+            yield self._counter(
+                "traces_service_graph_request_failed_total", labels, scrapes, failed
             )
             took = calls.answered - calls.sent
             yield self._counter(

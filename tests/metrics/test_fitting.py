@@ -31,6 +31,7 @@ APPLICATIONS = [
     shop("connectors"),
     shop("workers", workers=3),
     shop("retries", peers={"api": Peer(timeout=0.3, attempts=2)}),
+    shop("retrying-connectors", peers={"api": Peer(timeout=0.3, attempts=2)}),
 ]
 
 
@@ -62,7 +63,7 @@ def cases(reference, prometheus_with, tmp_path_factory):
         if application.kind == "cores":
             whole = sample(table, 1, SECONDS - 200, application.seed)
             write_traces(application, as_attempts(whole), folder / "whole.json")
-        producer = "spans" if application.kind == "connectors" else "istio"
+        producer = "spans" if "connectors" in application.kind else "istio"
         samples += Monitor(application, table, application.kind, 30).samples(producer)
     url = prometheus_with(samples)
     return {
@@ -123,8 +124,9 @@ def test_busy_hours_show_workers_that_a_sample_hides(reference, cases, has_trace
     assert abs(error_at(reference, case, model, 38)) < 0.15
 
 
-def test_calls_that_are_given_up_show_retries(cases):
-    policy = cases["retries"].fit(back_test=False).application.policies["web", "api"]
+@pytest.mark.parametrize("name", ["retries", "retrying-connectors"])
+def test_calls_that_are_given_up_show_retries(cases, name):
+    policy = cases[name].fit(back_test=False).application.policies["web", "api"]
     assert (policy.timeout, policy.attempts) == (pytest.approx(0.3, rel=0.15), 2)
 
 

@@ -5,14 +5,17 @@ import os
 import shlex
 import subprocess
 import time
+import tomllib
 from datetime import UTC, datetime
 
 import pandas as pd
 import psutil
 import pytest
+import tomli_w
 import urllib3
 
 import cloudrudder as cr
+from cloudrudder.control import Controller
 from cloudrudder.control.settings import read_configuration
 from tests.conftest import require_program
 from tests.testbed.test_cleanup import COMMAND, descendants, living
@@ -219,3 +222,24 @@ def test_a_missing_program_is_named_with_its_package(require_testbed, monkeypatc
     with pytest.raises(cr.SetupError, match=cure), cr.Testbed(tmp_path / "run", monitor=True):
         pass
     assert not (tmp_path / "run").exists()
+
+
+def test_the_controller_takes_the_rate_from_prometheus_and_holds_without_it(require_testbed):
+    require_testbed()
+    require_monitor()
+    with cr.Testbed(monitor=True, sample_rate=0.3, rate=60, time_scale=0.2) as bed:
+        tables = tomllib.loads(bed.control_file.read_text())
+        del tables["source"]["sample_rate"]
+        tables |= {"slo": "p95=20s", "window": "9s", "safety": {"min_requests": 30}}
+        bed.control_file.write_text(tomli_w.dumps(tables))
+        with Controller(bed.control_file, metrics=bed.prometheus) as controller:
+            window = controller.step()
+        assert window.measured.rate == pytest.approx(60, rel=0.25)
+        assert window.measured.requests < 0.5 * 60 * window.measured.seconds
+        assert window.decision.fitted, window.decision.reason
+
+        bed.control_file.write_text(tomli_w.dumps(tables | {"window": "3s"}))
+        with Controller(bed.control_file, apply=True, metrics=f"{bed.prometheus}/no") as controller:
+            decision = controller.step().decision
+        assert decision.action == "hold"
+        assert "Prometheus" in decision.reason

@@ -13,7 +13,8 @@ from cloudrudder.metrics.series import Series, Timeline
 from cloudrudder.metrics.services import Service
 from cloudrudder.metrics.workloads import Workload
 
-_FACTS = ("calls", "call seconds", "calls given up")
+_FACTS = ("calls", "call seconds", "calls given up", "calls failed")
+_MORE_FAILED = 1.5
 _RARE = 0.002
 """Of the caller's requests. Such calls are of its start, or of a job that runs now and then."""
 
@@ -41,6 +42,8 @@ Edges = dict[str, dict[str, Edge]]
 class Calls(Edge):
     """By one producer, under its names."""
 
+    failed: Floats
+    """At either end, where the producer does not say why."""
     producer: Producer
     caller: Identity
     callee: Identity
@@ -57,8 +60,8 @@ def find_calls(timeline: Timeline) -> list[Calls]:
                 ends = Identity.of(one, producer, "caller"), Identity.of(one, producer)
                 by_ends[ends][position].append(one)
         for ends, series in by_ends.items():
-            rate, seconds, given_up = map(timeline.total, series)
-            found.append(Calls(rate, producer.unit * seconds, given_up, producer, *ends))
+            rate, seconds, given_up, failed = map(timeline.total, series)
+            found.append(Calls(rate, producer.unit * seconds, given_up, failed, producer, *ends))
     return found
 
 
@@ -75,7 +78,8 @@ def find_edges(timeline: Timeline, services: Mapping[str, Service]) -> Edges:
 
     edges: Edges = {name: {} for name in counted}
     for (caller, peer), found in by_producer.items():
-        edge = _best([_added(own, services[caller], counted[caller]) for own in found.values()])
+        ends = services[caller], counted[caller], counted.get(peer)
+        edge = _best([_added(own, *ends) for own in found.values()])
         is_usual = np.nansum(edge.rate) > _RARE * np.nansum(counted[caller].rate)
         if is_usual and (peer in counted or edge.is_timed):
             edges[caller][peer] = edge
@@ -108,13 +112,20 @@ class _Names:
         return next(iter(own or (() if end.workload else found)), None)
 
 
-def _added(calls: list[Calls], caller: Service, requests: Requests) -> Edge:
+def _added(
+    calls: list[Calls], caller: Service, requests: Requests, of_peer: Requests | None
+) -> Edge:
     """Of one producer. One that works from spans misses as many of these as of the caller's."""
     of_spans = [one for one in caller.reports if one.producer.is_of_spans]
     sampled = Requests.best(requests.timeline, of_spans) if calls[0].producer.is_of_spans else None
     factor = requests.count / sampled.count if sampled else 1
-    tables = np.array([(one.rate, one.present, one.given_up) for one in calls])
-    return Edge(*np.where(np.isnan(tables).all(axis=0), np.nan, factor * np.nansum(tables, axis=0)))
+    tables = np.array([(one.rate, one.present, one.given_up, one.failed) for one in calls])
+    sums = np.where(np.isnan(tables).all(axis=0), np.nan, factor * np.nansum(tables, axis=0))
+    rate, present, given_up, failed = sums
+    if of_peer and np.nansum(failed) > _MORE_FAILED * (theirs := np.nansum(of_peer.failed)):
+        # A call that failed, although its callee did not, was not waited for.
+        given_up = failed * (1 - theirs / np.nansum(failed))
+    return Edge(rate, present, given_up)
 
 
 def _best(edges: list[Edge]) -> Edge:

@@ -52,6 +52,8 @@ class Producer:
             found["calls given up"] = self._query(self.counter, edge, self.given_up)
         if self.is_at_caller:
             found["call seconds"] = self._query(total, edge)
+            if self.failed_counter:
+                found["calls failed"] = self._query(self.failed_counter, edge)
         else:
             found |= {
                 "requests": self._query(self.counter, pod),

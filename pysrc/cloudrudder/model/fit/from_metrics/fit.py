@@ -202,6 +202,12 @@ def _history_warnings(fitted: _Fitted, loads: Loads) -> list[str]:
             "the model has that. Means do not always tell one kind of limit from another: if you "
             f"know it, give {option('workers')}, {option('connections')} or {option('cores')}."
         )
+    if uneven := [s for s, one in fitted.yardstick.works.items() if one.is_split_in_doubt]:
+        warnings.append(
+            f"The pods of {listing(uneven)} are unevenly busy, and the metrics do not count "
+            "requests by pod. So slow pods cannot be told from those that are sent more, and other "
+            "weights may be misjudged. Add k8s.pod.name to the connector's dimensions."
+        )
     if highest > _HIGHER * rate:
         warnings.append(
             f"The model has the recording's rate, {rate:.3g} requests a second, but the history "

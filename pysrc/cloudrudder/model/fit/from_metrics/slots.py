@@ -12,20 +12,25 @@ from cloudrudder.model.application.replica import Replica
 from cloudrudder.model.application.slots import Slots
 from cloudrudder.model.fit.from_metrics.curves import Curve, Peer
 from cloudrudder.model.fit.from_metrics.growth import Growth, Limit, Scene
-from cloudrudder.model.fit.slots.averages import fewest_slots
+from cloudrudder.model.fit.slots.averages import UNRECORDED, fewest_slots
+
+_BEFORE_AN_ENTRY = 0.3
+"""In holding times: the mean wait for a worker that may be there when nothing times it."""
 
 
 def with_slots(
     application: Application, scenes: Mapping[str, Scene], growths: Mapping[str, Growth]
 ) -> Application:
-    replicas = list(application.replicas)
+    replicas, entries = list(application.replicas), {service for service, _ in application.entries}
     for service, scene in scenes.items():
+        room = growths[service].room
+        unseen = (
+            0 if scene.includes_queueing else _BEFORE_AN_ENTRY if service in entries else UNRECORDED
+        )
         for i, member in enumerate(application.names.services[service]):
             kinds = {one.kind for one in scene.curves if i in one.members}
             if curves := [one for one in scene.curves if one.kind in kinds] or scene.curves:
-                replicas[member] = _with_proven(
-                    replicas[member], scene, curves, growths[service].room
-                )
+                replicas[member] = _with_proven(replicas[member], scene, curves, room, unseen)
     dependencies = application.dependencies | {
         peer: _proven(application.dependencies.get(peer), fewest)
         for peer in application.dependency_names
@@ -38,10 +43,14 @@ def with_slots(
     return application
 
 
-def _with_proven(replica: Replica, scene: Scene, curves: list[Curve], room: float) -> Replica:
-    def fewest(held: Callable[[Curve], Floats], variation: float) -> int:
+def _with_proven(
+    replica: Replica, scene: Scene, curves: list[Curve], room: float, unseen: float
+) -> Replica:
+    """`unseen` is the room for a wait before its clock starts."""
+
+    def fewest(held: Callable[[Curve], Floats], variation: float, wait: float = room) -> int:
         return max(
-            fewest_slots(one.rate * held(one), scene.arrivals(one), variation, room)
+            fewest_slots(one.rate * held(one), scene.arrivals(one), min(variation, 1), wait)
             for one in curves
         )
 
@@ -60,7 +69,7 @@ def _with_proven(replica: Replica, scene: Scene, curves: list[Curve], room: floa
         for peer in scene.peers
     }
     known = None if replica.workers == Slots() else replica.workers
-    workers = _proven(known, fewest(on_a_worker, scene.variation))
+    workers = _proven(known, fewest(on_a_worker, scene.variation, max(room, unseen)))
     return replace(replica, workers=workers, connections=connections)
 
 

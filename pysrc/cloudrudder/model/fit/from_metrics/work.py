@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cloudrudder.arrays import Floats, Mask
+from cloudrudder.model.engine.answers import NORMAL_95
 from cloudrudder.model.fit.from_metrics.loads import WIDE_RANGE, Loads
 from cloudrudder.model.fit.from_metrics.use import Use
 
@@ -18,7 +19,7 @@ _USUAL_SPREAD, _DRIFT = 1.5, 0.015
 _IDLE_NOISE = 0.04
 """Of the use at the lowest load. Idle use lowers the slope, so it has to be clear."""
 _OTHER_CODE = 1.1
-_FAILING = 0.1
+_FAILING, _UNEVEN = 0.1, 0.15
 _OUTSIDE_THE_SPAN, _OVERHEAD = 3.0, 0.002
 """A request takes at most so many times its latency in processor, and so many seconds more."""
 
@@ -37,6 +38,7 @@ class Work:
     """Cores, in each pod."""
     failing: Floats
     """The share that it fails where its siblings do not, or 0."""
+    is_split_in_doubt: bool
 
     @property
     def is_known(self) -> bool:
@@ -89,8 +91,21 @@ def find_work(use: Use, rows: list[int], loads: Loads, longest: float) -> Work:
         used, rate = use.mean(use.cores, chosen), use.mean(use.rate, chosen)
         seconds.append(max(used - idle, 0.1 * used) / rate if rate > 0 else 0.0)
         counts.append(max(use.count(chosen), 1))
-    errors = np.minimum(np.hypot(_USUAL_SPREAD / np.sqrt(counts), _DRIFT), 0.5)
-    return Work(use, rows, np.array(seconds), errors, idle, failing[rows])
+    unevenness = _unexplained_unevenness(use, rows, loads)
+    errors = np.hypot(_USUAL_SPREAD / np.sqrt(counts), np.hypot(_DRIFT, unevenness / NORMAL_95))
+    is_in_doubt = bool(unevenness.max() > _UNEVEN)
+    return Work(
+        use, rows, np.array(seconds), np.minimum(errors, 0.5), idle, failing[rows], is_in_doubt
+    )
+
+
+def _unexplained_unevenness(use: Use, rows: list[int], loads: Loads) -> Floats:
+    """Logarithms. Unless its requests are counted, a busier pod may be slower or be sent more."""
+    if use.is_by_pod:
+        return np.zeros(len(rows))
+    used = np.array([use.mean(use.cores[row], loads.counts > 0) for row in rows])
+    used = np.fmax(used, 1e-9)
+    return np.asarray(np.abs(np.log(used / used.mean())))
 
 
 def _of_todays_code(use: Use, rows: list[int]) -> Mask:
