@@ -23,10 +23,12 @@ nav:
   - Operating services:
       - Start:
           - Tutorial: tutorial.md
-          - Collecting traces: collecting.md
+          - Collecting: collecting.md
+          - Fitting with metrics: metrics.md
           - The testbed: testbed.md
       - Plan:
           - Formats: formats.md
+          - Reading from Prometheus: prometheus.md
           - Traces and logs: traces.md
           - Exports: exports.md
           - Reports and plots: report.md
