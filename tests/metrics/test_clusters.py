@@ -114,7 +114,12 @@ def test_the_work_is_that_of_todays_requests_alone(fit, namespace):
 
 
 def test_what_a_pod_uses_when_idle_is_not_there_for_requests(fit):
-    assert fit("idle").application.replicas[0].cores == pytest.approx(1.8, rel=0.01)
+    model = fit("idle")
+    for cores in (2, 1):
+        own = model.predict(cores={A: cores}).replicas[A]
+        assert own.cores == pytest.approx(cores)
+        assert own.processor_utilization == pytest.approx((0.2 + 40 * WORK) / cores, rel=0.02)
+    assert not model.predict(1.9 / WORK).stable
 
 
 @pytest.mark.parametrize(("namespace", "pods"), [("deploy", {NEW}), ("scaled", {A, B})])

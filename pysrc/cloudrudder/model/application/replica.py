@@ -23,7 +23,7 @@ T = TypeVar("T")
 CoresSource = Literal["given", "measured", "estimated", "sibling", "assumed"]
 DISCIPLINES = ("ps", "fcfs", "sjf", "srpt")
 """In the order of CloudRudder's enum."""
-_FAILING = 0.1
+_FAILING, _MOST_IDLE = 0.1, 0.9
 
 
 def _key(
@@ -88,6 +88,8 @@ class Replica:
     """Where none was given: the least that the recording allows it to be."""
     is_limit_measured: bool = _key(False)
     """Whether it is from metrics."""
+    idle_cores: ZeroOrMore = _key(0.0)
+    """What it uses without requests. The lower of `cores` and `cpu_limit` is without that."""
     cpu_request: AboveZero = _key(1.0, inherited=True, to_julia=float)
     """A full node is shared in proportion to these."""
     node: str = _key("", inherited=True)
@@ -147,6 +149,25 @@ class Replica:
         if not self.cpu_limit_at_least:
             return "measured" if self.is_limit_measured else "given"
         return "assumed" if math.isinf(self.cpu_limit) else "estimated"
+
+    def sizes(self, **whole: float) -> dict[str, float]:
+        """Its fields, were its whole `cores`, `cpu_limit` or `idle_cores` these."""
+        sizes = self.whole_sizes | {"idle_cores": self.idle_cores} | whole
+        lower = "cpu_limit" if sizes["cpu_limit"] < sizes["cores"] else "cores"
+        idle = min(sizes["idle_cores"], _MOST_IDLE * sizes[lower])
+        return sizes | {lower: sizes[lower] - idle, "idle_cores": idle}
+
+    @property
+    def whole_sizes(self) -> dict[str, float]:
+        """`cores` and `cpu_limit`, with what it uses when idle."""
+        sizes = {"cores": self.cores, "cpu_limit": self.cpu_limit}
+        sizes["cpu_limit" if self.cpu_limit < self.cores else "cores"] += self.idle_cores
+        return sizes
+
+    def whole_utilization(self, by_requests: float) -> float:
+        """As the kernel would count it."""
+        idle = self.idle_cores / min(self.whole_sizes.values())
+        return by_requests * (1 - idle) + idle
 
     @property
     def is_guessed(self) -> bool:

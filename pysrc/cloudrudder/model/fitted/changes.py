@@ -146,7 +146,8 @@ def rebalanced(estimate: Estimate, balancer: Balancers) -> Estimate:
 
 def _with_cores(application: Application, cores: ByName) -> Change:
     counts = application.names.by_replica(cores, option("cores"), infinite=True)
-    change = _of_replicas({i: {"cores": k, "cores_source": "given"} for i, k in counts.items()})
+    sizes = {i: application.replicas[i].sizes(cores=k) for i, k in counts.items()}
+    change = _of_replicas({i: own | {"cores_source": "given"} for i, own in sizes.items()})
 
     def changed(estimate: Estimate) -> Estimate:
         draws = None if estimate.draws is None else estimate.draws.copy()
@@ -168,7 +169,8 @@ def _with_cpu_limit(application: Application, cpu_limit: ByName) -> Change:
     if min(limits.values()) < _LEAST_CPU_LIMIT:
         raise InputError(f"{option('cpu_limit')}: give at least {_LEAST_CPU_LIMIT} cores.")
     as_given = {"cpu_limit_at_least": 0.0, "is_limit_measured": False}
-    return _of_replicas({i: {"cpu_limit": limit} | as_given for i, limit in limits.items()})
+    sizes = {i: application.replicas[i].sizes(cpu_limit=limit) for i, limit in limits.items()}
+    return _of_replicas({i: own | as_given for i, own in sizes.items()})
 
 
 def _with_nodes(application: Application, nodes: ByName) -> Change:

@@ -210,20 +210,17 @@ def _room_in_sidecars(pod: Pod, metrics: Metrics, loads: Loads) -> float:
 
 
 def _resized(replica: Replica, idle: float, stretch: float) -> Replica:
-    """Without what it uses when idle."""
-    usable = min(replica.cores, replica.cpu_limit)
-    left = max(usable - idle, 0.1 * usable) if idle > _NOTICEABLE_IDLE * usable else usable
-    cores, limit = (
-        (replica.cores, left) if replica.cpu_limit < replica.cores else (left, replica.cpu_limit)
-    )
+    is_noticeable = idle > _NOTICEABLE_IDLE * min(replica.cores, replica.cpu_limit)
+    sizes = replica.sizes(idle_cores=idle * is_noticeable)
     source = (
         "estimated" if stretch > 1 and replica.cores_source == "measured" else replica.cores_source
     )
     return replace(
         replica,
-        cores=stretch * cores,
+        cores=stretch * sizes["cores"],
         cores_source=source,
-        cpu_limit=stretch * limit,
+        cpu_limit=stretch * sizes["cpu_limit"],
+        idle_cores=stretch * sizes["idle_cores"],
         cpu_limit_at_least=stretch * replica.cpu_limit_at_least,
     )
 
