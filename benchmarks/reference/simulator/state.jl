@@ -67,7 +67,7 @@ end
     stage::Int = 0
     left::Float64 = 0
     work::Float64 = 0 # of all its stages so far
-    called::Int = 0 # of the calls after this stage
+    called::Int = 0   # of the calls after this stage
     awaited::Int = 0
     outcome::Outcome = SERVED # as the callee has it, so far
     answer::Outcome = PENDING # as the caller has it
