@@ -19,6 +19,8 @@ OWN = {
     "connections": {"db": 2},
     "cpu_limit": 0.5,
     "cpu_limit_at_least": 0.4,
+    "is_limit_measured": True,
+    "idle_cores": 0.05,
     "cpu_request": 0.25,
     "node": "n",
     "share": "Slowdown(a=0.1)",

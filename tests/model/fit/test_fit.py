@@ -126,10 +126,12 @@ def test_unknown_cores_are_cautious_and_widen_the_interval(fit):
 
 def test_sampling_restores_the_rate_and_hides_the_cores(fit, two_tier_spans):
     kept = [span for span in two_tier_spans if span.trace % 4 == 0]
-    prediction = fit(kept, sample_rate=0.25).predict(method="fluid")
+    model = fit(kept, sample_rate=0.25)
+    prediction = model.predict(method="fluid")
     assert prediction.rate == pytest.approx(20, rel=0.05)
     assert prediction.latency.mean == pytest.approx(np.mean(latencies(kept)), rel=1e-3)
-    assert any("Sampling hides the core counts" in warning for warning in prediction.warnings)
+    assert any("Sampling hides the core counts" in one for one in model.recording.warnings)
+    assert sum("--cores backend=N" in one for one in prediction.warnings) == 1
     told = fit(kept, {"10.0.0.1": 1, "10.0.0.2": 3, "10.0.0.3": 2}, sample_rate=0.25).predict()
     assert told.replicas["10.0.0.2"].utilization == pytest.approx(20 * 0.6 * 0.14 / 3, rel=0.1)
 
