@@ -115,14 +115,15 @@ def missed(test: HistoryTest, *, has_found_limit: bool) -> str:
         if busiest.predicted is None
         else f"a p95 of {format_duration(busiest.predicted)}"
     )
-    cause = (
-        "a limit that only the busy hours show"
-        if has_found_limit
-        else "something that it does not know"
-    )
+    if busiest.predicted is None or busiest.predicted > busiest.measured:
+        cause = "that the quiet hours seemed to show a tighter limit than there is"
+    elif has_found_limit:
+        cause = "a limit that only the busy hours show"
+    else:
+        cause = "something that the model does not know"
     return (
         f"Back-test: fitted on the hours with up to {quiet:.3g} requests a second, the model gives "
         f"those with {busiest.rate:.3g} {predicted}, but they had "
-        f"{format_duration(busiest.measured)}. The cause is {cause}. This model has seen those "
-        "hours too, but higher loads may hold another surprise, so its intervals are wider."
+        f"{format_duration(busiest.measured)}. The likely cause is {cause}. This model has seen "
+        "those hours too, but higher loads may hold another surprise, so its intervals are wider."
     )
