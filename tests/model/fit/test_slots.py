@@ -13,7 +13,7 @@ from benchmarks.reference.system import Application, Host, Peer, dependency, ser
 from cloudrudder.model.application.call_tree import Group, Wait
 from cloudrudder.model.application.slots import Slots
 from cloudrudder.model.fit.given_limits import LimitOptions
-from cloudrudder.model.fit.slots.averages import mean_wait
+from cloudrudder.model.fit.slots.averages import mean_wait, queueing_waits
 from cloudrudder.model.fit.slots.siblings import shared_by_siblings
 from cloudrudder.model.fit.survey import take_survey, usable_traffic
 from cloudrudder.traces.spans import Kind
@@ -277,3 +277,9 @@ def test_a_light_recording_of_gunicorn_foresees_where_it_breaks(real_traces, sou
 def test_a_light_recording_of_gunicorn_gives_its_capacity(real_traces):
     model = cr.fit(cr.read_traces(real_traces / "gunicorn/load5"))
     assert 7.5 <= cr.capacity(model, "p95=1.5s").max_rate <= 11
+
+
+@pytest.mark.parametrize(("load", "variation"), [(0.3, 0), (0.6, 0.5), (0.9, 4)])
+def test_the_wait_for_one_slot_is_pollaczek_and_khinchines(load, variation):
+    wait = load / (1 - load) * (1 + variation) / 2
+    assert queueing_waits(load, 1, 1.0, variation) == pytest.approx(wait)
