@@ -26,6 +26,13 @@ _CONNECT_SECONDS, _ANSWER_SECONDS = 10, 130
 """Prometheus gives a query two minutes."""
 _LONGEST_QUOTE = 300
 _HEADER = re.compile(r"([\w-]+):[ \t]*([ -~]+)", re.ASCII)
+_ADDRESS = re.compile(r"\w+://.*|[^/\\]+:\d+(/.*)?")
+
+
+def is_url(source: str | os.PathLike[str]) -> bool:
+    if not isinstance(source, str) or not _ADDRESS.fullmatch(source):
+        return False
+    return not os.path.exists(source)  # noqa: PTH110 (`Path` raises for a long name)
 
 
 class ServerError(InputError):

@@ -9,7 +9,7 @@ import typer
 from cloudrudder.documents import REPORT
 from cloudrudder.errors import InputError
 from cloudrudder.julia.extensions import CALL
-from cloudrudder.metrics.recordings import is_only_metrics
+from cloudrudder.traces.input.collection import is_only_metrics
 from cloudrudder.traces.input.files import find_files
 
 Texts = list[str] | None

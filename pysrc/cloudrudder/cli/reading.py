@@ -14,11 +14,12 @@ from cloudrudder.documents import ZIP_SIGNATURE
 from cloudrudder.errors import InputError, option
 from cloudrudder.julia.files import include_file
 from cloudrudder.metrics.metrics import Metrics
-from cloudrudder.metrics.reading import is_url
-from cloudrudder.metrics.recordings import MetricsOptions, holds_metrics, is_only_metrics
+from cloudrudder.metrics.recordings import MetricsOptions
 from cloudrudder.model.application.balancer import ALGORITHMS
 from cloudrudder.model.application.limits import check_values
+from cloudrudder.remote import is_url
 from cloudrudder.traces.formats.dispatch import FORMATS
+from cloudrudder.traces.input.collection import folder_with_metrics, is_only_metrics
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.spans import Spans
 
@@ -133,7 +134,7 @@ class Reading:
         return MetricsOptions(self.metrics, self.namespace or (), labels, self.history, workloads)
 
     def has_metrics(self, files: list[str]) -> bool:
-        return bool(self.metrics) or any(map(holds_metrics, files))
+        return bool(self.metrics or any(map(is_url, files)) or folder_with_metrics(files))
 
     def metrics_alone(self, files: list[str]) -> Metrics | None:
         """None if there are traces to read."""

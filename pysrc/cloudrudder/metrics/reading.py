@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
@@ -16,7 +15,7 @@ from cloudrudder.metrics.producers import QUERIES, is_activity
 from cloudrudder.metrics.prometheus import Prometheus, plan_windows
 from cloudrudder.metrics.queries import Scope
 from cloudrudder.metrics.series import Piece, Series, Timeline, Windows
-from cloudrudder.remote import Server
+from cloudrudder.remote import Server, is_url
 from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.traces.input.collection import whole_collection
 from cloudrudder.traces.selecting import Moment, moment_of
@@ -28,7 +27,6 @@ HISTORY = 7 * 86_400
 _RECENT, _UNFINISHED = 3600, 60
 """The newest traces lack spans, and the newest metrics a scrape."""
 _LONGEST = 400 * 86_400
-_ADDRESS = re.compile(r"\w+://.*|[^/\\]+:\d+(/.*)?")
 
 History = str | float | None
 
@@ -99,12 +97,6 @@ def read_metrics(
         return from_folder(source, scope, since, until, history)
     period = Period.before_now(since, until, history, has_traces=False)
     return from_server(str(source), scope, period)
-
-
-def is_url(source: str | os.PathLike[str]) -> bool:
-    if not isinstance(source, str) or not _ADDRESS.fullmatch(source):
-        return False
-    return not os.path.exists(source)  # noqa: PTH110 (`Path` raises for a long name)
 
 
 def from_server(url: str, scope: Scope, period: Period) -> Metrics:

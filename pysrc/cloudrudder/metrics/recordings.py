@@ -10,27 +10,15 @@ import numpy as np
 from cloudrudder.errors import InputError, option
 from cloudrudder.metrics.metrics import Metrics
 from cloudrudder.metrics.queries import Scope
-from cloudrudder.metrics.reading import History, Period, from_folder, from_server, is_url
+from cloudrudder.metrics.reading import History, Period, from_folder, from_server
 from cloudrudder.metrics.sampling import Counted, UncoveredError, counted
 from cloudrudder.metrics.services import GivenWorkloads, join
-from cloudrudder.traces.input.collection import manifest_in
+from cloudrudder.remote import is_url
 from cloudrudder.traces.spans import Spans
 from cloudrudder.traces.times import SECOND
 from cloudrudder.validation import Texts
 
 Source = Metrics | str | os.PathLike[str] | None
-
-
-def holds_metrics(name: str) -> bool:
-    """Whether this source of a command is a server, or a collection with metrics."""
-    return is_url(name) or bool((manifest := manifest_in(name)) and manifest.metric_files)
-
-
-def is_only_metrics(name: str) -> bool:
-    """Whether it is a server, or a collection without traces."""
-    return is_url(name) or bool(
-        (manifest := manifest_in(name)) and manifest.is_complete and not manifest.trace_files
-    )
 
 
 @dataclass(frozen=True)

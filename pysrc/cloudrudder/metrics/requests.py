@@ -186,6 +186,15 @@ class Requests:
             is_whole[one.first + gaps] &= before[gaps] <= 0.02 * self.rate[one.first + gaps]
         return is_whole
 
+    @property
+    def whole_rate(self) -> Floats:
+        """NaN where the total lacks a part."""
+        return np.where(self.is_whole, self.rate, np.nan)
+
+    @property
+    def is_timed(self) -> bool:
+        return not np.isnan(self.present).all()
+
     def by_pod(self, fact: str, pods: list[Pod]) -> Floats | None:
         """[pod, window]. None unless the producer tells these pods apart."""
         numbers = {name: i for i, pod in enumerate(pods) for name in (pod.address, pod.name)}

@@ -178,17 +178,19 @@ def _each_counted_once(
 ) -> dict[str, Service]:
     """A sidecar's spans are a service of their own, named `NAME.NAMESPACE`, in the same pods."""
     services = dict(services)
-    for workload, count in Counter(w for one in services.values() for w in one.workloads).items():
+    for workload in dict.fromkeys([w for one in services.values() for w in one.workloads]):
         names = [name for name, one in services.items() if workload in one.workloads]
+        if len(names) < 2:
+            continue
         owners = [name for name in names if name in chosen]
         owners = owners or [name for name in names if not name.endswith(f".{workload.namespace}")]
-        if count > 1 and len(names) > 1 and len(owners) != 1:
+        if len(owners) != 1:
             raise InputError(
                 f"{metrics.source}: the services {listing(names)} all run in the workload "
                 f"{workload}, whose processor use can be only one's. Take it from the others, as "
                 f"in {_flag(names[-1], NO_WORKLOAD)}"
             )
-        for name in set(names) - set(owners) if count > 1 and owners else ():
+        for name in set(names) - set(owners):
             services[name] = Service(name, (), (), None)
     return services
 

@@ -282,8 +282,18 @@ class Application:
 
         return self._with_steps(changed)
 
+    def with_faster_waits(self, speed: Callable[[str, str], float]) -> "Application":
+        """`speed` is given a service and a dependency of it, and divides that delay."""
+
+        def faster(service: str, call: Call | Wait) -> Call | Wait:
+            if isinstance(call, Wait) and (factor := speed(service, call.peer)) != 1:
+                return replace(call, delay=call.delay.faster(factor))
+            return call
+
+        return self.with_calls(faster)
+
     def with_computes(self, change: Callable[[str, Compute], Compute]) -> "Application":
-        """Likewise for each stage of work."""
+        """As `with_calls`, for each stage of work."""
         return self._with_steps(
             lambda service, step: change(service, step) if isinstance(step, Compute) else step
         )

@@ -78,9 +78,10 @@ def find_outline(
         odd_failures=survey.failures.odd,
         hangs=survey.failures.hangs,
     )
-    notes = [*demand.warnings, *traffic.warnings, *presence.warnings, *link_warnings]
     if is_counted:
         notes = [*traffic.warnings, *link_warnings]
+    else:
+        notes = [*demand.warnings, *traffic.warnings, *presence.warnings, *link_warnings]
     notes += survey.failures.warnings
     notes += map(grouping_advice, alternatives)
     own = {s: one for s, one in balancers.by_service.items() if s in tree.names.services}

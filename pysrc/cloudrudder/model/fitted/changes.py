@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypedDict
 
 from cloudrudder.errors import InputError, option, unknown_name
-from cloudrudder.model.application.call_tree import Application, Call, Wait
+from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.extensions import ByHolder, Terms, extended
 from cloudrudder.model.application.limits import GivenLimits, peers_with_clients
 from cloudrudder.model.application.what_if import (
@@ -197,13 +197,11 @@ def _with_speed(application: Application, speed: ByName) -> Change:
     inside, factors = names.set_apart(given, application.dependency_names, "speed")
     speeds = names.spread(inside, option("speed"))
 
-    def faster(_: str, call: Call | Wait) -> Call | Wait:
-        if isinstance(call, Wait) and call.peer in factors:
-            return replace(call, delay=call.delay.faster(factors[call.peer]))
-        return call
+    def of_dependency(_: str, peer: str) -> float:
+        return factors.get(peer, 1)
 
     of_replicas = _of_replicas({i: {"speed": factor} for i, factor in speeds.items()})
-    of_waits = _of_application(lambda one: one.with_calls(faster))
+    of_waits = _of_application(lambda one: one.with_faster_waits(of_dependency))
     return lambda estimate: of_waits(of_replicas(estimate))
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from cloudrudder.documents import check_version, read_bytes, replacing
 from cloudrudder.errors import InputError, option
+from cloudrudder.remote import is_url
 from cloudrudder.text import as_text
 
 FORMAT_VERSION = 1
@@ -87,6 +88,13 @@ def manifest_in(folder: str | os.PathLike[str]) -> Manifest | None:
 def folder_with_metrics(names: Iterable[str]) -> str:
     """The first of these that is a collection with any. Empty if none is."""
     return next((one for one in names if (own := manifest_in(one)) and own.metric_files), "")
+
+
+def is_only_metrics(name: str) -> bool:
+    """Whether this source of a command is a server, or a collection without traces."""
+    return is_url(name) or bool(
+        (manifest := manifest_in(name)) and manifest.is_complete and not manifest.trace_files
+    )
 
 
 def whole_collection(folder: str | os.PathLike[str]) -> Manifest | None:

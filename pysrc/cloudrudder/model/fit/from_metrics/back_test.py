@@ -9,11 +9,9 @@ import numpy as np
 from cloudrudder.arrays import Floats, Mask
 from cloudrudder.model.engine.answers import ALL_ENTRIES, FIGURES, NORMAL_95
 from cloudrudder.model.fit.from_metrics.loads import WIDE_RANGE, Loads
-from cloudrudder.model.fit.from_metrics.placing import as_in
 from cloudrudder.model.fit.from_metrics.yardstick import Comparison, Yardstick
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.fitted.history import HistoryTest, TestedLoad
-from cloudrudder.model.predict.by_simulation import SimulatingPredictor
 from cloudrudder.units import format_duration
 
 _P95, _QUESTION = FIGURES.index(0.95), [(ALL_ENTRIES, 0.95)]
@@ -30,10 +28,10 @@ def back_tested(
     """None unless the history has both kinds of hour. `estimate` only gives latency its shape."""
     bands = loads.bands
     quiet = [one for one in bands if WIDE_RANGE * one.rate <= bands[-1].rate]
-    compared = (
-        [one for band in bands if (one := yardstick.compare(estimate, band))] if quiet else []
-    )
-    if len(compared) < len(bands) or not yardstick.covers(estimate.application):
+    if not (quiet and yardstick.covers(estimate.application)):
+        return None
+    compared = [one for band in bands if (one := yardstick.compare(estimate, band))]
+    if len(compared) < len(bands):
         return None
     is_quiet = np.logical_or.reduce([one.windows for one in quiet])
     earlier, its_own = fit_on(replace(loads.only(is_quiet), is_recorded=is_quiet))
@@ -51,11 +49,7 @@ def back_tested(
 def _tested(
     earlier: Estimate, yardstick: Yardstick, measured: Comparison, *, is_quiet: bool
 ) -> TestedLoad:
-    then = as_in(earlier, yardstick.works, measured.band)
-    recording = earlier.recording and replace(
-        earlier.recording, utilization=(0.0,) * len(then.application.replicas)
-    )
-    predictor = SimulatingPredictor(replace(then, recording=recording), is_rough=True)
+    predictor = yardstick.predictor(earlier, measured.band, is_rough=True)
     answers = predictor.answer(setting := predictor.fluid.own, _QUESTION)
     ends = (
         predictor.interval(setting, _QUESTION, answers)[:, 0]

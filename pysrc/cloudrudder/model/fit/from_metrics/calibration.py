@@ -10,7 +10,6 @@ from cloudrudder.model.application.call_tree import Application, Group, Wait
 from cloudrudder.model.engine.answers import FIGURES, standard_questions
 from cloudrudder.model.fit.calibration import misfit_warnings
 from cloudrudder.model.fit.from_metrics.loads import Loads
-from cloudrudder.model.fit.from_metrics.placing import as_in
 from cloudrudder.model.fit.from_metrics.start import Start
 from cloudrudder.model.fit.from_metrics.yardstick import Comparison, Yardstick
 from cloudrudder.model.fit.trend import misses_of, trend_between
@@ -18,7 +17,6 @@ from cloudrudder.model.fitted.calibration import Calibration, Measurement
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.model.predict.by_fluid import Predictor
-from cloudrudder.model.predict.by_simulation import SimulatingPredictor
 from cloudrudder.model.predict.predict import predict
 from cloudrudder.traces.requests.latency import Latency
 
@@ -83,9 +81,7 @@ def _by_histogram(
 ) -> Estimate:
     recording, entries = estimate.recording, estimate.application.entries
     assert recording
-    then = as_in(estimate, yardstick.works, today.band)
-    sized = replace(recording, utilization=(0.0,) * len(then.application.replicas))
-    predictor = SimulatingPredictor(replace(then, recording=sized))
+    predictor = yardstick.predictor(estimate, today.band, is_rough=False)
     answers = predictor.answer(predictor.fluid.own, standard_questions(len(entries)))
     simulated = Latency(*answers.values[: len(FIGURES)].tolist()) if answers.is_stable else None
 
@@ -109,7 +105,7 @@ def _by_histogram(
             recording, latency=whole, fitted_latency=simulated, trend=trend, warnings=warnings
         ),
         calibration=calibration,
-        measurement=Measurement.of(then.application, latencies, np.concatenate(numbers)),
+        measurement=Measurement.of(predictor.application, latencies, np.concatenate(numbers)),
     )
 
 

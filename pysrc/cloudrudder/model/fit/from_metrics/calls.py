@@ -10,7 +10,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import listing, option
 from cloudrudder.metrics.calls import Edge, Edges
 from cloudrudder.model.application.call_policy import CallPolicy
-from cloudrudder.model.application.call_tree import Application, Call, Wait
+from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.fit.from_metrics.curves import Peer
 from cloudrudder.model.fit.from_metrics.loads import Band, Loads
 from cloudrudder.model.fit.from_metrics.use import Use
@@ -49,17 +49,6 @@ def timed_dependencies(
 
 def _host(name: str) -> str:
     return name.partition(":")[0].partition(".")[0]
-
-
-def with_delays(application: Application, factors: Mapping[tuple[str, str], float]) -> Application:
-    """`factors` are by caller and dependency."""
-
-    def scaled(service: str, call: Call | Wait) -> Call | Wait:
-        if isinstance(call, Wait) and (factor := factors.get((service, call.peer), 1)) != 1:
-            return replace(call, delay=call.delay.faster(1 / factor))
-        return call
-
-    return application.with_calls(scaled)
 
 
 def with_retries(

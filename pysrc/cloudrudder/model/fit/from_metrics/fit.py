@@ -11,7 +11,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import listing, option
 from cloudrudder.model.fit.from_metrics.back_test import back_tested, missed
 from cloudrudder.model.fit.from_metrics.calibration import calibrated
-from cloudrudder.model.fit.from_metrics.calls import timed_dependencies, with_delays, with_retries
+from cloudrudder.model.fit.from_metrics.calls import timed_dependencies, with_retries
 from cloudrudder.model.fit.from_metrics.curves import (
     find_peers,
     latencies_by_band,
@@ -166,18 +166,21 @@ def _miss(fitted: _Fitted, limit: Limit, loads: Loads) -> float:
 
 def _with_timed_dependencies(start: Start, loads: Loads) -> Start:
     """Metrics have timed every call, and a sample of traces only a few."""
-    application, factors = start.estimate.application, {}
-    latencies = latencies_by_band(start.uses, loads)
-    for service, use in start.uses.items() if start.is_blurred else ():
+    if not start.is_blurred:
+        return start
+    application, factors = start.estimate.application, dict[tuple[str, str], float]()
+    latencies, quiet = latencies_by_band(start.uses, loads), loads.bands.index(loads.quiet)
+    for service, use in start.uses.items():
+        if has_limit(application, service):  # then those times hold the wait for it
+            continue
         peers = find_peers(application, service, latencies)
         timed = timed_dependencies(use, peers, start.edges.get(service, {}), loads)
         for peer in (one for one in peers if one.name in timed):
-            if not has_limit(application, service):  # else those times hold the wait for it
-                quiet = timed[peer.name][loads.bands.index(loads.quiet)]
-                factors[service, peer.name] = float(quiet) / peer.delay
-    return replace(
-        start, estimate=replace(start.estimate, application=with_delays(application, factors))
+            factors[service, peer.name] = float(timed[peer.name][quiet]) / peer.delay
+    scaled = application.with_faster_waits(
+        lambda service, peer: 1 / factors.get((service, peer), 1)
     )
+    return replace(start, estimate=replace(start.estimate, application=scaled))
 
 
 def _works(start: Start, loads: Loads) -> dict[str, Work]:

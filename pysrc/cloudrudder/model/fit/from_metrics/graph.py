@@ -86,7 +86,7 @@ def find_graph(
     for name, service in services.items():
         requests = _requests(service)
         inner = sum(np.nan_to_num(own[name].rate) for own in edges.values() if name in own)
-        rest = np.maximum(np.where(requests.is_whole, requests.rate, np.nan) - inner, 0)
+        rest = np.maximum(requests.whole_rate - inner, 0)
         if np.nansum(rest) > _FROM_OUTSIDE * np.nansum(requests.rate):
             outside[name] = rest
     called = {peer for own in edges.values() for peer in own}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cloudrudder.arrays import Floats
-from cloudrudder.model.application.call_tree import Application, Call, Compute, Group, Wait
+from cloudrudder.model.application.call_tree import Application, Compute, Group, Wait
 from cloudrudder.model.application.distribution import Distribution
 from cloudrudder.model.engine.network import routes
 from cloudrudder.model.fit.from_metrics.curves import Peer
@@ -159,12 +159,10 @@ def _applied(
             return step
         return Compute(None, {name: _raised(time, power) for name, time in step.by_replica.items()})
 
-    def delayed(service: str, call: Call | Wait) -> Call | Wait:
-        if isinstance(call, Wait) and service in times and times[service].delays != 1:
-            return replace(call, delay=call.delay.faster(1 / times[service].delays))
-        return call
+    def speed(service: str, _: str) -> float:
+        return 1 / times[service].delays if service in times else 1
 
-    application = estimate.application.with_computes(spread).with_calls(delayed)
+    application = estimate.application.with_computes(spread).with_faster_waits(speed)
     links = tuple(
         replace(link, delay=link.delay.faster(1 / own.links))
         if (own := times.get(link.caller[0])) and own.links != 1

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from cloudrudder.arrays import Floats
-from cloudrudder.model.application.call_tree import Application, Call, Wait
+from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.replica import Replica
 from cloudrudder.model.application.slots import Slots
 from cloudrudder.model.fit.from_metrics.curves import Curve, Peer
@@ -116,14 +116,12 @@ def _limited(application: Application, limit: Limit) -> Application:
             own = replicas[members[position]]
             replicas[members[position]] = replace(own, connections=own.connections | {peer: slots})
 
-    def unqueued(caller: str, call: Call | Wait) -> Call | Wait:
+    def unqueued(caller: str, dependency: str) -> float:
         is_affected = caller == limit.service or limit.kind == "dependency"
-        if isinstance(call, Wait) and call.peer == peer and is_affected:
-            return replace(call, delay=call.delay.faster(1 / limit.hold))
-        return call
+        return 1 / limit.hold if dependency == peer and is_affected else 1
 
     limited = replace(application, replicas=tuple(replicas), dependencies=dependencies)
-    return limited.with_calls(unqueued)
+    return limited.with_faster_waits(unqueued)
 
 
 def has_limit(application: Application, service: str) -> bool:

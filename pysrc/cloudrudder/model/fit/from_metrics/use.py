@@ -132,7 +132,7 @@ def find_use(timeline: Timeline, service: Service, total: Floats, traced: Mappin
             )
         tables = np.where(np.isnan(tables), by_pod, tables + np.nan_to_num(by_pod))
     rate, present, failed = tables
-    total = np.where(requests.is_whole, requests.rate, np.nan)
+    total = requests.whole_rate
     # A pod that is sent nothing has no series.
     rate = np.where(np.isnan(rate) & ~np.isnan(cores + total), 0, rate)
     return Use(
@@ -144,7 +144,7 @@ def without_pods(timeline: Timeline, service: Service) -> Use:
     """A service whose processor use is not known is one replica, which uses none."""
     assert service.requests
     requests = service.requests
-    total = np.where(requests.is_whole, requests.rate, np.nan)
+    total = requests.whole_rate
     cores, rate, present, failed = np.array([0 * total, total, requests.present, requests.failed])[
         :, None
     ]

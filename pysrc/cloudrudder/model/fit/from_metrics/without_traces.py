@@ -68,7 +68,7 @@ def without_traces(
 
 def _require_times_and_use(metrics: Metrics, services: Mapping[str, Service]) -> None:
     counts = [one.requests for one in services.values() if one.requests]
-    if all(np.isnan(one.present).all() for one in counts):
+    if not any(one.is_timed for one in counts):
         raise InputError(
             f"{metrics.source}: nothing there times requests, so a model needs traces too. Without "
             "them it takes the request metrics of Istio or OpenTelemetry."
@@ -99,8 +99,7 @@ def _unknowns(unordered: list[str], uses: Mapping[str, Use]) -> list[str]:
     warnings = [
         f"This model is from metrics alone. They do not show {order}how operations differ, bursts "
         "shorter than a scrape, or timeouts that no call has reached. Its intervals are wider for "
-        "that. Even "
-        "sampled traces would add the call tree."
+        "that. Even sampled traces would add the call tree."
     ]
     if lacking := [name for name, one in uses.items() if not one.service.workloads]:
         warnings.append(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,12 +51,19 @@ class Yardstick:
         found = [
             one.service.requests if (one := self.uses.get(name)) else None for name in services
         ]
-        return services if all(one and not np.isnan(one.present).all() for one in found) else []
+        return services if all(one and one.is_timed for one in found) else []
 
     def covers(self, application: Application) -> bool:
         """Whether those services get hardly any requests but the entries'."""
         services = self.entries(application)
         return bool(services) and _COVERED * sum(application.visits[s] for s in services) <= 1
+
+    def predictor(self, estimate: Estimate, band: Band, *, is_rough: bool) -> SimulatingPredictor:
+        """For that band's rate and pods. It keeps the recording, which `as_in` drops."""
+        then = as_in(estimate, self.works, band)
+        utilization = (0.0,) * len(then.application.replicas)
+        recording = estimate.recording and replace(estimate.recording, utilization=utilization)
+        return SimulatingPredictor(replace(then, recording=recording), is_rough=is_rough)
 
     def compare(self, estimate: Estimate, band: Band) -> Comparison | None:
         measured = {
