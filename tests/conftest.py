@@ -22,6 +22,8 @@ settings.load_profile("seeded")
 def pytest_configure():
     # The threads of torch and BLAS spin while they wait, which is very slow on cores in use.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # No test may download a Julia package.
+    os.environ.setdefault("JULIA_PKG_OFFLINE", "true")
 
 
 def pytest_addoption(parser):
@@ -172,3 +174,9 @@ def require_namespace():
 @pytest.fixture(scope="session")
 def system_data(real_traces):
     return real_traces.parent / "systems"
+
+
+@pytest.fixture(scope="session")
+def in_julia():
+    """Functions that change Julia objects, as a user would through juliacall."""
+    return cr.julia.include(Path(__file__).with_name("exchange.jl"))

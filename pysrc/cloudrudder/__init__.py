@@ -9,4 +9,5 @@ import lazy_loader
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-import cloudrudder.envs  # noqa: E402, F401 (registers the environments with Gymnasium)
+import cloudrudder.envs  # noqa: E402 (registers the environments with Gymnasium)
+import cloudrudder.juliacall_hook  # noqa: E402, F401

@@ -211,18 +211,23 @@ class Archive(Kind):
     @contextmanager
     def opened(self, content: bytes, file: str) -> Iterator[dict[str, Any]]:
         """Its tables. A missing or malformed entry that the block meets counts as damage too."""
-        try:
+        with noticing_damage(file, self._noun, self._repair):
             outline = _outline(io.BytesIO(content)) if content.startswith(ZIP_SIGNATURE) else {}
             check_version(outline, self._version, file)
             if outline.get("kind") != self._tag:
                 raise InputError(f"{file}: this is not {self.name}. {self._cure}")
             yield unpack(content)
-        except InputError:
-            raise
-        except (*_BAD_BYTES, *_BAD_ENTRY) as error:
-            raise InputError(
-                f"{file}: the {self._noun} is cut off or damaged ({error}). {self._repair}"
-            ) from error
+
+
+@contextmanager
+def noticing_damage(file: str, noun: str, repair: str) -> Iterator[None]:
+    """For a block that reads what cloudrudder stored, and so expects every entry to be there."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (*_BAD_BYTES, *_BAD_ENTRY) as error:
+        raise InputError(f"{file}: the {noun} is cut off or damaged ({error}). {repair}") from error
 
 
 def pack(manifest: dict[str, Any], *, compress: bool = True) -> bytes:

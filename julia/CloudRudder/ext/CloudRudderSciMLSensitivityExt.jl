@@ -1,25 +1,18 @@
 "SciMLSensitivity's continuous adjoint on the fluid model."
 module CloudRudderSciMLSensitivityExt
 
-using CloudRudder: CloudRudder, Network, Setting, equations
+import CloudRudder: Network, Setting, equations, sciml_gradient
 using OrdinaryDiffEq: ODEProblem, Tsit5, solve
 using SciMLSensitivity: InterpolatingAdjoint, adjoint_sensitivities
 
-function CloudRudder.sciml_gradient(
-    network::Network,
-    setting::Setting,
-    horizon::Real,
-    prices::AbstractVector,
-)
-    (; f!, x0, p, replica) = equations(network, setting)
-    by_state, last_time = [r == 0 ? 0.0 : prices[r] for r in replica], Float64(horizon)
+function sciml_gradient(network::Network, setting::Setting, horizon::Real, prices::AbstractVector)
+    by_state = [r == 0 ? 0.0 : Float64(prices[r]) for r in equations(network, setting).replica]
     tolerances = (abstol = 1.0e-9, reltol = 1.0e-9)
-    solution = solve(ODEProblem(f!, x0, (0.0, last_time), p), Tsit5(); tolerances...)
-    # The equations write into arrays and call at run time, which of its back ends ForwardDiff takes.
+    solution = solve(ODEProblem(network, setting, (0, horizon)), Tsit5(); tolerances...)
     _, gradient = adjoint_sensitivities(
         solution,
         Tsit5();
-        t = [last_time],
+        t = [Float64(horizon)],
         dgdu_discrete = (out, x, p, t, i) -> copyto!(out, by_state),
         sensealg = InterpolatingAdjoint(; autojacvec = false),
         tolerances...,

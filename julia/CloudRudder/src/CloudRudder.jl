@@ -24,6 +24,8 @@ export Occupancy, estimate_cores, fit_smoothing, recover_work
 export derivative, gradient, jacobian
 export ShareLaw, Cost, Term, DispatchRule, extend, total_cost
 public share, cost, dynamics, states, dispatch
+export changed, read_model, write_model
+export add_correction, correction_scales, correction_weights, with_correction_weights
 public equations, pack, unpack_setting, sciml_gradient
 
 include("numerics/calculus.jl")
@@ -61,7 +63,13 @@ include("queueing/trajectory.jl")
 include("queueing/settling.jl")
 include("queueing/correcting.jl")
 include("queueing/course.jl")
+include("queueing/training.jl")
 include("queueing/equations.jl")
+
+include("description/reading.jl")
+include("description/writing.jl")
+include("description/model_file.jl")
+include("description/changes.jl")
 
 include("simulation/streams.jl")
 include("simulation/agenda.jl")
@@ -97,7 +105,8 @@ include("entry/handles.jl")
 include("entry/values.jl")
 include("entry/user_files.jl")
 include("entry/failures.jl")
-include("entry/description.jl")
+include("entry/packages.jl")
+include("entry/exchange.jl")
 include("entry/fluid.jl")
 include("entry/steering.jl")
 include("entry/simulation.jl")

@@ -85,7 +85,7 @@ end
     for file in readdir(joinpath(pkgdir(CloudRudder), "ext"); join = true)
         text = read(file, String)
         @test Meta.parse(text) isa Expr
-        imported = split(match(r"CloudRudder: (.*)", text)[1], ", ")
+        imported = split(match(r"CloudRudder:\s+(.*)", text)[1], ", ")
         @test all(name -> isdefined(CloudRudder, Symbol(name)), imported)
     end
 end

@@ -14,5 +14,6 @@ include("networks.jl")
     @testset "slots, timeouts and hosts" include("limits.jl")
     @testset "autoscaling" include("autoscaling.jl")
     @testset "extensions and corrections" include("extensions.jl")
+    @testset "for other solvers, and model files" include("exchange.jl")
     @testset "fitting" include("fitting.jl")
 end

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from cloudrudder.cli import options
@@ -7,7 +6,6 @@ from cloudrudder.cli.output import print_json, say, warn
 from cloudrudder.cli.reading import Reading, is_model
 from cloudrudder.cli.tables import print_blocks, print_table
 from cloudrudder.display import FIGURES, latency_cells
-from cloudrudder.errors import InputError
 from cloudrudder.model.fitted.estimate import CorrectionTest
 from cloudrudder.model.fitted.storage import model_kind
 from cloudrudder.model.predict.overview import history_blocks, recorded_failures
@@ -32,9 +30,7 @@ def fit(
 ) -> None:
     if not is_model(output):
         options.refuse_to_overwrite(output, files)
-    model_kind(output).check(output, force=force)
-    if correct and Path(output).suffix.lower() == ".toml":
-        raise InputError(f"{output}: TOML cannot hold a learned correction. Write NAME.model.")
+    model_kind(output, is_corrected=correct).check(output, force=force)
     costs = options.pairs(cost, "--cost", "'b1=Energy(watts=90)'") or None
     recordings = [[file] for file in files] if files and (separate or correct) else [files]
     model = reading.fitted(*recordings, cost=costs, correct=correct, seed=seed)

@@ -3,14 +3,17 @@ from typing import Annotated
 from cloudrudder.cli import options
 from cloudrudder.cli.options import switch
 from cloudrudder.cli.output import print_json, say
-from cloudrudder.runtime import load_package, package, sciml, self_check
+from cloudrudder.runtime import load_package, package, self_check, sharing
 from cloudrudder.runtime.cache import cache_folder
-from cloudrudder.runtime.locate import find_julia
+from cloudrudder.runtime.calls import start
 
 
 def setup(
     with_sciml: Annotated[
-        bool, switch("--sciml", "Also install ForwardDiff, OrdinaryDiffEq and SciMLSensitivity.")
+        bool,
+        switch(
+            "--sciml", "Also install PythonCall, ForwardDiff, OrdinaryDiffEq and SciMLSensitivity."
+        ),
     ] = False,
     with_envs: Annotated[
         bool, switch("--envs", "Also compile the environments and the airflow solver.")
@@ -18,14 +21,12 @@ def setup(
     as_json: options.Json = False,
 ) -> None:
     if with_sciml:
-        sciml.install()
+        sharing.install_sciml()
     if with_envs:
         load_package(package.THERMAL)
         load_package(package.ENVIRONMENTS)
-    started, julia = self_check.report(), sciml.prepared() or find_julia()
+    started, julia = self_check.report(), start().environment.julia
     if as_json:
-        print_json(
-            {"julia": julia and julia.executable, "cache": str(cache_folder()), "start": started}
-        )
+        print_json({"julia": julia.executable, "cache": str(cache_folder()), "start": started})
     else:
         say(f"Ready: {started}. The cache is {cache_folder()}")

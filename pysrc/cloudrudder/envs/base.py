@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Space
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
+from cloudrudder import runtime
 from cloudrudder.envs.batch import NEXT_EPISODE, Batch, State
 from cloudrudder.envs.players import baseline_player
 from cloudrudder.envs.settings import values_of
@@ -67,6 +68,10 @@ class BaseEnv:
     def horizon(self) -> int:
         """The steps after which an episode is truncated."""
         return self._batch.outline.horizon
+
+    def to_julia(self) -> Any:
+        """Its dynamics as a juliacall object: the `Environment` struct, without a running state."""
+        return runtime.to_juliacall(self._batch.task.handle)
 
     def action_masks(self) -> np.ndarray:
         """Which options may be chosen now. Those of several choices follow one another."""

@@ -10,10 +10,10 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from cloudrudder import runtime
+from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, listing, option
-from cloudrudder.julia.values import ask, encode, reply_bytes
-from cloudrudder.runtime.package import ENVIRONMENTS
+from cloudrudder.julia.values import ask, encode
 from cloudrudder.units import parse_count
 
 Changes = Mapping[int, Mapping[str, Any]]
@@ -23,21 +23,6 @@ NEXT_EPISODE, LEAVE_ALONE = -1, -2
 ENDLESS = 2**62
 _MODES = (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED)
 _MOST_COPIES = 1_000_000
-
-
-class Packed:
-    """A Julia object that pickles."""
-
-    def __init__(self, handle: runtime.Handle) -> None:
-        self.handle = handle
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (reply_bytes(runtime.Handle("pack_object", owner=self.handle)),)
-
-
-def _unpack(content: NDArray[np.uint8]) -> Packed:
-    runtime.load_package(ENVIRONMENTS)
-    return Packed(runtime.Handle("unpack_object", content))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from cloudrudder import runtime
-from cloudrudder.envs.batch import Batch, Packed
+from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.settings import values_of
 from cloudrudder.envs.system import Baseline
 from cloudrudder.julia.values import encode

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cloudrudder import runtime
+from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.settings import Finite, setting
 from cloudrudder.envs.system import Baseline, Settings, System
 from cloudrudder.envs.table import BUILT_IN, add_to_gymnasium
@@ -26,6 +27,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "ints": (tuple[int, ...], "whole numbers"),
     "floats": (tuple[Finite, ...], "numbers"),
 }
+_TAKEN = {*dir(Settings), "system", "render_mode", "num_envs"}
 _USER_SYSTEMS: dict[str, System] = {}
 
 
@@ -50,6 +52,41 @@ def register_file(path: str | os.PathLike[str], *, prints_to_stderr: bool) -> li
         raise InputError(f"{os.fspath(path)}: {name} is built in. Give the struct another name.")
     _USER_SYSTEMS.update({system.name: system for system in found})
     return [add_to_gymnasium(system.name, system.reference) for system in found]
+
+
+def from_julia(dynamics: Any, name: str) -> str:
+    """Register an environment's dynamics as `cloudrudder/NAME-v0`, in this process.
+
+    Its settings are the fields that hold one number or text.
+
+    Args:
+        dynamics: A juliacall object: what `Env.to_julia` gave, a changed copy, or your own.
+        name: One that no built-in environment has.
+
+    Returns:
+        The id, for `gymnasium.make`, `evaluate` and `train`.
+    """
+    return register_dynamics(runtime.from_juliacall(dynamics), name)
+
+
+def register_dynamics(dynamics: runtime.Handle, name: str) -> str:
+    if not (isinstance(name, str) and name.isidentifier()) or name in BUILT_IN:
+        raise InputError(f"name: {name!r} is built in, or no plain name. Use one like 'MyCluster'.")
+    _USER_SYSTEMS[name] = system_of(Packed(dynamics), name)
+    return add_to_gymnasium(name, name)
+
+
+def system_of(dynamics: Packed, name: str) -> System:
+    runtime.load_package(ENVIRONMENTS)
+    rows, baselines = ask("list_settings", owner=dynamics.handle)
+    # The others keep their values, which no check of a setting could know to be right.
+    plain = [
+        [key, kind, value]
+        for key, kind, value in rows
+        if key not in _TAKEN
+        and (kind in ("bool", "int", "str") or (kind == "float" and abs(value) <= 1e15))
+    ]
+    return dataclasses.replace(_system("", name, plain, baselines), dynamics=dynamics)
 
 
 def system_names() -> list[str]:
@@ -86,7 +123,7 @@ def _systems_in(path: str | os.PathLike[str], *, prints_to_stderr: bool) -> list
 
 
 def _system(file: str, name: str, rows: list[list[Any]], baselines: list[str]) -> System:
-    source = f"From {PurePath(file).name}"
+    source = f"From {PurePath(file).name or 'Julia'}"
     fields = [
         (key, _KINDS[kind][0], setting(_hashable(default), _KINDS[kind][1]))
         for key, kind, default in rows
@@ -99,7 +136,7 @@ def _system(file: str, name: str, rows: list[list[Any]], baselines: list[str]) -
             for key, value in vars(self).items()
         },
     }
-    for key in {key for key, _, _ in rows} & {*dir(Settings), "system", "render_mode", "num_envs"}:
+    for key in {key for key, _, _ in rows} & _TAKEN:
         raise InputError(f"{file}: a setting cannot be called {key}. Rename that field of {name}.")
     kind = dataclasses.make_dataclass(
         name, fields, bases=(Settings,), namespace=namespace, frozen=True

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cloudrudder.envs.packed import Packed
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -70,6 +72,8 @@ class System:
     """A user's Julia file."""
     terminates: bool = False
     """Whether episodes end by themselves, so that a return says more than a step's reward."""
+    dynamics: Packed | None = None
+    """An environment from the user's Julia code, which the settings then change."""
 
     @property
     def reference(self) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 from cloudrudder import runtime
 from cloudrudder.documents import pack
-from cloudrudder.envs.registry import find_system
+from cloudrudder.envs.packed import Packed
+from cloudrudder.envs.registry import find_system, system_of
 from cloudrudder.envs.settings import changed, stored_values, values_of
 from cloudrudder.envs.spaces import Layout
 from cloudrudder.envs.system import Baseline, Settings, System
@@ -46,7 +47,9 @@ class Task:
     def handle(self) -> runtime.Handle:
         arguments, file = self.settings.arguments(), self.system.file
         runtime.load_package(ENVIRONMENTS)
-        request = encode([module_number(file) if file else 0, self.system.name, arguments])
+        dynamics = self.system.dynamics
+        source = dynamics.handle if dynamics else module_number(file) if file else 0
+        request = encode([source, self.system.name, arguments])
         try:
             return runtime.Handle("create_environment", request)
         except ExtensionError as error:
@@ -72,7 +75,18 @@ class Task:
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(pack({self.system.name: self.stored_settings()})).hexdigest()
+        digest = hashlib.sha256(pack({self.system.name: self.stored_settings()}))
+        if self.system.dynamics:
+            digest.update(self.system.dynamics.content().data)
+        return digest.hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Task.named, (self.system.reference, values_of(self.settings))
+        system, given = self.system, values_of(self.settings)
+        if system.dynamics:
+            return _of_dynamics, (system.dynamics, system.name, given)
+        return Task.named, (system.reference, given)
+
+
+def _of_dynamics(dynamics: Packed, name: str, given: Mapping[str, Any]) -> Task:
+    system = system_of(dynamics, name)
+    return Task(system, system.defaults).changed(given)

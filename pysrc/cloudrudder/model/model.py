@@ -2,6 +2,7 @@
 
 import math
 import os
+import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Unpack, cast
@@ -11,11 +12,13 @@ from numpy.typing import ArrayLike
 
 from cloudrudder.arrays import Floats
 from cloudrudder.display import notebook_html
-from cloudrudder.errors import InputError, listing
+from cloudrudder.errors import InputError, listing, unknown_name
 from cloudrudder.julia.files import generation, include
 from cloudrudder.model.application.extensions import ByHolder
 from cloudrudder.model.application.schema import describe_application, parse_application
 from cloudrudder.model.application.what_if import Mix, Rate, Weights, resolve_rate, resolve_shares
+from cloudrudder.model.engine.exchange import JuliaModel, as_objects, text_of_objects
+from cloudrudder.model.fitted import julia_file
 from cloudrudder.model.fitted.changes import (
     BY_NAME,
     ByName,
@@ -114,9 +117,32 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the whole model, or its description alone if `path` ends in `.toml`.
 
+        As `NAME.julia.toml` it is whole, and Julia's `read_model` opens it without Python.
         It replaces only a model that cloudrudder wrote and nobody has edited, unless `force`.
         """
-        write_model(path, self.estimates(), force=force)
+        write_model(path, self.estimates(), self._text_for_julia, force=force)
+
+    def to_julia(self) -> JuliaModel:
+        """The `network` and its `setting` as juliacall objects, with extensions and correction.
+
+        Raises:
+            SetupError: If PythonCall is not installed and Julia's registry is out of reach.
+        """
+        return as_objects(self._text_for_julia, self.application)
+
+    @classmethod
+    def from_julia(cls, network: Any, setting: Any = None) -> "Model":
+        """A model from a network, at a setting or else at its own.
+
+        One that came from `to_julia` stays a fitted model, with its calibration and intervals,
+        for as long as it has the same replicas, endpoints and calls.
+        """
+        tables = tomllib.loads(text_of_objects(network, setting))
+        return cls.from_estimates(julia_file.from_tables(tables, "the network from Julia"))
+
+    def _text_for_julia(self) -> str:
+        predictor = Predictor(self.estimate)
+        return julia_file.to_text(self.estimates(), predictor.levelled(predictor.fluid.own).weights)
 
     @property
     def recording(self) -> Recording | None:
@@ -199,13 +225,17 @@ class Model:
         percentile: float = 95,
         horizon: float | None = None,
         method: str = "auto",
+        autodiff: str | None = None,
     ) -> Gradient:
         """The cost and one latency percentile, with their exact derivatives by weights and rate.
 
         With a `horizon` they are taken that many seconds after an empty start, by integrating the
         fluid equations. Otherwise they are those of the stationary point, and overload is an error.
-        Without prices, the cost is the one that the model holds.
+        Without prices, the cost is the one that the model holds. `autodiff="ForwardDiff"`
+        has that package take the derivatives, and installs it at first need.
         """
+        if autodiff not in (None, "ForwardDiff"):
+            raise unknown_name("autodiff", "package", autodiff, ["ForwardDiff"])
         level = percentile_level(percentile)
         predictor = self.predictor(method)
         priced, differentiator = self._differentiators.get(method, (None, None))
@@ -217,7 +247,7 @@ class Model:
             )
             self._differentiators[method] = dict(cost or {}), differentiator
         seconds = math.inf if horizon is None else parse_number(horizon, "horizon")
-        return differentiator(*self._resolve(rate, weights), level, seconds)
+        return differentiator(*self._resolve(rate, weights), level, seconds, autodiff)
 
     def trajectory(
         self,
@@ -227,15 +257,17 @@ class Model:
         *,
         start: str = "empty",
         method: str = "auto",
+        solver: Any = None,
     ) -> Trajectory:
         """Mean requests in flight at `times`, from an `"empty"` or `"stationary"` start.
 
         `rate` may also be one rate per time, held until the next, or a function of time, which is
-        held over 2,000 equal steps.
+        held over 2,000 equal steps. A `solver` of DifferentialEquations.jl, such as `"Rodas5P"` or
+        a juliacall object, takes the place of the built-in one. It is installed at first need.
         """
         require_fluid(self.estimate, "trajectory")
         shares = resolve_shares(self.application, weights)
-        return follow(self.predictor(method), times, rate, shares, start)
+        return follow(self.predictor(method), times, rate, shares, start, solver)
 
     def sweep(
         self,

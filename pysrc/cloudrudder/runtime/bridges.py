@@ -1,68 +1,73 @@
 """The two ways to a running Julia: embed one, or attach to one that juliacall or a host started."""
 
 import ctypes
-import faulthandler
 import os
 import shlex
-import signal
 import sys
 import threading
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from cloudrudder.errors import SetupError
-from cloudrudder.runtime import package, sciml
+from cloudrudder.runtime import package
+from cloudrudder.runtime.environment import Environment, juliacalls_environment
+from cloudrudder.runtime.guest import as_a_guest
 from cloudrudder.runtime.libjulia import LibJulia
-from cloudrudder.runtime.locate import Julia, find_julia
-from cloudrudder.runtime.progress import announce
+from cloudrudder.runtime.locate import Julia, describe, find_julia
 from cloudrudder.runtime.variables import with_variables
 
 _BRIDGES = ("auto", "juliacall", "embedded")
-# Julia's threads need its SIGSEGV and SIGUSR2 handlers. These it can do without.
-_KEPT_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGPIPE")
-_SIGACTION_BYTES = 512  # more than `struct sigaction` takes on any platform
+_juliacalls_thread: int | None = None
+"""The thread that imported juliacall, once it has stepped aside for the others."""
 
 
 @dataclass(frozen=True)
 class Bridge:
     name: str
+    library: LibJulia
+    environment: Environment
     entries: dict[str, int]
     """The address of each entry point, by its label."""
+    is_ours: bool = True
+    """Whether cloudrudder started this Julia."""
     only_thread: int | None = None
-    """The one thread that may call, where someone else started Julia."""
+    """The one thread that may call, where the host cannot be made to step aside."""
 
 
 def chosen_bridge() -> str:
     choice = os.environ.get("CLOUDRUDDER_BRIDGE") or "auto"
     if choice not in _BRIDGES:
         raise SetupError(f"CLOUDRUDDER_BRIDGE={choice} is not one of {', '.join(_BRIDGES)}.")
-    return "juliacall" if choice == "auto" and sciml.prepared() else choice
+    return "juliacall" if sys.platform == "win32" else choice
 
 
 def connect() -> Bridge:
-    """Start Julia as `CLOUDRUDDER_BRIDGE` says. One that already runs wins: two cannot."""
-    choice = chosen_bridge()
-    if sys.platform == "win32" and choice != "juliacall" and "juliacall" not in sys.modules:
-        raise SetupError("On Windows, set CLOUDRUDDER_BRIDGE=juliacall or use WSL.")
-    running = _running_julia()
-    if running is None and choice == "juliacall":
-        _start_juliacall()
-        running = _running_julia()
-    if running is not None:
+    """A Julia that already runs wins: two cannot."""
+    if (running := running_julia()) is not None:
         return _attach(running)
-    julia = ready_julia()
+    environment = find_environment() or Environment(ready_julia())
+    package.compile_package(environment.julia)
     if threading.current_thread() is threading.main_thread():
-        return _embed(julia)
-    return _embed_on_a_lasting_thread(julia)
+        return _embed(environment)
+    return _embed_on_a_lasting_thread(environment)
+
+
+def find_environment() -> Environment | None:
+    """What Julia would be started with, or None if that is not installed yet."""
+    theirs = None if chosen_bridge() == "embedded" else juliacalls_environment()
+    if theirs and not os.environ.get("CLOUDRUDDER_JULIA"):
+        return theirs
+    if (julia := find_julia()) is None:
+        return None
+    return theirs if theirs and theirs.julia == julia else Environment(julia)
 
 
 def is_ready_to_embed() -> bool:
-    if sys.platform == "win32" or chosen_bridge() == "juliacall" or _running_julia():
+    if chosen_bridge() == "juliacall" or running_julia():
         return False
-    julia = find_julia()
-    return julia is not None and package.is_compiled(julia)
+    environment = find_environment()
+    return environment is not None and package.is_compiled(environment.julia)
 
 
 def ready_julia() -> Julia:
@@ -76,51 +81,72 @@ def ready_julia() -> Julia:
     return julia
 
 
-def _running_julia() -> LibJulia | None:
+def _juliacalls_julia() -> LibJulia | None:
     config = getattr(sys.modules.get("juliacall"), "CONFIG", {})
-    if config.get("inited") and "lib" in config:
-        return LibJulia(config["lib"])
-    if sys.platform == "win32":
-        return None
+    return LibJulia(config["lib"]) if config.get("inited") and "lib" in config else None
+
+
+def running_julia() -> LibJulia | None:
+    if (library := _juliacalls_julia()) or sys.platform == "win32":
+        return library
     in_process = LibJulia(ctypes.PyDLL(None))
     return in_process if in_process.is_running() else None
 
 
-def _start_juliacall() -> None:
-    announce("Starting Julia through juliacall, which may first download Julia and PythonCall.jl.")
-    try:
-        with redirect_stdout(sys.stderr):
-            import juliacall  # noqa: F401
-    except Exception as error:  # juliapkg raises plain Exception
-        raise SetupError(
-            f"juliacall could not start Julia: {error}\nIt needs Julia's package registry. "
-            "Set CLOUDRUDDER_BRIDGE=embedded to use the bridge that does not."
-        ) from error
+def meet_juliacall() -> None:
+    """Show our packages to the Julia that juliacall started, and open it to other threads.
+
+    Only its own thread can do that, and only while no Julia code waits on that thread's stack.
+    """
+    global _juliacalls_thread
+    library = _juliacalls_julia()
+    if library and _juliacalls_thread is None and library.is_at_top_of_first_thread():
+        _show_packages(library)
+        if sys.platform != "win32":
+            library.step_aside()
+            _juliacalls_thread = threading.get_ident()
+
+
+def juliacalls_thread() -> int | None:
+    return _juliacalls_thread
+
+
+def _show_packages(library: LibJulia) -> None:
+    library.push_path("LOAD_PATH", package.source_folder().parent)
+    # Last, so that the host's own stays first. It must stay, for extensions to find the core.
+    library.push_path("DEPOT_PATH", package.depot_folder())
 
 
 def _attach(library: LibJulia) -> Bridge:
-    if not library.owns_this_thread():
+    meet_juliacall()
+    is_shared = _juliacalls_thread is not None
+    if not is_shared and not library.owns_this_thread():
         raise wrong_thread()
-    library.push_path("LOAD_PATH", package.source_folder(), first=False)
-    # Julia compiles into the first depot. Afterwards the host's own is first again.
-    library.push_path("DEPOT_PATH", package.depot_folder(), first=True)
-    try:
+    with library.entered() if is_shared else nullcontext():
+        if not is_shared:
+            _show_packages(library)
+        executable = library.executable()
+        if not (julia := describe(executable)) or not julia.is_suitable:
+            raise SetupError(
+                f"This process already runs {executable}, which is too old for cloudrudder. Import "
+                "cloudrudder before juliacall, or give juliacall a newer Julia."
+            )
+        package.compile_package(julia)
         entries = library.load_entries(package.NAME)
-    finally:
-        library.pop_first_path("DEPOT_PATH")
     name = "juliacall" if "juliacall" in sys.modules else "attached"
-    return Bridge(name, entries, only_thread=threading.get_ident())
+    only_thread = None if is_shared else threading.get_ident()
+    return Bridge(name, library, Environment(julia), entries, False, only_thread)
 
 
 def wrong_thread() -> SetupError:
     return SetupError(
-        "Julia was started by juliacall or another library, so only the thread that started it "
-        "can use it. Call from that thread, or let cloudrudder start Julia."
+        "Another library started Julia, so only the thread that started it can use it. Call from "
+        "that thread, or import cloudrudder before that library."
     )
 
 
-def _embed(julia: Julia) -> Bridge:
-    threads = os.environ.get("JULIA_NUM_THREADS") or "auto"
+def _embed(environment: Environment) -> Bridge:
+    julia, threads = environment.julia, os.environ.get("JULIA_NUM_THREADS") or "auto"
     options = shlex.split(os.environ.get("CLOUDRUDDER_JULIA_OPTIONS", ""))
     command = [julia.executable, *package.julia_options(), "--handle-signals=yes"]
     command += [f"--threads={threads}", *options]
@@ -129,63 +155,24 @@ def _embed(julia: Julia) -> Bridge:
             library = LibJulia(ctypes.CDLL(julia.library, mode=ctypes.RTLD_GLOBAL))
         except OSError as error:
             raise SetupError(f"Cannot load Julia: {error}\nRun `cloudrudder doctor`.") from error
-        # A Ctrl-C inside this block goes to Julia and is lost, so it holds nothing else.
-        with _python_keeps_signals(), _blocking_streams():
+        with as_a_guest():
             library.initialise(command, julia.bindir, julia.image)
         entries = library.load_entries(package.NAME)
-        library.step_aside(julia.private_libraries)
-    return Bridge("embedded", entries)
+        library.step_aside()
+    is_juliacalls = chosen_bridge() != "embedded" and environment.has("PythonCall")
+    return Bridge("juliacall" if is_juliacalls else "embedded", library, environment, entries)
 
 
-@contextmanager
-def _blocking_streams() -> Iterator[None]:
-    """Julia makes piped standard streams non-blocking, which cuts Python's reads and writes."""
-    blocking = []
-    for descriptor in range(3):
-        with suppress(OSError):
-            if os.get_blocking(descriptor):
-                blocking.append(descriptor)
-    try:
-        yield
-    finally:
-        for descriptor in blocking:
-            os.set_blocking(descriptor, True)
-
-
-def _embed_on_a_lasting_thread(julia: Julia) -> Bridge:
+def _embed_on_a_lasting_thread(environment: Environment) -> Bridge:
     """Julia's first thread must outlive it, which a caller's worker thread would not."""
     outcome: Future[Bridge] = Future()
 
     def host() -> None:
         try:
-            outcome.set_result(_embed(julia))
+            outcome.set_result(_embed(environment))
         except Exception as error:
             outcome.set_exception(error)
         threading.Event().wait()
 
     threading.Thread(target=host, name="julia", daemon=True).start()
     return outcome.result()
-
-
-@contextmanager
-def _python_keeps_signals() -> Iterator[None]:
-    """Restore the handlers and this thread's mask afterwards.
-
-    Otherwise Ctrl-C is lost and child processes inherit blocked signals. This goes through the C
-    library because `signal.signal` works only on the main thread.
-    """
-    faulthandler.disable()
-    sigaction = ctypes.CDLL(None).sigaction
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-    actions = {
-        getattr(signal, name): ctypes.create_string_buffer(_SIGACTION_BYTES)
-        for name in _KEPT_SIGNALS
-    }
-    for number, action in actions.items():
-        sigaction(number, None, action)
-    try:
-        yield
-    finally:
-        for number, action in actions.items():
-            sigaction(number, action, None)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -1,28 +1,35 @@
 """The one call path into Julia. `julia/CloudRudder/src/entry/table.jl` is its other side."""
 
+import atexit
 import ctypes
 import os
 import struct
+import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, redirect_stdout, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+import tomli_w
 from numpy.typing import NDArray
 
 from cloudrudder.errors import ExtensionError, JuliaError, SetupError
 from cloudrudder.runtime import package
 from cloudrudder.runtime.bridges import (
     Bridge,
+    chosen_bridge,
     connect,
     is_ready_to_embed,
-    ready_julia,
+    juliacalls_thread,
     wrong_thread,
 )
+from cloudrudder.runtime.environment import Environment
 from cloudrudder.runtime.libjulia import MOST_ENTRIES, read_entry_table
+from cloudrudder.runtime.libraries import use_one_openssl
 from cloudrudder.text import from_utf8
 
 _ELEMENT_TYPES: dict[str, np.dtype[Any]] = {
@@ -38,7 +45,8 @@ _EXTENSION_FAILED = -2
 @dataclass(frozen=True)
 class _Entry:
     name: str
-    function: Callable[[int, bytes], int]
+    functions: tuple[Callable[[int, bytes], int], ...]
+    """The one that releases the GIL, and the one that holds it."""
     buffers: list[tuple[np.dtype[Any], bool]]
     """The element type of each buffer, and whether Julia writes to it."""
     layout: struct.Struct
@@ -53,7 +61,7 @@ class _Entry:
                     f"{self.name} needs a {needed} {dtype} array as buffer {len(fields) // 2 + 1}"
                 )
             fields += (_address(array), array.size)
-        return self.function(handle, self.layout.pack(*fields))
+        return self.functions[_runtime.needs_gil()](handle, self.layout.pack(*fields))
 
 
 def _address(array: NDArray[Any]) -> int:
@@ -72,7 +80,9 @@ class _Runtime:
         self.bridge: Bridge | None = None
         self.entries: dict[str, _Entry] = {}
         self.packages: set[str] = set()
-        self.forked = False
+        self.forked = self.has_environment = False
+        self.gil_thread: int | None = None
+        self.always_needs_gil = False
         # Finalisers run at any time and on any thread, so they only note what to free.
         self.unused_handles: list[int] = []
 
@@ -82,23 +92,43 @@ class _Runtime:
                 "Julia cannot be used in a process that was forked after it started. Use the "
                 "'spawn' start method: multiprocessing.get_context('spawn')."
             )
+        if self.bridge is None and chosen_bridge() == "juliacall":
+            with redirect_stdout(sys.stderr):
+                import juliacall  # noqa: F401 (whose hook may come back here)
         if self.bridge is None:
-            bridge = connect()
-            self.add_entries(bridge, bridge.entries)
-            self.bridge = bridge
+            self.take(connect())
+        assert self.bridge is not None
         if self.bridge.only_thread not in (None, threading.get_ident()):
             raise wrong_thread()
         return self.bridge
 
-    def add_entries(self, bridge: Bridge, addresses: dict[str, int]) -> None:
-        # A host such as juliacall expects the GIL to be held whenever Julia runs.
-        convention = ctypes.CFUNCTYPE if bridge.only_thread is None else ctypes.PYFUNCTYPE
-        prototype = convention(ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+    def take(self, bridge: Bridge) -> None:
+        self.bridge, self.always_needs_gil = bridge, not bridge.is_ours
+        self.add_entries(bridge.entries)
+        if bridge.is_ours:
+            if bridge.name == "juliacall" or (
+                bridge.environment.exists and chosen_bridge() == "auto"
+            ):
+                use_environment(bridge.environment)
+        elif (thread := juliacalls_thread()) is not None:
+            note_juliacall(thread)
+            # Without Julia's signal handlers, only the GIL keeps two threads from meeting there.
+            self.always_needs_gil = not call("handles_signals")
+
+    def needs_gil(self) -> bool:
+        """Tasks that wait on juliacall's thread may call Python, as a notebook's output does."""
+        return self.always_needs_gil or self.gil_thread == threading.get_ident()
+
+    def add_entries(self, addresses: dict[str, int]) -> None:
+        types = ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p
+        prototypes = ctypes.CFUNCTYPE(*types), ctypes.PYFUNCTYPE(*types)
         for label, address in addresses.items():
             name, letters = label.split(":")
             buffers = [(_ELEMENT_TYPES[letter.lower()], letter.isupper()) for letter in letters]
-            layout = struct.Struct("Pq" * len(letters))
-            self.entries[name] = _Entry(name, prototype(address), buffers, layout)
+            functions = tuple(prototype(address) for prototype in prototypes)
+            self.entries[name] = _Entry(
+                name, functions, buffers, struct.Struct("Pq" * len(letters))
+            )
 
     def raise_last_error(self, status: int) -> NoReturn:
         message = np.empty(_LONGEST_MESSAGE, np.uint8)
@@ -111,7 +141,7 @@ class _Runtime:
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()
-        self.forked = self.bridge is not None
+        self.forked = self.bridge is not None or juliacalls_thread() is not None
 
 
 _runtime = _Runtime()
@@ -123,6 +153,18 @@ def start() -> Bridge:
     """Start Julia unless it is running."""
     with _runtime.lock:
         return _runtime.start()
+
+
+def exclusively() -> AbstractContextManager[Any]:
+    """Keeps the calls of other threads out."""
+    return _runtime.lock
+
+
+def note_juliacall(thread: int | None = None) -> None:
+    """It now shares this Julia, and was imported on that thread or else on this one."""
+    _runtime.gil_thread = thread or threading.get_ident()
+    # juliacall shuts Julia down at exit, which must not meet another thread's call.
+    atexit.register(_runtime.lock.acquire)
 
 
 def start_soon() -> None:
@@ -148,24 +190,43 @@ def call(name: str, *arrays: NDArray[Any], handle: int = 0) -> int:
         return status
 
 
+def as_buffer(text: str) -> NDArray[np.uint8]:
+    return np.frombuffer(os.fsencode(text), np.uint8)
+
+
 def load_package(name: str) -> None:
-    """Make the entry points of a further package callable. Its first use compiles it."""
+    """One of ours is compiled at its first use, and its entry points become callable."""
     with _runtime.lock:
         bridge = _runtime.start()
-        if name in _runtime.packages:
+        if name == package.NAME or name in _runtime.packages:
             return
-        if bridge.only_thread is None:
-            package.compile_package(ready_julia(), name)
-        texts = (package.source_folder().parent, package.depot_folder(), name)
-        table = np.zeros(2 * MOST_ENTRIES, np.int64)
-        call("load_package", *(np.frombuffer(os.fsencode(one), np.uint8) for one in texts), table)
-        _runtime.add_entries(bridge, read_entry_table(table.tolist()))
+        if is_ours := name in package.NAMES:
+            package.compile_package(bridge.environment.julia, name)
+        table = np.zeros(2 * MOST_ENTRIES if is_ours else 0, np.int64)
+        call("load_package", as_buffer(name), table)
+        _runtime.add_entries(read_entry_table(table.tolist()))
         _runtime.packages.add(name)
 
 
+def use_environment(environment: Environment) -> None:
+    """Let the running Julia find its packages. A project that the user activated stays active."""
+    use_one_openssl()
+    request: dict[str, Any] = {"load_path": environment.load_path, "depots": []}
+    if start().is_ours and not _runtime.has_environment:
+        request |= {"project": str(environment.base or environment.own)}
+        request["depots"], _runtime.has_environment = environment.depots, True
+    call("set_paths", as_buffer(tomli_w.dumps(request)))
+
+
+def active_project() -> Path | None:
+    path = np.empty(_LONGEST_MESSAGE, np.uint8)
+    length = call("active_project", path)
+    return Path(os.fsdecode(path[:length].tobytes())).parent if length else None
+
+
 def thread_count() -> int:
-    """The threads that entry points may use: one, where someone else set up Julia's signals."""
-    return call("thread_count") if start().only_thread is None else 1
+    """The threads that entry points may use: one, unless Julia handles its signals."""
+    return call("thread_count")
 
 
 def release_unused() -> int:
@@ -180,20 +241,29 @@ class Handle:
 
     def __init__(self, creator: str, *arrays: NDArray[Any], owner: "Handle | None" = None) -> None:
         release_unused()
-        self.number: int = call(creator, *arrays, handle=owner.number if owner else 0)
-        weakref.finalize(self, _runtime.unused_handles.append, self.number)
+        self._own(call(creator, *arrays, handle=owner.number if owner else 0))
+
+    @classmethod
+    def numbered(cls, number: int) -> "Handle":
+        """Of an object that Julia keeps already."""
+        (handle := cls.__new__(cls))._own(number)
+        return handle
+
+    def _own(self, number: int) -> None:
+        self.number = number
+        weakref.finalize(self, _runtime.unused_handles.append, number)
 
     def call(self, name: str, *arrays: NDArray[Any]) -> int:
         return call(name, *arrays, handle=self.number)
 
     def bound(self, name: str) -> Callable[[], int]:
         """An entry point without buffers, for a loop that cannot spare a microsecond."""
-        function = _runtime.entries[name].function
+        functions = _runtime.entries[name].functions
 
         def run() -> int:
             with _runtime.lock:
                 _runtime.start()
-                if (status := function(self.number, b"")) < 0:
+                if (status := functions[_runtime.needs_gil()](self.number, b"")) < 0:
                     _runtime.raise_last_error(status)
                 return status
 

@@ -11,14 +11,14 @@ from typing import Literal
 
 from cloudrudder.errors import SetupError
 from cloudrudder.runtime import package, sciml
-from cloudrudder.runtime.bridges import chosen_bridge
+from cloudrudder.runtime.bridges import chosen_bridge, find_environment
 from cloudrudder.runtime.cache import cache_folder
+from cloudrudder.runtime.environment import Environment
 from cloudrudder.runtime.libraries import find_clashes, loaded_libraries
-from cloudrudder.runtime.locate import find_julia
 from cloudrudder.text import from_utf8
 
 _RUN_SETUP = "Run `cloudrudder setup`, or let the first use do it."
-_AGREEMENT = 1e-4
+_AGREEMENT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,24 @@ def run_checks() -> list[Check]:
     python = f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     checks = [Check("python", "ok", python), _check_cache(), _check_faulthandler()]
     try:
-        checks += [_check_start()] if chosen_bridge() == "juliacall" else _check_embedded()
+        environment = find_environment()
     except SetupError as error:
-        checks.append(Check("julia", "failed", str(error)))
-    return checks + check_sciml()
+        return [*checks, Check("julia", "failed", str(error))]
+    if environment is None:
+        return [*checks, Check("julia", "note", "not installed yet", _RUN_SETUP)]
+    return checks + _check_julia(environment) + check_sciml(environment)
 
 
-def check_sciml() -> list[Check]:
-    if not (found := sciml.prepared()):
+def check_sciml(environment: Environment) -> list[Check]:
+    if not (names := [name for name in sciml.optional_packages() if environment.has(name)]):
         return [Check("sciml", "ok", "not installed, and not needed; see `setup --sciml`")]
-    (gaps, failure), checks = sciml.compare(found), []
-    for name in sciml.optional_packages():
+    (gaps, failure), checks = sciml.compare(environment, names), []
+    for name in names:
         if name in gaps:
             detail = f"differs from the built-in results by {gaps[name]:.1e}"
             checks.append(Check(name, "ok" if gaps[name] <= _AGREEMENT else "failed", detail))
         else:
-            cure = (
-                f"Run `cloudrudder setup --sciml` again, or delete {sciml.marker()} to go without."
-            )
+            cure = f"Run `cloudrudder setup --sciml` again, or delete {environment.own}."
             checks.append(Check(name, "failed", f"not compared: {failure}", cure))
     return checks
 
@@ -71,10 +71,8 @@ def _check_faulthandler() -> Check:
     return Check("faulthandler", "ok", "off", advice)
 
 
-def _check_embedded() -> list[Check]:
-    julia = find_julia()
-    if julia is None:
-        return [Check("julia", "note", "not installed yet", _RUN_SETUP)]
+def _check_julia(environment: Environment) -> list[Check]:
+    julia = environment.julia
     checks = [Check("julia", "ok", f"{julia.version} in {julia.bindir}")]
     clashes = find_clashes(julia, loaded_libraries())
     checks += [
@@ -82,7 +80,12 @@ def _check_embedded() -> list[Check]:
     ]
     if not package.is_compiled(julia):
         return [*checks, Check("core", "note", "not compiled yet", _RUN_SETUP)]
-    return [*checks, Check("core", "ok", str(package.source_folder())), _check_start()]
+    checks.append(Check("core", "ok", str(package.source_folder())))
+    if environment.has("PythonCall"):
+        checks.append(Check("juliacall", "ok", str(environment.base or environment.own)))
+    elif chosen_bridge() == "juliacall":
+        return [*checks, Check("juliacall", "note", "not installed yet", _RUN_SETUP)]
+    return [*checks, _check_start()]
 
 
 def _check_start() -> Check:

@@ -1,4 +1,4 @@
-# Prints, for each optional package, how far its results are from the built-in ones.
+# Prints, for each package in the arguments, how far its results are from the built-in ones.
 using CloudRudder
 using CloudRudder: equations, pack, sciml_gradient, unpack_setting
 
@@ -17,17 +17,31 @@ function report(name, theirs, ours)
     println(name, " ", maximum(abs, theirs .- ours) / maximum(abs, ours))
 end
 
-import ForwardDiff
-report("ForwardDiff", ForwardDiff.jacobian(figures, pack(setting)), slopes)
+foreach(name -> @eval(import $(Symbol(name))), ARGS)
 
-import OrdinaryDiffEq
-problem = OrdinaryDiffEq.ODEProblem(network, setting, (0.0, horizon))
-solution = OrdinaryDiffEq.solve(problem, OrdinaryDiffEq.Tsit5(); abstol = 1.0e-9, reltol = 1.0e-9)
-report("OrdinaryDiffEq", sum(prices[equations(network).replica] .* last(solution.u)), built_in[1])
+if "ForwardDiff" in ARGS
+    report("ForwardDiff", ForwardDiff.jacobian(figures, pack(setting)), slopes)
+end
 
-import SciMLSensitivity
-@assert !isnothing(Base.get_extension(
-    CloudRudder,
-    :CloudRudderSciMLSensitivityExt,
-)) "no extension for $SciMLSensitivity"
-report("SciMLSensitivity", last(sciml_gradient(network, setting, horizon, prices)), slopes[1, :])
+if "OrdinaryDiffEq" in ARGS
+    (; ODEProblem, Tsit5, solve) = OrdinaryDiffEq
+    solution = solve(
+        ODEProblem(network, setting, (0, horizon)),
+        Tsit5();
+        abstol = 1.0e-9,
+        reltol = 1.0e-9,
+    )
+    report(
+        "OrdinaryDiffEq",
+        sum(prices[equations(network).replica] .* last(solution.u)),
+        built_in[1],
+    )
+end
+
+if "SciMLSensitivity" in ARGS
+    report(
+        "SciMLSensitivity",
+        last(sciml_gradient(network, setting, horizon, prices)),
+        slopes[1, :],
+    )
+end

@@ -3,7 +3,8 @@
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_void_p
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def read_entry_table(table: Sequence[int]) -> dict[str, int]:
 
 
 class LibJulia:
-    """Julia's runtime library. Use it only on Julia's own thread, and only while starting."""
+    """Julia's runtime library. It is for starting, and after `step_aside` needs `entered`."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
@@ -41,6 +42,18 @@ class LibJulia:
 
     def owns_this_thread(self) -> bool:
         return self._call("jl_get_pgcstack") is not None
+
+    def is_at_top_of_first_thread(self) -> bool:
+        """Julia code further up the stack would have roots on it."""
+        roots = self._call("jl_get_pgcstack")
+        is_first = roots is not None and self._call("jl_threadid", returns=ctypes.c_int16) == 0
+        return is_first and c_void_p.from_address(roots).value is None
+
+    def executable(self) -> str:
+        bindir = self._global(self._base("Sys"), "BINDIR")
+        return str(
+            Path(os.fsdecode(self._call("jl_string_ptr", bindir, returns=c_char_p)), "julia")
+        )
 
     def initialise(self, command: list[str], bindir: str, image: str) -> None:
         words = (c_char_p * len(command))(*map(os.fsencode, command))
@@ -70,13 +83,10 @@ class LibJulia:
             )
         return int(result)
 
-    def push_path(self, variable: str, folder: os.PathLike[str], *, first: bool) -> None:
-        """Add a folder to `LOAD_PATH` or `DEPOT_PATH`."""
-        push, paths = self._base("pushfirst!" if first else "push!"), self._base(variable)
+    def push_path(self, variable: str, folder: os.PathLike[str]) -> None:
+        """Add a folder to the end of `LOAD_PATH` or `DEPOT_PATH`."""
+        push, paths = self._base("push!"), self._base(variable)
         self._apply(push, paths, self._call("jl_cstr_to_string", os.fsencode(folder)))
-
-    def pop_first_path(self, variable: str) -> None:
-        self._apply(self._base("popfirst!"), self._base(variable))
 
     def load_entries(self, package: str) -> dict[str, int]:
         """Load a package, and give the address of each entry point by its label.
@@ -93,13 +103,29 @@ class LibJulia:
         self._apply(fill, self._call("jl_box_voidpointer", table))
         return read_entry_table(list(table))
 
-    def step_aside(self, private_libraries: Path) -> None:
+    def step_aside(self) -> None:
         """Let Julia's collector and event loop run while this thread is in Python.
 
-        Without this, a call from another thread hangs at its first collection or I/O. From here
-        on, Julia may be entered only through the entry points.
+        Without this, a call from another thread hangs at its first collection or I/O. C functions
+        of Julia's, such as our entry points and juliacall's, may still be called from any thread.
         """
         self._call("jl_enter_threaded_region", returns=None)
-        # Only the internal library exports this one.
-        suffix = ".dylib" if sys.platform == "darwin" else ".so"
-        ctypes.CDLL(str(private_libraries / f"libjulia-internal{suffix}")).jl_gc_safe_enter()
+        self._internal().jl_gc_safe_enter()
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """For Julia's C interface, on any thread. No collection can run on another meanwhile."""
+        internal = self._internal()
+        if not self.owns_this_thread():
+            self._call("jl_adopt_thread")
+            internal.jl_gc_safe_enter()
+        state = internal.jl_gc_unsafe_enter()
+        try:
+            yield
+        finally:
+            internal.jl_gc_unsafe_leave(state)
+
+    def _internal(self) -> ctypes.CDLL:
+        """Only this library exports the collector's states."""
+        name = "libjulia-internal" + (".dylib" if sys.platform == "darwin" else ".so")
+        return ctypes.CDLL(str(Path(self._library._name).parent / "julia" / name))

@@ -4,8 +4,10 @@ A process holds one copy of each library. If Python's is older than Julia was bu
 Julia fails with a missing symbol version.
 """
 
+import ctypes
 import mmap
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +33,7 @@ _SHARED = (
         "libcrypto.so.3",
         b"OPENSSL_",
         ("libssl.so.3",),
-        "Julia code that loads OpenSSL (Pkg, Downloads) will fail; the core loads none",
+        "Julia code that loads OpenSSL (Pkg, Downloads) may fail; the core loads none",
     ),
 )
 
@@ -42,6 +44,28 @@ class Clash:
     problem: str
     cure: str
     is_fatal: bool
+
+
+def use_one_openssl() -> bool:
+    """Have Julia's packages use Python's OpenSSL, which they cannot replace. Gives whether they can.
+
+    Julia asks for libraries by name, and takes those that are loaded. Its own libssl would need
+    its own libcrypto, and its libcurl a newer libssl than the system's libcurl does.
+    """
+    import ssl
+
+    if sys.platform == "linux" and (3, 0) <= ssl.OPENSSL_VERSION_INFO < (3, 5):
+        try:
+            ctypes.CDLL("libcurl.so.4")
+        except OSError:
+            return False
+    return True
+
+
+def open_clashes(julia: Julia) -> str:
+    """Those that may have kept a package from loading, with their cures."""
+    is_cured, clashes = use_one_openssl(), find_clashes(julia, loaded_libraries())
+    return "\n".join(f"{one.problem} {one.cure}" for one in clashes if one.is_fatal or not is_cured)
 
 
 def loaded_libraries() -> list[Path]:

@@ -55,7 +55,7 @@ def install_marker() -> Path:
 def find_julia() -> Julia | None:
     """`CLOUDRUDDER_JULIA`, else a suitable `julia` on the path, else the one in the cache."""
     if chosen := os.environ.get("CLOUDRUDDER_JULIA"):
-        julia = describe(shutil.which(chosen) or chosen)
+        julia = describe(chosen)
         if julia and julia.is_suitable:
             return julia
         problem = f"is Julia {julia.version}" if julia else "does not run as Julia"
@@ -72,7 +72,7 @@ def find_julia() -> Julia | None:
 def describe(executable: str) -> Julia | None:
     """Ask an executable where its library is. That takes a while, so the answer is kept."""
     try:
-        real = Path(executable).resolve(strict=True)
+        real = Path(shutil.which(executable) or executable).resolve(strict=True)
     except OSError:
         return None
     identity = hashlib.sha256(os.fsencode(f"{real} {real.stat().st_mtime_ns}")).hexdigest()

@@ -16,6 +16,7 @@ ENVIRONMENTS = "CloudRudderEnvs"
 THERMAL = "CloudRudderThermal"
 _TITLES = {NAME: "the Julia core", THERMAL: "the airflow solver", ENVIRONMENTS: "the environments"}
 """Each package needs those before it."""
+NAMES = tuple(_TITLES)
 
 
 def source_folder(name: str = NAME) -> Path:
@@ -34,7 +35,7 @@ def julia_environment() -> dict[str, str]:
     return {
         # The empty last entry stands for the depots that come with Julia.
         "JULIA_DEPOT_PATH": f"{depot_folder()}{os.pathsep}",
-        "JULIA_LOAD_PATH": f"@{os.pathsep}@stdlib",
+        "JULIA_LOAD_PATH": os.pathsep.join(["@", str(source_folder().parent), "@stdlib"]),
     }
 
 
@@ -46,8 +47,12 @@ def _marker(julia: Julia, name: str) -> tuple[Path, str]:
     """The file that says that this source is compiled for this Julia, and what it must hold."""
     place = hashlib.sha256(os.fsencode(f"{julia} {source_folder(name)}"))
     content = hashlib.sha256()
-    for source in map(source_folder, list(_TITLES)[: list(_TITLES).index(name) + 1]):
-        for file in [source / "Project.toml", *sorted(source.glob("src/**/*.jl"))]:
+    for source in map(source_folder, NAMES[: NAMES.index(name) + 1]):
+        for file in [
+            source / "Project.toml",
+            *sorted(source.glob("src/**/*.jl")),
+            *sorted(source.glob("src/*.toml")),
+        ]:
             content.update(file.read_bytes())
     return depot_folder() / "ready" / place.hexdigest()[:16], content.hexdigest()
 
@@ -73,7 +78,6 @@ def compile_package(julia: Julia, name: str = NAME) -> None:
         # Julia would use only half of the cores to write the package image.
         variables = {"JULIA_IMAGE_THREADS": str(min(os.cpu_count() or 1, 8))}
         variables |= dict(os.environ) | julia_environment()
-        variables["JULIA_LOAD_PATH"] += f"{os.pathsep}{source_folder().parent}"
         with working("Compiling"):
             result = subprocess.run(
                 [julia.executable, *julia_options(), script, name],

@@ -1,95 +1,91 @@
-"""The optional Julia packages: installing them through juliapkg, and comparing their results."""
+"""Packages from Julia's registry: loading them at first need, and comparing their results."""
 
-import hashlib
-import json
 import os
 import subprocess
-import sys
 import tomllib
-from contextlib import redirect_stdout, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from cloudrudder.documents import replacing
-from cloudrudder.errors import SetupError
-from cloudrudder.runtime import package
-from cloudrudder.runtime.cache import cache_folder, exclusive_cache
-from cloudrudder.runtime.progress import announce
+from cloudrudder.errors import InputError, JuliaError, SetupError
+from cloudrudder.runtime import calls, package
+from cloudrudder.runtime.adding import Requirements, add_packages, julias_complaint
+from cloudrudder.runtime.environment import Environment
+from cloudrudder.runtime.libraries import open_clashes, use_one_openssl
 from cloudrudder.text import from_utf8
 
 _LONGEST_COMPARISON = 1800
+_loaded: set[str] = set()
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """The Julia and the environment that juliapkg made."""
-
-    executable: str
-    project: str
-
-
-def optional_packages() -> dict[str, tuple[str, str]]:
-    """The UUID and the versions of each, as the core declares them."""
+def optional_packages() -> Requirements:
+    """Those that the core has extensions for, with the versions that it declares."""
     project = tomllib.loads((package.source_folder() / "Project.toml").read_text())
-    return {name: (uuid, project["compat"][name]) for name, uuid in project["weakdeps"].items()}
+    weak, bounds = project["weakdeps"], project["compat"]
+    return {name: {"uuid": uuid, "version": bounds[name]} for name, uuid in weak.items()}
 
 
-def marker() -> Path:
-    """juliapkg has an environment for each Python environment."""
-    identity = hashlib.sha256(os.fsencode(sys.prefix)).hexdigest()
-    return cache_folder() / "sciml" / f"{identity[:16]}.json"
+def load(names: Sequence[str]) -> None:
+    """Into the running Julia. What it cannot find is installed first."""
+    for name in names:
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise InputError(f"{name!r} is no Julia package's name. Write it like 'ForwardDiff'.")
+    with calls.exclusively():
+        if not (new := [name for name in names if name not in _loaded]):
+            return
+        environment = _running_environment()
+        if _missing(new) and environment.exists:
+            calls.use_environment(environment)
+        if missing := _missing(new):
+            known = optional_packages()
+            add_packages(environment, {name: known.get(name, {}) for name in missing}, new)
+            calls.use_environment(environment)
+        use_one_openssl()
+        for name in new:
+            _load(name, environment)
+            _loaded.add(name)
 
 
-def prepared() -> Prepared | None:
-    with suppress(OSError, ValueError, TypeError):
-        found = Prepared(**json.loads(marker().read_bytes()))
-        if Path(found.executable).exists() and Path(found.project).is_dir():
-            return found
-    return None
+def _missing(names: Sequence[str]) -> list[str]:
+    outside = (name for name in names if name not in package.NAMES)
+    return [name for name in outside if not calls.call("has_package", calls.as_buffer(name))]
 
 
-def install() -> Prepared:
-    import juliapkg
-
-    packages = optional_packages()
-    announce(
-        f"Installing {', '.join(packages)} from Julia's registry at pkg.julialang.org. That can "
-        "take half an hour."
-    )
-    with exclusive_cache(), redirect_stdout(sys.stderr):
-        try:
-            for name, (uuid, versions) in packages.items():
-                juliapkg.add(name, uuid, version=versions)
-            juliapkg.resolve()
-        except Exception as error:  # juliapkg raises plain Exception
-            if not prepared():  # left as requirements, they would stop juliacall from starting
-                juliapkg.rm(list(packages))
-            raise SetupError(
-                f"juliapkg could not install them: {' '.join(str(error).split())[:400]}\n"
-                "It needs Julia's package registry. Nothing else in cloudrudder needs them."
-            ) from error
-        found = Prepared(juliapkg.executable(), juliapkg.project())
-        marker().parent.mkdir(exist_ok=True)
-        with replacing(marker()) as file:
-            file.write(json.dumps(asdict(found)).encode())
-    return found
+def _running_environment() -> Environment:
+    """The user may have activated another project since Julia started."""
+    environment, active = calls.start().environment, calls.active_project()
+    is_ours = active in (None, package.source_folder(), Environment(environment.julia).own)
+    return replace(environment, base=None if is_ours else active)
 
 
-def compare(found: Prepared) -> tuple[dict[str, float], str]:
+def _load(name: str, environment: Environment) -> None:
+    try:
+        calls.load_package(name)
+    except JuliaError as error:
+        cure = (
+            open_clashes(environment.julia)
+            or "Run `cloudrudder setup --sciml`, and then `cloudrudder doctor`."
+        )
+        raise SetupError(f"Julia could not load {name}: {str(error)[:1500]}\n{cure}") from error
+
+
+def compare(environment: Environment, names: Sequence[str]) -> tuple[dict[str, float], str]:
     """By package: the relative difference from the built-in results. And why any is missing."""
-    script = Path(__file__).with_name("compare.jl")
-    paths = os.pathsep.join([found.project, str(package.source_folder()), "@stdlib"])
+    script, active = Path(__file__).with_name("compare.jl"), environment.base or environment.own
+    variables = {
+        "JULIA_LOAD_PATH": os.pathsep.join([str(active), *environment.load_path, "@stdlib"]),
+        "JULIA_DEPOT_PATH": os.pathsep.join([*environment.depots, ""]),
+    }
     try:
         child = subprocess.run(
-            [found.executable, "--startup-file=no", str(script)],
-            env=os.environ | {"JULIA_LOAD_PATH": paths},
+            [environment.julia.executable, "--startup-file=no", script, *names],
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_LONGEST_COMPARISON,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return {}, str(error)
-    output, errors = from_utf8(child.stdout), from_utf8(child.stderr)
-    rows, names = (line.partition(" ") for line in output.splitlines()), optional_packages()
-    failure = errors[max(errors.find("ERROR"), 0) :].partition("Stacktrace")[0]
-    return {name: float(gap) for name, _, gap in rows if name in names}, failure.strip()[:600]
+    rows = (line.partition(" ") for line in from_utf8(child.stdout).splitlines())
+    gaps = {name: float(gap) for name, _, gap in rows if name in names}
+    return gaps, julias_complaint(from_utf8(child.stderr))[:600]

@@ -3,15 +3,13 @@
 import sys
 import time
 
-import numpy as np
-
 from cloudrudder.errors import CloudRudderError
 from cloudrudder.runtime.calls import call, start
 
 
 def exercise() -> int:
-    """Returns the number of threads used: one, where someone else set up Julia's signals."""
-    return call("self_check", np.array([start().only_thread is None], np.int64))
+    """Returns the number of threads used."""
+    return call("self_check")
 
 
 def report() -> str:

@@ -1,5 +1,8 @@
 # Entry points of the fluid model. A setting crosses as one vector, as `pack` gives it.
 
+"Cores, weights and the like come with each call instead."
+create_network(_, text, samples) = keep(read_network(TOML.parse(String(copy(text))), samples))
+
 """
 Utilisation by replica, requests in flight by replica, requests in transit, the cost if the network
 holds one, the states of its terms, and then one latency for each question. `query` is a horizon
@@ -75,11 +78,13 @@ function evaluate(handle, packed, query, values)
 end
 
 "The answers, followed by their derivatives by each of the positions `wrt` (from 1) of the setting."
-function differentiate(handle, packed, query, wrt, result)
+function differentiate(handle, packed, query, wrt, result, by::F = jacobian) where {F}
     network = OBJECTS[handle]::Network
-    values, slopes = jacobian(x -> answers(network, unpack_setting(network, x), query), packed; wrt)
+    values, slopes = by(x -> answers(network, unpack_setting(network, x), query), packed; wrt)
     return deliver!(result, append!(values, slopes))
 end
+
+forward_differentiate(arguments...) = differentiate(arguments..., forward_jacobian)
 
 function latency_survival(handle, packed, entry, times, tails)
     network = OBJECTS[handle]::Network
@@ -103,13 +108,44 @@ function start_trajectory(handle, packed, from_stationary)
     return keep(Transient(network, phases, setting, x))
 end
 
-"For each time, the requests in flight by replica, those in transit, and the states of terms."
+"The requests in flight by replica, those in transit, and the states of terms."
+function append_point!(values::Vector{Float64}, (; network, phases, setting)::Transient, x)
+    point = populations(network, phases, setting, x)
+    return append!(push!(append!(values, point.in_flight), point.in_transit), point.states)
+end
+
 function advance_trajectory(handle, times, rates, result)
-    (; network, phases, setting, x) = OBJECTS[handle]::Transient
-    values = Float64[]
+    transient, values = OBJECTS[handle]::Transient, Float64[]
+    (; network, phases, setting, x) = transient
     follow_trajectory!(x, network, phases, setting, times, rates, TRAJECTORY_TOLERANCE) do state
-        point = populations(network, phases, setting, state)
-        append!(push!(append!(values, point.in_flight), point.in_transit), point.states)
+        append_point!(values, transient, state)
     end
     return deliver!(result, values)
+end
+
+"The same by a solver of OrdinaryDiffEq, which starts afresh wherever the rate jumps."
+function solve_trajectory(handle, solver, times, rates, result)
+    (; network, setting, x) = transient = OBJECTS[handle]::Transient
+    values, from = append_point!(Float64[], transient, x), 1
+    while from < length(times)
+        to = something(findnext(!=(rates[from]), rates, from), length(times))
+        states = solved_states(
+            network,
+            setting,
+            copy(x),
+            times[from:to],
+            rates[from],
+            OBJECTS[only(solver)],
+        )
+        foreach(state -> append_point!(values, transient, state), states)
+        copyto!(x, last(states))
+        from = to
+    end
+    return deliver!(result, values)
+end
+
+"Replies with the solver's handle, or else with the names that there are."
+function find_solver(_, name)
+    found = solver_named(String(copy(name)))
+    return keep(encode(found isa Vector{String} ? found : keep(found)))
 end

@@ -16,19 +16,19 @@ name = "a"
 
 [[services.replicas]]
 name = "a1"
-discipline = 0
+discipline = "ps"
 node = "n"
 workers = { size = 2.0, queue = inf }
 connections = [{ peer = "b", size = 2.0, queue = inf }]
 
 [services.balancer]
-rule = 0
+rule = "random"
 choices = 2
 per_caller = false
 pools = [
     1,
 ]
-between_pools = 0
+between_pools = "random"
 
 [[services.endpoints]]
 name = ""
@@ -60,8 +60,8 @@ calls = [{ counts = [1.0], delay = 1, peer = "d" }]
 
 [[services]]
 name = "b"
-replicas = [{ name = "b1", discipline = 0 }]
-balancer = { rule = 0, choices = 2, per_caller = false, pools = [], between_pools = 0 }
+replicas = [{ name = "b1", discipline = "ps" }]
+balancer = { rule = "random", choices = 2, per_caller = false, pools = [], between_pools = "random" }
 endpoints = [{ name = "", steps = [{ work = { b1 = 2 } }] }]
 """
 
@@ -82,5 +82,5 @@ if Base.generating_output()
     precompile_entries(@__MODULE__, [SIGNATURES; FURTHER_SIGNATURES])
     run_sample(SAMPLE_DESCRIPTION)
     run_sample(replace(SAMPLE_DESCRIPTION, r"links = .*" => "links = []"))
-    self_check(0, [1])
+    self_check(0)
 end

@@ -1,10 +1,10 @@
 """
 Do what a badly embedded Julia crashes or hangs on: allocate on every thread, collect garbage and
-wait on the event loop. Returns the number of threads. With `threaded = [0]` it stays on this one.
+wait on the event loop. Returns the number of threads.
 """
-function self_check(_, threaded)
+function self_check(_)
     churn() = sum(length(string(i)) + length(zeros(i % 1000)) for i in 1:20_000)
-    threads = only(threaded) == 1 ? Threads.nthreads(:default) : 1
+    threads = thread_count(0)
     tasks = [Threads.@spawn(churn()) for _ in 2:threads]
     GC.gc(false)
     expected = churn()

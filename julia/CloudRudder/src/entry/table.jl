@@ -9,9 +9,11 @@
 const SIGNATURES = [
     :last_error => "B",
     :release => "i",
-    :self_check => "i",
+    :self_check => "",
+    :handles_signals => "",
     :thread_count => "",
-    :load_package => "bbbI",
+    :set_paths => "b",
+    :load_package => "bI",
     :create_network => "bf",
     :evaluate => "ffF",
     :offered_load => "fF",
@@ -67,6 +69,13 @@ const FURTHER_SIGNATURES = [
     :describe_correction => "i",
     :correct_network => "iifif",
     :set_network_weights => "f",
+    :has_package => "b",
+    :active_project => "B",
+    :open_model => "b",
+    :describe_model => "",
+    :forward_differentiate => "ffiF",
+    :find_solver => "b",
+    :solve_trajectory => "iffF",
 ]
 
 const ELEMENT_TYPES = Dict('f' => Float64, 's' => Float32, 'i' => Int64, 'b' => UInt8)
@@ -119,21 +128,6 @@ function precompile_entries(package::Module, signatures)
         precompile(getglobal(package, guarded_name(name)), (Int64, Ptr{Buffer}))
     end
     precompile(package.fill_entry_table, (Ptr{Cvoid},))
-end
-
-"Load a package that lies beside this one, and fill `table` with its entry points."
-function load_package(_, folder_text, depot_text, name_text, table)
-    folder = String(copy(folder_text))
-    folder in LOAD_PATH || push!(LOAD_PATH, folder)
-    # Julia compiles into the first depot. Afterwards a host's own is first again.
-    pushfirst!(DEPOT_PATH, String(copy(depot_text)))
-    package = try
-        invokelatest(Base.require, Main, Symbol(String(copy(name_text))))
-    finally
-        popfirst!(DEPOT_PATH)
-    end
-    invokelatest(invokelatest(getglobal, package, :fill_entry_table), Ptr{Cvoid}(pointer(table)))
-    return 0
 end
 
 define_entries(@__MODULE__, SIGNATURES, FURTHER_SIGNATURES)

@@ -61,13 +61,12 @@ end
 echo_extension(_, request) = keep(encode(decode(request)))
 
 "From values for the first fields, and for others by name."
-function build_extension(
-    source::Int,
-    name::String,
-    arguments::Vector{Any},
-    keywords::Dict{String, Any},
-)
-    E = getglobal(USER_MODULES[source], Symbol(name))
+function build_extension(source::Int, name::String, arguments, keywords)
+    return build_extension(getglobal(USER_MODULES[source], Symbol(name)), arguments, keywords)
+end
+
+function build_extension(@nospecialize(E), arguments::Vector{Any}, keywords::Dict{String, Any})
+    name = nameof(E)
     fields = String[String(field) for field in fieldnames(E)]
     listed = "Its fields are: $(isempty(fields) ? "none" : join(fields, ", "))."
     refuse(problem) = throw(ExtensionError("$name $problem. $listed"))

@@ -35,11 +35,29 @@ function holders(network::Network, name, @nospecialize(extension::Extension))::U
             (0:0) :
             (1:length(is_rule ? network.services : network.replicas))
     end
+    is_rule || return replicas_named(network, name)
     service = findfirst(==(name), network.service_names)
-    isnothing(service) || return is_rule ? (service:service) : network.services[service]
-    replica = is_rule ? nothing : findfirst(replica -> replica.name == name, network.replicas)
+    isnothing(service) || return service:service
+    throw(ArgumentError("there is no service named \"$name\""))
+end
+
+function replicas_named(network::Network, name)::UnitRange{Int}
+    service = findfirst(==(name), network.service_names)
+    isnothing(service) || return network.services[service]
+    replica = findfirst(replica -> replica.name == name, network.replicas)
     isnothing(replica) || return replica:replica
-    throw(ArgumentError("there is no service$(is_rule ? "" : " or replica") named \"$name\""))
+    throw(ArgumentError("there is no service or replica named \"$name\""))
+end
+
+"Pairs of a holder's name, or `nothing`, and an extension with the setting's parameters."
+function named_extensions(network::Network, setting::Setting = Setting(network))
+    return map(network.extensions.attachments, setting.extensions) do (; holder), one
+        holder == 0 && return nothing => one
+        return (
+            one isa DispatchRule ? network.service_names[holder] : network.replicas[holder].name
+        ) =>
+            one
+    end
 end
 
 function with_additions(network::Network, extensions::Extensions, correction)

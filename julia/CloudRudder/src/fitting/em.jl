@@ -152,7 +152,7 @@ with_mean(time::Coxian, mean) = Coxian(time.rates * (mean_time(time) / mean), ti
 
 The most likely Coxian distribution of the times `samples`. Its mean is theirs, exactly.
 """
-function fit_coxian(samples::AbstractVector{<:Real}; phases::Int = 3, iterations::Int = 200)
+function fit_coxian(samples::AbstractVector; phases::Int = 3, iterations::Int = 200)
     all(sample -> 0 <= sample < Inf, samples) && any(>(0), samples) ||
         throw(ArgumentError("samples must be finite times, and not all 0"))
     mean = sum(samples) / length(samples)

@@ -21,11 +21,7 @@ struct Occupancy
     law::Any
 end
 
-function Occupancy(
-    starts::AbstractVector{<:Real},
-    stops::AbstractVector{<:Real},
-    @nospecialize(law = nothing),
-)
+function Occupancy(starts::AbstractVector, stops::AbstractVector, @nospecialize(law = nothing))
     length(starts) == length(stops) && all(i -> starts[i] <= stops[i], eachindex(starts)) ||
         throw(ArgumentError("every interval needs a start and a stop that is not before it"))
     count, times = length(starts), append!(collect(Float64, stops), starts)

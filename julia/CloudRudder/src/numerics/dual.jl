@@ -28,7 +28,7 @@ unit(value::Float64, lane::Int) = Dual(value, ntuple(l -> Float64(l == lane), Va
 
 The vector `y = f(x)` and its exact derivatives `J[i, j] = ∂y[i] / ∂x[wrt[j]]`.
 """
-function jacobian(f::F, x::AbstractVector{<:Real}; wrt = eachindex(x)) where {F}
+function jacobian(f::F, x::AbstractVector; wrt = eachindex(x)) where {F}
     y, slopes = Float64[], Matrix{Float64}(undef, 0, 0)
     for offset in 0:LANES:max(length(wrt) - 1, 0)
         lanes = 1:min(LANES, length(wrt) - offset)

@@ -1,15 +1,15 @@
 # A small dense network:  y = W_n elu(... elu(W_1 x + b_1) ...) + b_n.
 
 "`sizes` runs from the input to the output. `weights` has each layer's W by columns, then its b."
-struct Perceptron
+struct Perceptron{T}
     sizes::Vector{Int}
-    weights::Vector{Float64}
+    weights::Vector{T}
 
-    function Perceptron(sizes, weights)
+    function Perceptron(sizes, weights::Vector{T}) where {T}
         needed = sum((sizes[i - 1] + 1) * sizes[i] for i in 2:length(sizes))
         length(weights) == needed ||
             throw(DimensionMismatch("the network has $(length(weights)) weights, not $needed"))
-        return new(sizes, weights)
+        return new{T}(sizes, weights)
     end
 end
 
@@ -21,14 +21,7 @@ end
 )
 
 "Add W x to y. x follows the position `from` in `values` and y follows x; W follows `used`."
-@inline function add_product!(
-    values,
-    from::Int,
-    weights::Vector{Float64},
-    used::Int,
-    count::Int,
-    rows::Int,
-)
+@inline function add_product!(values, from::Int, weights::Vector, used::Int, count::Int, rows::Int)
     to = from + count
     for j in 0:4:(rows - 4)
         sums = four(values, to + j)
@@ -68,7 +61,7 @@ function respond(perceptron::Perceptron, input::Vector)
 end
 
 # As one block, this is some ten times faster than a node for every weight.
-function respond(perceptron::Perceptron, input::Vector{Traced})
+function respond(perceptron::Perceptron{Float64}, input::Vector{Traced})
     values, live = activations(perceptron, primals(input)), findfirst(x -> x.node > 1, input)
     results = @view values[(end - last(perceptron.sizes) + 1):end]
     isnothing(live) && return map(Traced, results)

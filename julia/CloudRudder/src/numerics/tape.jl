@@ -139,6 +139,6 @@ end
 The exact gradient of a function from a vector to a number, by reverse mode. It takes some ten times
 as long as `f`, however long `x` is.
 """
-function gradient(f, x::AbstractVector{<:Real})
+function gradient(f, x::AbstractVector)
     return pullback((_, back) -> back([1.0]), inputs -> [f(inputs)], collect(Float64, x))
 end

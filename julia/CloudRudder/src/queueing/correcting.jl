@@ -24,7 +24,7 @@ function blank_correction(network::Network, variant::Variant)
     end
     shares = Int[r for replicas in network.services for r in replicas[1:(end - 1)]]
     queues = numbered([(replica, route == 0) for (replica, route, _) in phases.class])
-    return Correction(variant, nothing, nothing, shares, flows, queues), phases
+    return Correction(variant, nothing, nothing, shares, flows, queues, zeros(0, 2)), phases
 end
 
 function numbered(keys::Vector{K}) where {K}
@@ -39,7 +39,7 @@ function network_ends(correction::Correction)
     return phases + 1 + length(correction.shares), outputs
 end
 
-function corrected(network::Network, variant::Variant, dynamics, percentile)
+function corrected(network::Network, variant::Variant, dynamics, percentile, seen = zeros(0, 2))
     blank, _ = blank_correction(network, variant)
     ends(perceptron) = first(perceptron.sizes), last(perceptron.sizes)
     (isnothing(dynamics) || ends(dynamics) == network_ends(blank)) &&
@@ -47,7 +47,15 @@ function corrected(network::Network, variant::Variant, dynamics, percentile)
         throw(ExtensionError(
             "The learned correction does not fit this model's phases. Learn it again.",
         ))
-    correction = Correction(variant, dynamics, percentile, blank.shares, blank.flows, blank.queues)
+    correction = Correction(
+        variant,
+        dynamics,
+        percentile,
+        blank.shares,
+        blank.flows,
+        blank.queues,
+        seen,
+    )
     return with_additions(network, network.extensions, correction)
 end
 

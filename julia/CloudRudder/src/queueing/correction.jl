@@ -12,15 +12,23 @@
 
 struct Correction
     variant::Variant
-    dynamics::Union{Perceptron, Nothing}
-    percentile::Union{Perceptron, Nothing}
+    dynamics::Union{Perceptron{Float64}, Nothing}
+    percentile::Union{Perceptron{Float64}, Nothing}
     shares::Vector{Int}            # the replicas whose shares N sees
     flows::Vector{Tuple{Int, Int}} # from a phase to another, or to 0 for out of the system
     queues::Vector{Int}            # by phase: its replica or link, numbered as they first occur
+    seen::Matrix{Float64}          # in training, the least and the most rate and shares
 end
 
-function add_correction!(dx, correction::Correction, weights, x::Vector{T}, inflow) where {T}
-    (; variant, dynamics, shares, flows) = correction
+function add_correction!(
+    dx,
+    correction::Correction,
+    dynamics,
+    weights,
+    x::Vector{T},
+    inflow,
+) where {T}
+    (; variant, shares, flows) = correction
     isnothing(dynamics) && return
     phases = length(correction.queues)
     input = copyto!(Vector{T}(undef, phases + 1 + length(shares)), 1, x, 1, phases)

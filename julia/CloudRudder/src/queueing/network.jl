@@ -54,14 +54,26 @@ struct Source
     policy::CallPolicy
 end
 
+"What a network was made from. `origin` is the model that Python handed over, if it did."
+struct Description
+    services::Vector{Service}
+    arrivals::Vector{Arrival}
+    links::Vector{Link}
+    dependencies::NamedSlots
+    nodes::Vector{Pair{String, Float64}}
+    origin::String
+end
+
 """
     Network(services, arrivals; links = [], dependencies = [], nodes = [])
 
 An application, ready to evaluate. Vectors by replica follow the order of `network.replicas`,
 and entries are numbered in the order of the arrivals that are not background. `dependencies` are
 pairs of a peer and the [`Slots`](@ref) that all of its callers share, and `nodes` of a name and cores.
+`network.description` has all five arguments, and [`changed`](@ref) makes a copy with others.
 """
 mutable struct Network
+    const description::Description
     const replicas::Vector{Replica}
     const services::Vector{UnitRange{Int}}
     const service_names::Vector{String}
@@ -85,13 +97,13 @@ mutable struct Network
     const correction::Union{Correction, Nothing}
 end
 
-function Network(
-    services::Vector{Service},
-    arrivals::Vector{Arrival};
-    links = Link[],
-    dependencies = NamedSlots(),
-    nodes = Pair{String, Float64}[],
-)
+function Network(services, arrivals; links = [], dependencies = [], nodes = [])
+    cores = Pair{String, Float64}[name => count for (name, count) in nodes]
+    return Network(Description(services, arrivals, links, named_slots(dependencies), cores, ""))
+end
+
+function Network(description::Description)
+    (; services, arrivals, links, dependencies, nodes) = description
     replicas, ranges, balancers = Replica[], UnitRange{Int}[], Balancer[]
     for service in services
         isempty(service.replicas) && throw(ArgumentError("$(service.name) has no replica"))
@@ -100,7 +112,7 @@ function Network(
         push!(balancers, service.balancer)
     end
     names = Names(services, links)
-    workers = add_semaphores!(names, services, named_slots(dependencies))
+    workers = add_semaphores!(names, services, dependencies)
     routes, offset = Route[], 0
     for (number, service) in enumerate(services), endpoint in service.endpoints
         any(step -> step isa Compute, endpoint.steps) ||
@@ -122,6 +134,7 @@ function Network(
     visits = count_visits(routes, order, [entries; background])
     demand = sum_demand(routes, visits, length(replicas))
     return Network(
+        description,
         replicas,
         ranges,
         [service.name for service in services],

@@ -29,6 +29,12 @@ struct Phases{T}
     entrances::Vector{Int} # the phases in which a visit to a replica begins
 end
 
+"The same phases, for states of another number type."
+Phases{T}(phases::Phases) where {T} = Phases{T}(ntuple(
+    i -> getfield(phases, i),
+    Val(fieldcount(Phases)),
+)...)
+
 "A graph under construction. Positive nodes are phases; negative ones are junctions, passed at once."
 struct Unrolling{T}
     phases::Phases{T}

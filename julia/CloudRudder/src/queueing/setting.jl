@@ -1,10 +1,11 @@
 """
     Setting(network; rate, weights, cores, smoothing, speed, parameters)
+    Setting(network, setting; ...)
 
 The numbers that a what-if question may change, in any number type. `rate` is the total over the
 entries. `parameters` has the generic fields of the network's extensions, in the order in which
 [`extend`](@ref) got them. The others are vectors by replica, and weights are normalised within each
-service. What is left out stays as the network describes it.
+service. What is left out stays as the network describes it, or as in `setting`.
 """
 struct Setting{T <: Real}
     rate::T
@@ -28,9 +29,17 @@ function Setting(
     columns = (weights, cores, smoothing, speed)
     all(column -> length(column) == length(network.replicas), columns) ||
         throw(DimensionMismatch("a setting needs one value per replica"))
-    T = promote_type(Float64, typeof(rate), eltype(parameters), map(eltype, columns)...)
-    return unpack_setting(network, collect(T, Iterators.flatten((rate, columns..., parameters))))
+    return unpack_setting(network, vcat(rate, map(numbers, (columns..., parameters))...))
 end
+
+function Setting(network::Network, base::Setting; fields...)
+    (; rate, weights, cores, smoothing, speed, parameters) = base
+    return Setting(network; rate, weights, cores, smoothing, speed, parameters, fields...)
+end
+
+"A vector of one type that is at least Float64, from any list of numbers, such as one of Python's."
+numbers(list::AbstractVector{T}) where {T <: Real} = convert(Vector{promote_type(Float64, T)}, list)
+numbers(list) = collect(mapreduce(typeof, promote_type, list; init = Float64), list)
 
 """
     pack(setting) -> Vector
@@ -52,7 +61,9 @@ setting_width(network::Network) = 1 +
 
 The setting that [`pack`](@ref) gave this vector for, in the vector's number type.
 """
-function unpack_setting(network::Network, packed::Vector{T}) where {T}
+unpack_setting(network::Network, packed) = setting_of(network, numbers(packed))
+
+function setting_of(network::Network, packed::Vector{T}) where {T}
     n, width = length(network.replicas), setting_width(network)
     length(packed) == width ||
         throw(DimensionMismatch("a setting holds $(length(packed)) values, not $width"))

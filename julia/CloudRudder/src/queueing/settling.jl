@@ -39,7 +39,7 @@ function settle(network::Network, setting::Setting{T}, order::Latency) where {T}
     return collect(T, x), false
 end
 
-slope(system::FluidSystem, x::Vector) = (dx = zero(x); slope!(dx, system, x, 0.0); dx)
+slope(system::FluidSystem, x::Vector, t = 0.0) = (dx = zero(x); slope!(dx, system, x, t); dx)
 
 function settled_point(network::Network, setting::Setting{T}) where {T}
     offered = closed_form(network, setting)

@@ -97,7 +97,8 @@ function add_dynamics!(dx, system::FluidSystem, x, inflow, t)
     for scope in system.scopes
         add_term!(dx, scope, setting, x, pace, populations, inflow, system.is_timeless ? 0.0 : t)
     end
-    isnothing(correction) || add_correction!(dx, correction, setting.weights, x, inflow)
+    isnothing(correction) ||
+        add_correction!(dx, correction, correction.dynamics, setting.weights, x, inflow)
     return nothing
 end
 
@@ -183,15 +184,16 @@ function trajectory(
     setting::Setting{T},
     times::AbstractVector;
     rate = Returns(setting.rate),
-    start::Symbol = :empty,
+    start = :empty,
     tolerance::Float64 = TRAJECTORY_TOLERANCE,
 ) where {T}
-    start in (:empty, :stationary) || throw(ArgumentError("start is :empty or :stationary"))
+    Symbol(start) in (:empty, :stationary) || throw(ArgumentError("start is :empty or :stationary"))
     require_no_rule(network)
     phases = Phases(network, setting)
-    x = starting_state(network, phases, setting, start == :stationary)
+    x = starting_state(network, phases, setting, Symbol(start) == :stationary)
     path = Populations{T}[]
-    follow_trajectory!(x, network, phases, setting, times, rate, tolerance) do state
+    steps = rate isa AbstractVector ? numbers(rate) : rate
+    follow_trajectory!(x, network, phases, setting, numbers(times), steps, tolerance) do state
         push!(path, populations(network, phases, setting, state))
     end
     return path

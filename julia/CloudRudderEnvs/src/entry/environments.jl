@@ -26,9 +26,12 @@ function built(@nospecialize(T), settings::Dict{String, Any})
     )...)
 end
 
+"The source is as for `type_named`, or else an environment to change."
 function create_environment(_, request)
     source, name, settings = decode(request)
-    return keep(built(type_named(source, name), settings))
+    source isa Int && return keep(built(type_named(source, name), settings))
+    typed_pair((key, value)) = Symbol(key) => typed(fieldtype(typeof(source), Symbol(key)), value)
+    return keep(Queueing.changed(source; map(typed_pair, collect(settings))...))
 end
 
 plain(space) = Any[string(nameof(typeof(space))), option_counts(space), bounds(space)...]
@@ -86,14 +89,25 @@ function list_environments(_, request)
             throw(ExtensionError(
                 "$name needs a default for every field. Declare it with Base.@kwdef.",
             ))
-        env, settings = T(), Any[]
-        require_methods(env)
-        for field in fieldnames(T)
-            kind = findfirst(((K, _),) -> getfield(env, field) isa K, SETTING_KINDS)
-            isnothing(kind) ||
-                push!(settings, Any[field, last(SETTING_KINDS[kind]), getfield(env, field)])
-        end
-        found[String(name)] = Any[settings, Any[keys(baselines(env))...]]
+        found[String(name)] = settings_and_baselines(T())
     end
     return keep(encode(found))
+end
+
+function settings_and_baselines(@nospecialize(env))
+    require_methods(env)
+    settings = Any[]
+    for field in fieldnames(typeof(env))
+        kind = findfirst(((K, _),) -> getfield(env, field) isa K, SETTING_KINDS)
+        isnothing(kind) ||
+            push!(settings, Any[field, last(SETTING_KINDS[kind]), getfield(env, field)])
+    end
+    return Any[settings, Any[keys(baselines(env))...]]
+end
+
+"Replies with the same for an environment that the user's Julia code made."
+function list_settings(handle)
+    OBJECTS[handle] isa Environment ||
+        throw(ExtensionError("Give an Environment of CloudRudderEnvs, such as to_julia gives."))
+    return keep(encode(settings_and_baselines(OBJECTS[handle])))
 end

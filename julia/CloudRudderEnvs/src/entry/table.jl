@@ -7,6 +7,7 @@ const FURTHER_SIGNATURES = [
     :create_environment => "b",
     :describe_environment => "",
     :list_environments => "b",
+    :list_settings => "",
     :create_batch => "ibIFSSFBBBFF",
     :reset_batch => "i",
     :take_snapshot => "",

@@ -19,6 +19,7 @@ Base.@kwdef struct RoomMesh
     cells::Vector{Int}
     normals::Vector{Int}
     shares::Vector{Float64}
+    origin::String = "" # the room's file, where Python handed it over
 end
 
 struct Piece

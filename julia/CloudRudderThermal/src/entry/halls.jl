@@ -1,6 +1,6 @@
 # Halls over NumPy's arrays. Python keeps those alive for as long as it holds the handle.
 
-using CloudRudder: OBJECTS, decode, expect_length, keep
+using CloudRudder: ExtensionError, OBJECTS, decode, encode, expect_length, keep
 
 function from_table(T::Type, table)
     return T(; (Symbol(key) => table[key] for key in sort!(collect(keys(table))))...)
@@ -12,6 +12,25 @@ function create_hall(_, request, columns...)
     servers, coolers = Servers(columns[1:6]...), Coolers(columns[7:end]...)
     air = SolvedAir(from_table(RoomMesh, mesh); threads)
     return keep(Hall(from_table(ServerModel, model), servers, coolers, air))
+end
+
+"A hall of its own for the user's Julia code, which outlives Python's arrays."
+create_own_hall(_, request, columns...) = create_hall(0, request, map(copy, columns)...)
+
+"Replies with the mesh, the server model, the loads, and the coolers' supplies and flows."
+function describe_hall(handle)
+    hall = OBJECTS[handle]
+    hall isa Hall{<:SolvedAir} && !isempty(hall.air.mesh.origin) ||
+        throw(ExtensionError("Give a Hall that to_julia gave, or a changed copy of one."))
+    table(value) = Dict(key => getfield(value, key) for key in propertynames(value))
+    (; air, model, servers, coolers) = hall
+    return keep(encode(Any[
+        table(air.mesh),
+        table(model),
+        servers.load,
+        coolers.supply,
+        coolers.flow,
+    ]))
 end
 
 "Gives 1 if the flow diverged, and then writes the place and the part of the second."

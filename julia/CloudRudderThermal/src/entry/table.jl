@@ -2,6 +2,8 @@
 
 const SIGNATURES = [
     :create_hall => "bFFFFFFFFFFF",
+    :create_own_hall => "bfffffffffff",
+    :describe_hall => "",
     :advance_hall => "F",
     :read_fields => "S",
     :read_populations => "S",

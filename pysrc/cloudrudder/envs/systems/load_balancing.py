@@ -33,7 +33,7 @@ from cloudrudder.errors import InputError, listing, unknown_name
 from cloudrudder.model.application.balancer import ALGORITHMS
 from cloudrudder.model.application.what_if import proportions, resolve_rate
 from cloudrudder.model.examples import example
-from cloudrudder.model.fitted.storage import from_archive, to_archive
+from cloudrudder.model.fitted.archive import from_archive, to_archive
 from cloudrudder.model.model import Model, load
 from cloudrudder.planning.search.limits import Limit, parse_limits
 from cloudrudder.testbed import application as testbed

@@ -8,7 +8,7 @@ from cloudrudder.errors import unknown_name
 from cloudrudder.julia.extensions import CALL, Extension, as_extension
 
 RULES = ("random", "round-robin", "least-request", "shortest-queue", "power-of-d", "idle-queue")
-"""In the order of CloudRudder's enum."""
+"""As CloudRudder names them."""
 ALGORITHMS = tuple(rule.replace("-d", "-2") for rule in RULES)
 
 _POWER_OF_D = re.compile(r"power-of-([1-9]\d?)")
@@ -53,13 +53,8 @@ class Balancer:
         return self.algorithm not in ("random", "round-robin")
 
     @property
-    def rule(self) -> tuple[int, int]:
-        """The position in `RULES`, and the d of power of d."""
-        if self.extension:
-            return 0, 2
-        match = _POWER_OF_D.fullmatch(self.algorithm)
-        return (
-            (RULES.index("power-of-d"), int(match[1]))
-            if match
-            else (RULES.index(self.algorithm), 2)
-        )
+    def rule(self) -> tuple[str, int]:
+        """One of `RULES`, and the d of power of d."""
+        if match := _POWER_OF_D.fullmatch(self.algorithm):
+            return "power-of-d", int(match[1])
+        return "random" if self.extension else self.algorithm, 2

@@ -22,7 +22,6 @@ from cloudrudder.validation import (
 T = TypeVar("T")
 CoresSource = Literal["given", "measured", "estimated", "sibling", "assumed"]
 DISCIPLINES = ("ps", "fcfs", "sjf", "srpt")
-"""In the order of CloudRudder's enum."""
 NO_REQUEST = 0.002
 """The cores that Kubernetes counts for a container that requests none."""
 _FAILING, _MOST_IDLE = 0.1, 0.9
@@ -78,7 +77,7 @@ class Replica:
     speed: AboveZero = _key(1.0, inherited=True)
     cores_source: CoresSource = _key("given")
     discipline: Annotated[str, choice("discipline", (*DISCIPLINES, "delay"))] = _key(
-        "ps", inherited=True, to_julia=DISCIPLINES.index
+        "ps", inherited=True, to_julia=str
     )
     workers: WrittenSlots = _key(Slots(), Slots.described, inherited=True, to_julia=Slots.for_julia)
     """A request holds one while it is inside, its calls included."""

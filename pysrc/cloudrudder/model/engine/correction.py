@@ -67,6 +67,15 @@ class LearnedCorrection:
         dynamics, percentile = map(Perceptron.from_stored, (table["dynamics"], table["percentile"]))
         return cls(table["variant"], dynamics, percentile, seen, error and float(error))
 
+    def for_julia(self) -> dict[str, Any]:
+        """As a model's file for Julia holds it."""
+        networks = {
+            key: {"sizes": one.sizes.tolist(), "weights": one.weights.tolist()}
+            for key, one in (("dynamics", self.dynamics), ("percentile", self.percentile))
+            if one
+        }
+        return {"variant": self.variant, "seen": self.seen.tolist(), **networks}
+
     def applied_to(self, network: runtime.Handle) -> runtime.Handle:
         arrays: list[Any] = [np.array([VARIANTS.index(self.variant)], np.int64)]
         for one in (self.dynamics, self.percentile):

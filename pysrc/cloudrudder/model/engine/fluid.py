@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from cloudrudder import runtime
 from cloudrudder.arrays import Floats, Ints
+from cloudrudder.errors import InputError, unknown_name
+from cloudrudder.julia.values import ask
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.engine.answers import Questions
 from cloudrudder.model.engine.correction import LearnedCorrection
 from cloudrudder.model.engine.network import create_extended_network
 from cloudrudder.model.engine.setting import Setting
+from cloudrudder.text import as_bytes
 
 Array = TypeVar("Array", bound=Any)
 """NumPy's or torch's."""
@@ -80,18 +85,7 @@ class Fluid:
         self._semaphores, self._nodes = len(application.semaphores), len(application.nodes)
         self.width = 2 * self._count + 1 + self._has_cost + len(extended.states)
         """Of the outputs, without the latencies."""
-
-        cores = np.array([replica.cores for replica in replicas], float)
-        defaults = poisson_smoothing(cores).tolist()
-        smoothing = [r.smoothing or default for r, default in zip(replicas, defaults, strict=True)]
-        self.own = Setting(
-            application.rate,
-            np.array(application.shares, float),
-            cores,
-            np.array(smoothing, float),
-            np.array([replica.speed for replica in replicas], float),
-            extended.parameters,
-        )
+        self.own = replace(own_setting(application), parameters=extended.parameters)
 
     def setting(self, rate: float, shares: Sequence[float] | Floats) -> Setting:
         own, weights = self.own, np.array(shares, float)
@@ -131,12 +125,20 @@ class Fluid:
         return HeldCosts(*result.T)
 
     def differentiate(
-        self, setting: Setting, questions: Questions, horizon: float, positions: Ints
+        self,
+        setting: Setting,
+        questions: Questions,
+        horizon: float,
+        positions: Ints,
+        autodiff: str | None = None,
     ) -> Outputs[Floats]:
         """Along a last axis: each output, and then its derivative by each of the positions."""
         rows = np.empty((1 + len(positions), self.width + len(questions)))
         query = packed_query(questions, horizon)
-        self.network.call("differentiate", setting.packed(), query, positions + 1, rows)
+        if autodiff:
+            runtime.use_packages([autodiff])
+        entry = "forward_differentiate" if autodiff else "differentiate"
+        self.network.call(entry, setting.packed(), query, positions + 1, rows)
         return self.named(rows.T)
 
     def steer(
@@ -164,17 +166,56 @@ class Fluid:
         return tails
 
     def trajectory(
-        self, setting: Setting, times: Floats, rates: Floats, *, stationary: bool
+        self,
+        setting: Setting,
+        times: Floats,
+        rates: Floats,
+        *,
+        stationary: bool,
+        solver: object = None,
     ) -> Populations[Floats]:
         """The last axis is time."""
         start, n = np.array([stationary], np.int64), self._count
         run = runtime.Handle("start_trajectory", setting.packed(), start, owner=self.network)
         path = np.empty((len(times), n + 1 + len(self.state_names)))
+        advance = partial(run.call, "advance_trajectory")
+        if solver is not None:
+            chosen = _solver(solver)
+            advance = partial(run.call, "solve_trajectory", np.array([chosen.number]))
         # In slices, so that Ctrl-C gets through.
         for first in range(0, max(len(times) - 1, 1), _TIMES_PER_SLICE):
             part = slice(first, first + _TIMES_PER_SLICE + 1)
-            run.call("advance_trajectory", times[part], rates[part], path[part])
+            advance(times[part], rates[part], path[part])
         return Populations(path.T[:n], path.T[n], path.T[n + 1 :])
+
+
+def own_setting(application: Application) -> Setting:
+    """Without the parameters of its extensions."""
+    replicas = application.replicas
+    cores = np.array([replica.cores for replica in replicas], float)
+    defaults = poisson_smoothing(cores).tolist()
+    smoothing = [r.smoothing or default for r, default in zip(replicas, defaults, strict=True)]
+    return Setting(
+        application.rate,
+        np.array(application.shares, float),
+        cores,
+        np.array(smoothing, float),
+        np.array([replica.speed for replica in replicas], float),
+        np.empty(0),
+    )
+
+
+def _solver(given: object) -> runtime.Handle:
+    """From its name, or from juliacall's object."""
+    if not isinstance(given, str) and type(given).__module__ != "juliacall":
+        raise InputError(f"solver: {given!r:.60} will not do. Give a name, such as 'Rodas5P'.")
+    runtime.use_packages(["OrdinaryDiffEq"])
+    if not isinstance(given, str):
+        return runtime.from_juliacall(given)
+    found = ask("find_solver", np.frombuffer(as_bytes(given), np.uint8))
+    if isinstance(found, list):
+        raise unknown_name("solver", "solver of OrdinaryDiffEq", given, found)
+    return runtime.Handle.numbered(found)
 
 
 def poisson_smoothing(cores: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Hands an application to Julia. CloudRudder's `entry/description.jl` reads it."""
+"""Hands an application to Julia. CloudRudder's `description/reading.jl` reads it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError
 from cloudrudder.julia.files import construction
 from cloudrudder.julia.values import ask, encode
-from cloudrudder.model.application.balancer import RULES
 from cloudrudder.model.application.call_policy import CLIENTS
 from cloudrudder.model.application.call_tree import (
     Application,
@@ -31,7 +30,7 @@ _FEWEST_TO_DRAW_FROM = 30
 
 
 def create_network(application: Application) -> runtime.Handle:
-    description = _Description(application)
+    description = Description(application, Naming.numbered(application))
     text = tomli_w.dumps(description.tables())
     samples = np.concatenate(description.samples, dtype=float)
     return runtime.Handle("create_network", np.frombuffer(text.encode(), np.uint8), samples)
@@ -93,20 +92,49 @@ def branches(application: Application) -> list[tuple[EndpointKey, Group, Call | 
     ]
 
 
-class _Description:
-    """Names are replaced by numbers, so that any text is safe."""
+@dataclass(frozen=True)
+class Naming:
+    """What Julia calls each thing."""
 
-    def __init__(self, application: Application) -> None:
-        self._application = application
+    services: dict[str, str]
+    replicas: list[str]
+    endpoints: dict[EndpointKey, str]
+    dependencies: dict[str, str]
+    nodes: dict[str, str]
+
+    @classmethod
+    def numbered(cls, application: Application) -> "Naming":
+        """With which any text is safe."""
+        return cls(
+            {service: f"s{i}" for i, service in enumerate(application.names.services)},
+            [f"r{i}" for i in range(len(application.replicas))],
+            {key: f"e{i}" for i, key in enumerate(application.endpoints)},
+            {name: f"d{i}" for i, name in enumerate(application.dependency_names)},
+            {name: f"n{i}" for i, name in enumerate(application.nodes)},
+        )
+
+    @classmethod
+    def real(cls, application: Application, replicas: list[str]) -> "Naming":
+        return cls(
+            {service: service for service in application.names.services},
+            replicas,
+            {key: key[1] for key in application.endpoints},
+            {name: name for name in application.dependency_names},
+            {name: name for name in application.nodes},
+        )
+
+
+class Description:
+    def __init__(self, application: Application, naming: Naming) -> None:
+        self._application, self._replicas = application, naming.replicas
+        self._endpoints, self._nodes = naming.endpoints, naming.nodes
         self._ends: dict[tuple[str, str | None], str] = {
-            (service, None): f"s{i}" for i, service in enumerate(application.names.services)
+            (service, None): name for service, name in naming.services.items()
         }
-        self._ends |= {(r.service, r.name): f"r{i}" for i, r in enumerate(application.replicas)}
-        self._endpoints = {key: f"e{i}" for i, key in enumerate(application.endpoints)}
-        self._peers = {name: f"d{i}" for i, name in enumerate(application.dependency_names)}
+        for replica, name in zip(application.replicas, naming.replicas, strict=True):
+            self._ends[replica.service, replica.name] = name
         # A wait that is named as a service stands for calls to it, and shares their connections.
-        self._peers |= {name: self._ends[name, None] for name in application.names.services}
-        self._nodes = {name: f"n{i}" for i, name in enumerate(application.nodes)}
+        self._peers = naming.dependencies | naming.services
         self._numbers: dict[Distribution, int] = {}
         self._times: list[dict[str, Any]] = []
         self.samples: list[Floats] = [np.empty(0)]
@@ -145,14 +173,14 @@ class _Description:
                 "choices": choices,
                 "per_caller": balancer.per_caller,
                 "pools": [pool[member] for member in members] if len(groups) > 1 else [],
-                "between_pools": RULES.index(balancer.between_pools),
+                "between_pools": balancer.between_pools,
             },
             "endpoints": [],
         }
 
     def _replica(self, number: int) -> dict[str, Any]:
         replica = self._application.replicas[number]
-        own = {"name": f"r{number}", "node": self._nodes.get(replica.node, "")}
+        own = {"name": self._replicas[number], "node": self._nodes.get(replica.node, "")}
         return own | replica.for_julia() | {"connections": self._slots(replica.connections)}
 
     def _slots(self, by_peer: dict[str, Slots]) -> list[dict[str, Any]]:
@@ -175,7 +203,7 @@ class _Description:
             bound = {"at_once": step.at_once} if step.at_once else {}
             return {"mode": step.mode, "calls": calls, **bound}
         replicas, members = self._application.replicas, self._application.names.services[service]
-        return {"work": {f"r{i}": self._time(step.on(replicas[i].name)) for i in members}}
+        return {"work": {self._replicas[i]: self._time(step.on(replicas[i].name)) for i in members}}
 
     def _call(self, call: Call | Wait) -> dict[str, Any]:
         if isinstance(call, Call):

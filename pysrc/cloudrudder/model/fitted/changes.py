@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypedDict
 
 from cloudrudder.errors import InputError, option, unknown_name
+from cloudrudder.model.application.call_policy import CallPolicy
 from cloudrudder.model.application.call_tree import Application
 from cloudrudder.model.application.extensions import ByHolder, Terms, extended
 from cloudrudder.model.application.limits import GivenLimits, peers_with_clients
@@ -226,6 +227,21 @@ def _with_limit(keyword: str, application: Application, given: ByName) -> Change
         return replace(estimate, application=limited, recording=recording)
 
     return changed
+
+
+def with_other_policies(estimate: Estimate, before: Application) -> Estimate:
+    """What follows for the recording, where timeouts or attempts differ from those `before`."""
+    policies, usual = estimate.application.policies, CallPolicy()
+    pairs = {
+        key: (before.policies.get(key, usual), policies.get(key, usual))
+        for key in before.policies | policies
+    }
+    timeouts = {key: new.timeout for key, (old, new) in pairs.items() if new.timeout != old.timeout}
+    estimate = with_longer_hangs(estimate, timeouts)
+    is_other = timeouts or any(new.attempts != old.attempts for old, new in pairs.values())
+    if is_other and before.timeouts and (recording := estimate.recording):
+        return replace(estimate, recording=replace(recording, timeouts={}))
+    return estimate
 
 
 def _with_calls(application: Application, calls: ByName) -> Change:

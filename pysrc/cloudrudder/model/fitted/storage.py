@@ -1,58 +1,48 @@
-"""Model files: TOML written by hand, or a zip of one JSON manifest and `.npy` arrays."""
+"""Model files. The name tells which kind to write, and the content which kind is read."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import msgspec
-import numpy as np
 import tomli_w
 
 from cloudrudder import documents
 from cloudrudder.errors import InputError
-from cloudrudder.model.application.schema import (
-    FORMAT_VERSION,
-    describe_application,
-    parse_application,
-)
-from cloudrudder.model.engine.answers import standard_questions
-from cloudrudder.model.engine.correction import LearnedCorrection
-from cloudrudder.model.engine.network import sources
-from cloudrudder.model.engine.replay import Replay
-from cloudrudder.model.fitted.calibration import Calibration, Measurement
-from cloudrudder.model.fitted.estimate import Estimate, Estimates, Recording
+from cloudrudder.model.application.schema import describe_application, parse_application
+from cloudrudder.model.fitted import julia_file
+from cloudrudder.model.fitted.archive import ARCHIVE, from_archive, to_archive
+from cloudrudder.model.fitted.estimate import Estimate, Estimates
 
-_ARCHIVE = documents.Archive(
-    "model",
-    FORMAT_VERSION,
-    "Make one with `cloudrudder fit`, or unpack it if it holds traces.",
-    "Copy it again, or fit it again.",
-)
 _TOML = documents.sealed("a TOML model")
 
 
-def model_kind(path: str | os.PathLike[str]) -> documents.Kind:
-    return _TOML if Path(path).suffix.lower() == ".toml" else _ARCHIVE
+def model_kind(path: str | os.PathLike[str], *, is_corrected: bool = False) -> documents.Kind:
+    name = Path(path).name.lower()
+    if name.endswith(".julia.toml"):
+        return julia_file.FILE
+    if name.endswith(".toml") and is_corrected:
+        raise InputError(f"{path}: TOML cannot hold a learned correction. Write NAME.model.")
+    return _TOML if name.endswith(".toml") else ARCHIVE
 
 
-def write_model(path: str | os.PathLike[str], estimates: Estimates, *, force: bool = False) -> None:
-    if (kind := model_kind(path)) is _TOML:
-        if estimates["fluid"].correction:
-            raise InputError(f"{path}: TOML cannot hold a learned correction. Write NAME.model.")
-        description = describe_application(estimates["fluid"].application, samples=False)
+def write_model(
+    path: str | os.PathLike[str],
+    estimates: Estimates,
+    text_for_julia: Callable[[], str],
+    *,
+    force: bool = False,
+) -> None:
+    estimate = estimates["fluid"]
+    kind = model_kind(path, is_corrected=estimate.correction is not None)
+    if kind is _TOML:
+        description = describe_application(estimate.application, samples=False)
         content = documents.seal(tomli_w.dumps(description), kind.name).encode()
+    elif kind is julia_file.FILE:
+        content = documents.seal(text_for_julia(), kind.name).encode()
     else:
         content = to_archive(estimates)
     with kind.writing(path, force=force) as file:
         file.write(content)
-
-
-def to_archive(estimates: Estimates) -> bytes:
-    tables = {
-        method: vars(one) | {"application": describe_application(one.application, samples=True)}
-        for method, one in estimates.items()
-    }
-    return _ARCHIVE.packed({"estimates": tables})
 
 
 def read_model(path: str | os.PathLike[str]) -> Estimates:
@@ -61,37 +51,7 @@ def read_model(path: str | os.PathLike[str]) -> Estimates:
         raise InputError(f"{file}: the file is empty. Fit or write the model again.")
     if content.startswith(documents.ZIP_SIGNATURE):
         return from_archive(content, file)
-    description = documents.parse_toml(content, file, "a saved model or valid TOML")
-    return {"fluid": Estimate(parse_application(description, file))}
-
-
-def from_archive(content: bytes, file: str) -> Estimates:
-    with _ARCHIVE.opened(content, file) as manifest:
-        if "fluid" not in manifest["estimates"]:
-            raise KeyError("fluid")
-        return {name: _estimate(table, file) for name, table in manifest["estimates"].items()}
-
-
-def _estimate(table: dict[str, Any], file: str) -> Estimate:
-    application = parse_application(table["application"], file)
-    recording = msgspec.convert(table["recording"], Recording | None)
-    draws = None if table["draws"] is None else np.asarray(table["draws"], float)
-    count = len(application.replicas)
-    if recording and len(recording.utilization) != count:
-        raise ValueError("its recording has another number of replicas")
-    if draws is not None and draws.shape[1:] != (3, count):
-        raise ValueError("its draws have another number of replicas")
-    replay = Replay(**table["replay"]) if table.get("replay") else None
-    if replay:
-        replay.check(len(sources(application)))
-    calibration = Calibration(**table["calibration"]) if table.get("calibration") else None
-    figures = (len(standard_questions(len(application.entries))),)
-    if calibration and any(array.shape != figures for array in vars(calibration).values()):
-        raise ValueError("its calibration has another number of entries")
-    stored = table.get("correction")
-    correction = LearnedCorrection.from_stored(stored, count) if stored else None
-    measurement = Measurement(**table["measurement"]) if table.get("measurement") else None
-    rows = 1 + len(application.entries)
-    if measurement and measurement.seconds.shape != (rows, len(measurement.levels)):
-        raise ValueError("its measurement has another number of entries")
-    return Estimate(application, recording, draws, replay, calibration, correction, measurement)
+    tables = documents.parse_toml(content, file, "a saved model or valid TOML")
+    if tables.get("kind") == julia_file.KIND:
+        return julia_file.from_tables(tables, file)
+    return {"fluid": Estimate(parse_application(tables, file))}

@@ -71,10 +71,15 @@ class Differentiator:
         ]
 
     def __call__(
-        self, rate: float, shares: Sequence[float], level: float, horizon: float
+        self,
+        rate: float,
+        shares: Sequence[float],
+        level: float,
+        horizon: float,
+        autodiff: str | None = None,
     ) -> Gradient:
         setting = self._fluid.setting(rate, shares)
-        costs, latencies = self._with_slopes(setting, level, horizon)
+        costs, latencies = self._with_slopes(setting, level, horizon, autodiff)
         d_cost, d_latency = {}, {}
         for label, own, service in self._targets:
             cost = latency = 0.0
@@ -87,12 +92,12 @@ class Differentiator:
         )
 
     def _with_slopes(
-        self, setting: Setting, level: float, horizon: float
+        self, setting: Setting, level: float, horizon: float, autodiff: str | None
     ) -> tuple[list[float], list[float]]:
         """The cost and the latency, each followed by its derivatives."""
         fluid, prices, questions = self._fluid, self._prices, [(ALL_ENTRIES, level)]
-        if len(self._positions) <= MOST_FORWARD or horizon < math.inf or prices is None:
-            found = fluid.differentiate(setting, questions, horizon, self._positions)
+        if autodiff or len(self._positions) <= MOST_FORWARD or horizon < math.inf or prices is None:
+            found = fluid.differentiate(setting, questions, horizon, self._positions, autodiff)
             self._require_stable(setting, found.latencies[0, 0], found.utilization[:, 0])
             costs = found.cost if prices is None else prices @ found.in_flight
             assert costs is not None

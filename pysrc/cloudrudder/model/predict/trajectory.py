@@ -41,7 +41,12 @@ class Trajectory:
 
 
 def follow(
-    predictor: Predictor, times: ArrayLike, rate: RateOverTime, shares: Sequence[float], start: str
+    predictor: Predictor,
+    times: ArrayLike,
+    rate: RateOverTime,
+    shares: Sequence[float],
+    start: str,
+    solver: object = None,
 ) -> Trajectory:
     asked = checked_times(times, start)
     grid, rates = _rate_steps(predictor, asked, rate)
@@ -50,7 +55,7 @@ def follow(
     first = predictor.levelled(first)
     if start == "stationary":
         predictor.require_stable(first)
-    path = fluid.trajectory(first, grid, rates, stationary=start == "stationary")
+    path = fluid.trajectory(first, grid, rates, stationary=start == "stationary", solver=solver)
     in_flight, in_transit, states = (one[..., np.searchsorted(grid, asked)] for one in path)
 
     peak = float(rates[: max(len(grid) - 1, 1)].max())

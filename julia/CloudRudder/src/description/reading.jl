@@ -1,5 +1,5 @@
-# The TOML text in which Python hands over a call tree. Cores, weights and the like come with each
-# call instead. A time is its position in a list, so that one used in many places is read once.
+# A network from TOML tables, as Python and `writing.jl` give them. A time is its position in a list,
+# so that one used in many places is read once. Model files hold these tables, so keys must stay.
 
 const Table = Dict{String, Any}
 
@@ -10,7 +10,25 @@ function listed(::Type{T}, list)::Vector{T} where {T}
 end
 
 tables(list) = listed(Table, list)
-floats(list) = listed(Float64, list)
+floats(list) = list isa Vector{Int} ? Vector{Float64}(list) : listed(Float64, list)
+number(value) = value isa Int ? Float64(value) : value::Float64
+
+const DISCIPLINE_NAMES = ["ps", "fcfs", "sjf", "srpt"]
+const RULE_NAMES = [
+    "random",
+    "round-robin",
+    "least-request",
+    "shortest-queue",
+    "power-of-d",
+    "idle-queue",
+]
+const VARIANT_NAMES = ["F", "NN", "F+NN", "F+NN_mean", "F+NN_W"]
+
+function read_enum(::Type{E}, names::Vector{String}, name::String) where {E}
+    position = findfirst(==(name), names)
+    isnothing(position) && throw(ArgumentError("\"$name\" is none of $(join(names, ", "))"))
+    return E(position - 1)
+end
 
 function read_time(table::Table, samples::Vector{Float64})
     own = samples[(table["first"]::Int):(table["last"]::Int)]
@@ -20,11 +38,11 @@ end
 function read_policy(holder::Table)
     haskey(holder, "policy") || return CallPolicy()
     own = holder["policy"]::Table
-    times = (own["timeout"]::Float64, own["attempts"]::Int, own["pause"]::Float64)
+    times = (number(own["timeout"]), own["attempts"]::Int, number(own["pause"]))
     return CallPolicy(times..., own["cancels"]::Bool, own["optional"]::Bool)
 end
 
-read_slots(table::Table) = Slots(table["size"]::Float64, table["queue"]::Float64)
+read_slots(table::Table) = Slots(number(table["size"]), number(table["queue"]))
 
 function read_named_slots(holder::Table, key::String)
     named = NamedSlots()
@@ -61,7 +79,8 @@ function read_endpoint(table::Table, times)
 end
 
 function read_balancer(table::Table)
-    rule, between_pools = Rule(table["rule"]::Int), Rule(table["between_pools"]::Int)
+    rule = read_enum(Rule, RULE_NAMES, table["rule"]::String)
+    between_pools = read_enum(Rule, RULE_NAMES, table["between_pools"]::String)
     pools = listed(Int, table["pools"])
     return Balancer(rule, table["choices"]::Int, table["per_caller"]::Bool, pools, between_pools)
 end
@@ -69,12 +88,15 @@ end
 function read_replica(table::Table)
     return Replica(
         table["name"]::String;
-        smoothing = 1.0,
-        discipline = Discipline(table["discipline"]::Int),
+        cores = number(get(table, "cores", 1.0)),
+        smoothing = number(get(table, "smoothing", 1.0)),
+        weight = number(get(table, "weight", 1.0)),
+        speed = number(get(table, "speed", 1.0)),
+        discipline = read_enum(Discipline, DISCIPLINE_NAMES, table["discipline"]::String),
         workers = haskey(table, "workers") ? read_slots(table["workers"]::Table) : Slots(Inf),
         connections = read_named_slots(table, "connections"),
-        cpu_limit = get(table, "cpu_limit", Inf)::Float64,
-        cpu_request = get(table, "cpu_request", 1.0)::Float64,
+        cpu_limit = number(get(table, "cpu_limit", Inf)),
+        cpu_request = number(get(table, "cpu_request", 1.0)),
         node = get(table, "node", "")::String,
     )
 end
@@ -95,11 +117,10 @@ read_link(table::Table, times) = Link(table["from"], table["to"], times[table["d
 
 function read_arrival(table::Table)
     place = (table["peer"]::String, table["endpoint"]::String)
-    return Arrival(place..., table["rate"]::Float64, table["background"]::Bool, read_policy(table))
+    return Arrival(place..., number(table["rate"]), table["background"]::Bool, read_policy(table))
 end
 
-function create_network(_, text, samples)
-    description = TOML.parse(String(copy(text)))
+function read_network(description::Table, samples::Vector{Float64})
     times, services, arrivals, links = Coxian[], Service[], Arrival[], Link[]
     foreach(one -> push!(times, read_time(one, samples)), tables(description["times"]))
     foreach(one -> push!(services, read_service(one, times)), tables(description["services"]))
@@ -107,7 +128,8 @@ function create_network(_, text, samples)
     foreach(one -> push!(links, read_link(one, times)), tables(description["links"]))
     dependencies, nodes = read_named_slots(description, "dependencies"), Pair{String, Float64}[]
     for one in tables(get(description, "nodes", Table[]))
-        push!(nodes, one["name"]::String => one["cores"]::Float64)
+        push!(nodes, one["name"]::String => number(one["cores"]))
     end
-    return keep(Network(services, arrivals; links, dependencies, nodes))
+    origin = get(description, "origin", "")::String
+    return Network(Description(services, arrivals, links, dependencies, nodes, origin))
 end
