@@ -2,12 +2,13 @@
 
 That example gives every backend 4 cores. b3 then carries the whole load inside the limit, and there
 is nothing to trade. With 5, 2 and 2 the limit binds at the optimum, and can still be met at 1.5
-times the rate. Published results rest on these numbers, so they do not change.
+times the rate. The numbers are in the `defaults.toml` of CloudRudderEnvs.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cloudrudder.julia.defaults import DEFAULTS
 from cloudrudder.model.model import Model
 
 
@@ -20,21 +21,22 @@ class Backend:
     """Mean seconds, one way, from the frontend."""
 
 
+_TESTBED = DEFAULTS["testbed"]
+_BACKENDS = {one["name"]: one for one in _TESTBED["backends"]}
+
 FRONTEND, SERVICE = "frontend", "backend"
-FRONTEND_CORES = 4
-FRONTEND_WORK = (0.025, 0.013)
+FRONTEND_CORES: int = _TESTBED["frontend"]["cores"]
+FRONTEND_WORK: tuple[float, float] = tuple(_TESTBED["frontend"]["work"])
 """Before and after its call."""
-BACKENDS = {
-    "b1": Backend(cores=5, work=0.182, delay=0.0025),
-    "b2": Backend(cores=2, work=0.144, delay=0.044),
-    "b3": Backend(cores=2, work=0.144, delay=0.088),
+BACKENDS: dict[str, Backend] = {
+    name: Backend(one["cores"], one["work"], one["delay"]) for name, one in _BACKENDS.items()
 }
-PHASES = 3
+PHASES: int = _TESTBED["phases"]
 """Every work and delay is Erlang with this many phases."""
-RATE = 15.0
-WEIGHTS = {"b1": 78, "b2": 11, "b3": 11}
-PRICES = {"b1": 3.0, "b2": 2.0, "b3": 1.0}
-P95_LIMIT = 0.6
+RATE: float = _TESTBED["rate"]
+WEIGHTS: dict[str, int] = {name: one["weight"] for name, one in _BACKENDS.items()}
+PRICES: dict[str, float] = {name: one["price"] for name, one in _BACKENDS.items()}
+P95_LIMIT: float = _TESTBED["p95_limit"]
 
 
 def slo_at(time_scale: float) -> str:

@@ -8,15 +8,10 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.systems.inputs.rows import Rows, given_rows, is_path, one_file, read_rows
 from cloudrudder.errors import InputError
+from cloudrudder.julia.defaults import DEFAULTS
 
 _FORM = "bytes and the share of flows up to that size"
-_POINTS = 100
-MIXTURES = {
-    "web-search": (3e7, ((0.65, 3.21e4, 1.41), (0.35, 3e6, 1.11))),
-    "data-mining": (1e9, ((0.812, 798, 1.41), (0.131, 3.66e5, 1.11), (0.057, 3.43e8, 2.6))),
-}
-"""The largest size, and log-normals as their share, median and deviation. They are fitted to the
-distributions of Alizadeh and others (2010) and of Greenberg and others (2009)."""
+MIXTURES = DEFAULTS["flow_sizes"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +56,12 @@ def _table(source: Any, place: str) -> Floats:
 def _mixture(name: str) -> Floats:
     from scipy.special import ndtr
 
-    largest, parts = MIXTURES[name]
-    sizes = np.geomspace(100, largest, _POINTS)
-    own = [(share, ndtr(np.log(sizes / median) / spread)) for share, median, spread in parts]
+    mixture = MIXTURES[name]
+    sizes = np.geomspace(mixture["least"], mixture["most"], mixture["points"])
+    own = [
+        (part["share"], ndtr(np.log(sizes / part["median"]) / part["deviation"]))
+        for part in mixture["parts"]
+    ]
     shares = np.sum([share * cdf / cdf[-1] for share, cdf in own], axis=0)
     return np.column_stack([sizes, shares / shares[-1]])
 

@@ -14,6 +14,7 @@ from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs.settings import Finite
 from cloudrudder.envs.systems.inputs.rows import fields_by_line, is_path, one_file
 from cloudrudder.errors import InputError
+from cloudrudder.julia.defaults import DEFAULTS
 from cloudrudder.traces.input.files import InputFile
 from cloudrudder.traces.input.streams import read_text
 from cloudrudder.validation import convert
@@ -65,13 +66,10 @@ def hop_counts(count: int, edges: Ints, sources: Sequence[int] | None = None) ->
 
 def grid() -> Topology:
     """Boyan and Littman's: two meshes that meet at one link, and a long way round."""
-    pairs = [(node, node + 1) for node in range(36) if node % 6 < 5]
-    pairs += [(node, node + 6) for node in range(30)]
-    absent = {(2, 3), (8, 9), (14, 15), (24, 25), (26, 27), (28, 29)}
-    absent |= {(node, node + 6) for node in range(25, 29)}
-    rows, columns = np.divmod(np.arange(36), 6)
-    places = np.column_stack([(columns + (columns > 2)) / 6, rows / 5])
-    return Topology(tuple(map(str, range(36))), np.array(sorted(set(pairs) - absent)), places)
+    own = DEFAULTS["grid"]
+    places = np.array([(x, y) for y in own["rows"] for x in own["columns"]])
+    names = tuple(map(str, range(len(places))))
+    return Topology(names, np.array(own["edges"]), places / places.max(axis=0))
 
 
 def read_topology(source: Any, place: str = "topology") -> Topology:
