@@ -2,7 +2,8 @@
 Cloud systems as environments for reinforcement learning, with their baselines.
 
 An [`Environment`](@ref) says what one copy of a system does in one step. A [`Batch`](@ref) steps
-many copies, and [`play!`](@ref) lets a policy act in them.
+many copies, and [`play!`](@ref) lets a policy act in them. Every built-in one has a default for
+every keyword, which is that of Python's unless its docstring says otherwise.
 """
 module CloudRudderEnvs
 
@@ -23,6 +24,7 @@ using CloudRudderThermal: AIR_HEAT_CAPACITY, Servers, SolvedAir, over_servers, s
 using CloudRudderThermal: settle!, settle_servers!, smallest_mesh, steady_flow
 using Random: randexp, randperm
 using Serialization: deserialize, serialize
+import TOML
 
 export Environment, Box, Discrete, MultiDiscrete, Mixed
 export Batch, Player, play!, TreeSearch
@@ -43,6 +45,9 @@ public allowed,
     details,
     prepared,
     reset!
+
+include_dependency("defaults.toml")
+const DEFAULTS = TOML.parsefile(joinpath(@__DIR__, "defaults.toml"))
 
 include("platform/chance.jl")
 include("platform/lists.jl")

@@ -1,7 +1,7 @@
 # What only Julia can see. The behaviour of each environment is tested through Python.
 using CloudRudder
 using CloudRudderEnvs
-using CloudRudderEnvs: LatencyCounts, MANUAL, baselines, note!, percentile
+using CloudRudderEnvs: LatencyCounts, MANUAL, all_baselines, baselines, note!, percentile
 using Random: Xoshiro, randexp
 using Test
 
@@ -18,15 +18,65 @@ function bytes_per_step(env, baseline)
     return @allocated(play!(batch, player, 10_000)) / 40_000
 end
 
+const BUILT_IN = filter(
+    T -> T isa Type && T <: Environment && isconcretetype(T),
+    [getglobal(CloudRudderEnvs, name) for name in names(CloudRudderEnvs; all = true)],
+)
+
+"Its first baseline, or the random one if it has none."
+function plays(env)
+    batch = Batch(env, 2)
+    play!(batch, Player(first((baselines(env)..., all_baselines(env).random)), batch), 5)
+    return all(>(0), batch.buffers.totals[2, :]) && all(isfinite, batch.buffers.observations)
+end
+
 @testset "CloudRudderEnvs" begin
+    @test length(BUILT_IN) >= 15
+
+    @testset "$T plays with its defaults" for T in BUILT_IN
+        @test plays(T())
+    end
+
+    @testset "the other defaults follow a changed keyword" begin
+        (; Era, query) = CloudRudderEnvs
+        graph = JobGraph(durations = [1.0, 2.0], demands = ones(3, 2))
+        for env in (
+                Autoscaling(load = :recorded),
+                LoadBalancing(simulator = two_servers()),
+                LoadBalancing(pools = [1, 2, 2]),
+                DataCenterCFD(racks = [1, 1, 2]),
+                DataCenterCFD(max_flows = [4, 4]),
+                ResourcePacking(jobs = graph),
+                DagPacking(jobs = [graph]),
+                SparkScheduling(jobs = [query(3, 10)]),
+                PacketRouting(edges = [1 2; 2 3]),
+                PacketRouting(eras = [Era(load = 1)]),
+                VideoStreaming(is_test = true),
+            )
+            @test plays(env)
+        end
+        @test SparkScheduling(batch = 40).rows == 2SparkScheduling().rows
+        @test ClusterPower(servers = 60).rates.totals ≈ 2ClusterPower().rates.totals
+        @test_throws ArgumentError Mdp(transitions = ones(1, 1, 1))
+        @test_throws ArgumentError plays(DataCenterCFD(mesh = CloudRudderEnvs.smallest_mesh()))
+    end
+
+    @testset "the sketched air brings back exhaust when the coolers blow too little" begin
+        function hottest(flow)
+            batch = Batch(DataCenterCFD(horizon = 300), 1; autoreset = MANUAL)
+            play!(batch, Player((_, _, _) -> [fill(-1, 4); fill(flow, 4)], batch), 300)
+            return maximum(only(batch.copies).state.hall.servers.inlet)
+        end
+        @test hottest(1) < 20 && hottest(-0.8) > 27
+    end
+
     chain = Autoscaling(workloads = [Workload(path = [1, 2, 3], highs = [3])])
 
     @testset "steps do not allocate" begin
         @test bytes_per_step(chain, :oracle) < 1
         @test bytes_per_step(chain, :hpa) < 1
         @test bytes_per_step(DataCenter(), :thesis) < 1
-        mixing = CloudRudderEnvs.Mixing(zeros(4), ones(4), zeros(1, 5), zeros(2, 2), 1, 1)
-        @test bytes_per_step(DataCenterCFD(; racks = [1], max_flows = [0.1], mixing), :b22) < 1
+        @test bytes_per_step(DataCenterCFD(racks = [1], max_flows = [0.1]), :b22) < 1
         by_call = LoadBalancing(simulator = two_servers(), service = 1, by_call = true)
         @test bytes_per_step(by_call, :power_of_2) < 1
         packing = ResourcePacking(arrival_chance = 0.3, arrival_steps = 10^5)

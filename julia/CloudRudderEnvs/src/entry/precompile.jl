@@ -44,29 +44,23 @@ end
 
 if Base.generating_output()
     Queueing.precompile_entries(@__MODULE__, [SIGNATURES; FURTHER_SIGNATURES])
-    let work = Queueing.Compute(Queueing.erlang(1, 0.1))
-        hosts = [Queueing.Replica("a"), Queueing.Replica("b")]
-        service = Queueing.Service("web", hosts, work)
-        simulator = Queueing.Simulator(Queueing.Network([service], [Queueing.Arrival("web", 1)]))
-        mixing = Mixing(zeros(4), ones(4), zeros(1, 5), zeros(2, 2), 1, 1)
-        graph = JobGraph(durations = [1.0], demands = ones(2, 1))
-        job = SparkJob(; graph, cells = ones(Int, 2, 3, length(EXECUTOR_LEVELS), 1), samples = [1])
-        spark = SparkScheduling(jobs = [job], batch = 2)
+    let spark = SparkScheduling(jobs = [query(1, 2)], batch = 2)
+        # Smaller than the default wherever a baseline searches or is tuned.
         for env in (
-                Autoscaling(workloads = [Workload(path = [1], highs = [1])]),
-                LoadBalancing(; simulator, service = 1),
-                LoadBalancing(; simulator, service = 1, by_call = true),
-                Mdp(transitions = ones(1, 1, 1), rewards = ones(1, 1, 1)),
+                Autoscaling(),
+                LoadBalancing(),
+                LoadBalancing(by_call = true),
+                Mdp(),
                 DataCenter(),
-                DataCenterCFD(; racks = [1], max_flows = [0.1], mixing),
-                DataCenterCFD(; racks = [1], max_flows = [0.1], mesh = smallest_mesh()),
+                DataCenterCFD(racks = [1], max_flows = [0.1]),
+                DataCenterCFD(racks = [1], max_flows = [0.1], mesh = smallest_mesh()),
                 ResourcePacking(),
                 DagPacking(tasks = 3),
                 spark,
-                PacketRouting(edges = [1 2; 2 3], places = zeros(2, 3)),
+                PacketRouting(),
                 VideoStreaming(traces = [RateCurve([0, 1], [0, 1.0e5])]),
                 SessionRouting(),
-                ClusterPower(),
+                ClusterPower(must_fit = false),
                 FlowScheduling(workloads = [FlowSizes(bytes = [1.0e8], cdf = [1])]),
             )
             play_sample(built(typeof(env), rebuilt(env)))
@@ -75,7 +69,7 @@ if Base.generating_output()
         play_sample(built(DevicePower, rebuilt(DevicePower(by_events = true))), (:timeout,))
         play_sample(built(VmTuning, rebuilt(VmTuning())), (:static, :cotuner))
         play_batch(sample_batch(spark), [sample_player(sample_batch(spark), "GraphPolicy"), 3])
-        schedule_sample(graph)
+        schedule_sample(JobGraph(durations = [1.0], demands = ones(2, 1)))
     end
     empty!(OBJECTS)
 end

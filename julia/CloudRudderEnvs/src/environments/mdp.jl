@@ -1,10 +1,19 @@
 # A finite Markov decision process, given as tables. An episode starts in any state, each as likely.
 
-"Both tables are indexed by the state, the action and the next state."
+"""
+Both tables are indexed by the state, the action and the next state. The default is figure 3.2 of
+A. Heimerson, "Learning to Control the Cloud" (2023).
+"""
 Base.@kwdef struct Mdp <: Environment
-    transitions::Array{Float64, 3}
-    rewards::Array{Float64, 3}
+    transitions::Array{Float64, 3} = [1 0.8; 0 0.5;;; 0 0.2; 1 0.5]
+    rewards::Array{Float64, 3} = [0 0; 0 0;;; 0 10; 1 0]
     horizon::Int = 1000
+
+    function Mdp(transitions, rewards, horizon)
+        size(transitions) == size(rewards) ||
+            throw(ArgumentError("give transitions and rewards of the same size"))
+        return new(transitions, rewards, horizon)
+    end
 end
 
 observation_space(env::Mdp) = Discrete(size(env.transitions, 1))

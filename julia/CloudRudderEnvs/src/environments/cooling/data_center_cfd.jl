@@ -5,13 +5,40 @@
 #
 # A faulty cooler delivers a part of its flow, and draws the power of all of it.
 
-"The air is solved if there is a `mesh`, and else follows the `mixing`. `racks` has each server's."
+"""
+Air that needs no fit. The servers are shared out in order among the coolers. The less those blow
+beside what the servers draw, the more exhaust comes back, and most to the top of a rack.
+"""
+function sketched_mixing(racks::Vector{Int}, coolers::Int)
+    servers, conditions = length(racks), 2(coolers + 1)
+    shortage = [fill(-2.5, coolers); zeros(conditions - coolers); 2.5]
+    nearest = [cld(i * coolers, servers) for i in 1:servers]
+    cold = [own == cooler ? 1.5 : -2.5 for cooler in 1:coolers for own in nearest]
+    heights = [count(==(racks[i]), racks[1:i]) / count(==(racks[i]), racks) for i in 1:servers]
+    return Mixing(
+        low = fill(-Inf, conditions),
+        high = fill(Inf, conditions),
+        hidden = permutedims(shortage),
+        scores = [[zero(cold); fill(2.5, servers)] [cold; 3.6heights .- 3]],
+        flow_lag = 11,
+        temperature_lag = 5,
+    )
+end
+
+"""
+The air is solved if there is a `mesh`, and else follows the `mixing`. `racks` has each server's.
+
+The default has the servers and coolers of the thesis's room. Its air is a [`sketched_mixing`](@ref),
+where Python's is fitted to the solver, so returns differ from Python's.
+"""
 Base.@kwdef struct DataCenterCFD <: Environment
-    racks::Vector{Int}
-    max_flows::Vector{Float64} # of the coolers
+    racks::Vector{Int} = repeat(1:12; inner = 30)
+    max_flows::Vector{Float64} = fill(2.1, 4) # of the coolers
     model::ServerModel = ServerModel(coupling = 483)
     mesh::Union{RoomMesh, Nothing} = nothing
-    mixing::Union{Mixing, Nothing} = nothing
+    mixing::Union{Mixing, Nothing} = isnothing(mesh) ?
+        sketched_mixing(racks, length(max_flows)) :
+        nothing
     threads::Int = 1
     jobs::ServerJobs = ServerJobs(duration = 5400, chance = 0.5)
     weather::Weather = Weather()
@@ -49,7 +76,15 @@ end
 
 action_space(env::DataCenterCFD) = Box(-1, 1, 2length(env.max_flows))
 
+function fits_room(env::DataCenterCFD, is_solved::Bool)
+    servers, coolers = length(env.racks), length(env.max_flows)
+    is_solved && return maximum(env.mesh.devices) == servers + coolers
+    return size(env.mixing.scores, 1) == servers * (coolers + 1)
+end
+
 function idle_hall(env::DataCenterCFD, is_solved::Bool)
+    fits_room(env, is_solved) ||
+        throw(ArgumentError("give the racks and max_flows that the mesh or the mixing is for"))
     (; model, jobs), air = env, is_solved ? env.mesh.temperature : 22.0
     servers = Servers(length(env.racks); load = jobs.idle_load, flow = model.min_flow, air)
     coolers = Coolers(length(env.max_flows); supply = air)

@@ -15,6 +15,20 @@ Base.@kwdef struct FlowSizes
         sum(diff(cdf) .* (bytes[2:end] + bytes[1:(end - 1)])) / 2
 end
 
+# Julia ships this function in its own libm, and has no name for it.
+normal_cdf(x) = ccall((:erfc, Base.Math.libm), Float64, (Float64,), -x / √2) / 2
+
+"`FlowSizes(\"web-search\")` or `FlowSizes(\"data-mining\")`."
+function FlowSizes(name::String)
+    mixture = DEFAULTS["flow_sizes"][name]
+    bytes = collect(logrange(mixture["least"], mixture["most"], mixture["points"]))
+    cdf = sum(mixture["parts"]) do part
+        own = normal_cdf.(log.(bytes / part["median"]) / part["deviation"])
+        return part["share"] * own / last(own)
+    end
+    return FlowSizes(; bytes, cdf = cdf / last(cdf))
+end
+
 function size_at((; bytes, cdf)::FlowSizes, share::Float64)
     k = searchsortedfirst(cdf, share)
     k == 1 && return max(first(bytes), 1.0)
@@ -35,7 +49,7 @@ which `:central` does for flows older than the delay. `thresholds` hold where no
 """
 Base.@kwdef struct FlowScheduling <: Environment
     fabric::Fabric = Fabric()
-    workloads::Vector{FlowSizes}
+    workloads::Vector{FlowSizes} = [FlowSizes("web-search")]
     spell::Float64 = 10
     load::Float64 = 0.6
     period::Float64 = 0.1

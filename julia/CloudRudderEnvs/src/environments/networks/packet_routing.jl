@@ -25,17 +25,26 @@ end
 
 @inline arcs_from(arcs::Arcs, node::Int) = @inbounds arcs.firsts[node]:(arcs.firsts[node + 1] - 1)
 
+const GRID_EDGES = stack(DEFAULTS["grid"]["edges"]) .+ 1
+
+"The grid's own places, or else a circle."
+function usual_places(edges)
+    nodes, columns, rows = maximum(edges), DEFAULTS["grid"]["columns"], DEFAULTS["grid"]["rows"]
+    edges == GRID_EDGES || return stack((1 .+ sincospi(2i / nodes)) ./ 2 for i in 1:nodes)
+    return stack([(x / last(columns), y / last(rows)) for y in rows for x in columns])
+end
+
 "From `start` on, packets arrive at this rate and these links are down."
 Base.@kwdef struct Era
     start::Float64 = 0
-    load::Float64 = 2
-    is_down::Vector{Bool}
+    load::Float64 = 2.25
+    is_down::Vector{Bool} = falses(size(GRID_EDGES, 2))
 end
 
-"`edges` has a column for each link, and `places` one for each node."
+"`edges` has a column for each link, and `places` one for each node. By default the 6 x 6 grid."
 Base.@kwdef struct PacketRouting <: Environment
-    edges::Matrix{Int}
-    places::Matrix{Float64}
+    edges::Matrix{Int} = GRID_EDGES
+    places::Matrix{Float64} = usual_places(edges)
     eras::Vector{Era} = [Era(is_down = falses(size(edges, 2)))]
     duration::Float64 = 10_000
     warmup::Float64 = 0

@@ -13,7 +13,7 @@ Base.@kwdef struct SessionRouting <: Environment
     cdns::Int = 2
     views::Int = 100
     noise::Float64 = 0.1
-    shift_chance::Float64 = 0
+    shift_chance::Float64 = 1 / 120
     capacity::Float64 = 1
     horizon::Int = 1440
     popularity::Vector{Float64} = cumsum(inv.(1:(networks * cities))) # Zipf's, summed

@@ -83,7 +83,7 @@ end
 start(env::VideoStreaming, random::Stream) = start(env, random, 0)
 
 function start(env::VideoStreaming, random::Stream, number::Int)
-    trace, position = env.is_test ?
+    trace, position = env.is_test && !isempty(env.traces) ?
         (env.traces[mod(number, length(env.traces)) + 1], 0.0) :
         drawn_trace(env, random)
     present = findall(>(0), view(env.sizes, :, 1))

@@ -25,13 +25,21 @@ function break_even(machine::Machine)
         )
 end
 
+"Jobs that keep a fifth of the processors busy on average, with the fewest at midnight."
+function daily_wave(servers, (short, long), demands)
+    duration = long > short ? (long - short) / log(long / short) : long
+    rate = 0.2servers / (duration * sum(demands) / 2)
+    hourly = [3600rate * (1 - 0.6cospi(hour / 12)) for hour in 0:23]
+    return RateCurve(3600 * (0:24), [0; cumsum(hourly)])
+end
+
 "`rates` are of jobs. Unless it `learns_timeouts`, a server sleeps after `timeout` idle seconds."
 Base.@kwdef struct ClusterPower <: Environment
     machine::Machine = Machine()
     servers::Int = 30
-    rates::RateCurve = RateCurve([0, 33], [0, 1])
     durations::Vector{Float64} = [60, 7200]
     demands::Vector{Float64} = [0.02, 0.25]
+    rates::RateCurve = daily_wave(servers, durations, demands)
     timeout::Float64 = 60
     learns_timeouts::Bool = false
     must_fit::Bool = true
@@ -292,4 +300,8 @@ best_fit(state::ClusterState, ::ClusterPower, _) = best_server(
     state,
 )
 first_fit(state::ClusterState, ::ClusterPower, _) = best_server(Returns(0), state)
-baselines(::ClusterPower) = (; round_robin, best_fit, first_fit)
+
+function baselines(env::ClusterPower)
+    env.must_fit && return (; best_fit, first_fit) # going in turns would meet masked servers
+    return (; round_robin, best_fit, first_fit)
+end

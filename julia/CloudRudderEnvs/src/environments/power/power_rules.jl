@@ -113,7 +113,8 @@ function note_gap!(rule::Experts, gap::Float64, env::DevicePower)
     return
 end
 
-function baselines(::DevicePower)
+function baselines(env::DevicePower)
+    env.by_events || return (; adaptive_dpm = AdaptiveDpm())
     return (
         timeout = FixedTimeout(1),
         always_on = FixedTimeout(Inf),
@@ -123,7 +124,6 @@ function baselines(::DevicePower)
         expert_based = ByTimeouts(rule = Experts()),
         tracking_experts = ByTimeouts(rule = Experts(share = 0.002)),
         oracle = ByTimeouts(rule = GapOracle()),
-        adaptive_dpm = AdaptiveDpm(),
         near_optimal_dpm = NearOptimalDpm(),
     )
 end

@@ -3,8 +3,8 @@
 
 "With no `jobs` to draw from, a job is `strands` independent graphs with layers of 2 to 5 tasks."
 Base.@kwdef struct DagPacking <: Environment
-    capacity::Vector{Float64} = [20, 20]
     jobs::Vector{JobGraph} = JobGraph[]
+    capacity::Vector{Float64} = fill(20, isempty(jobs) ? 2 : size(first(jobs).demands, 1))
     tasks::Int = 100
     strands::Int = 1
     visible::Int = 15

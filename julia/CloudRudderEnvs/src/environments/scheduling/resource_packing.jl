@@ -7,8 +7,8 @@
 
 "`jobs` are drawn from in the place of the published distribution, if it has any stage."
 Base.@kwdef struct ResourcePacking <: Environment
-    capacity::Vector{Float64} = [10, 10]
     jobs::JobGraph = JobGraph(durations = Float64[], demands = zeros(2, 0))
+    capacity::Vector{Float64} = fill(10, size(jobs.demands, 1))
     arrival_chance::Float64 = 0.7
     arrival_steps::Int = 50
     lookahead::Int = 20
@@ -16,7 +16,7 @@ Base.@kwdef struct ResourcePacking <: Environment
     backlog::Int = 60
     by_slowdown::Bool = true
     is_image::Bool = false
-    horizon::Int = 1000
+    horizon::Int = 20arrival_steps + 100
 end
 
 "Stage t + 1 of `jobs` arrives at time t, unless its count is 0."

@@ -22,18 +22,49 @@ const FRESH, FIRST_WAVE, LATER_WAVE = 1, 2, 3
 const EXECUTOR_LEVELS = (5, 10, 20, 40, 50, 60, 80, 100)
 const SECONDS_PER_REWARD = 100
 
-"`memories` has each executor's. The observation has room for `rows` stages and `links` edges."
+"""
+A query that scans so many tables, joins them one after another, aggregates up to twice, and
+collects the result. A task is slower if it is an executor's first, and the more executors there are.
+"""
+function query(tables::Int, gigabytes::Real)
+    blocks = gigabytes * [5.9, 1.3, 0.01, 0.2, 0.01, 0.19, 0.9, 0.01][1:tables]
+    shuffled = [cumsum(blocks)[2:end] / 2; fill(sum(blocks) / 10, tables % 3)]
+    counts = [max.(round.(Int, blocks), 2); fill(200, length(shuffled)); 4]
+    durations = [1.7sqrt.(min.(blocks, 1)); 0.007 .+ 0.0011shuffled; 0.03]
+    chain = [1; (tables + 1):length(counts)]
+    edges = permutedims([chain[1:(end - 1)] chain[2:end]; 2:tables chain[2:tables]])
+    samples = [
+        (seconds + start_up) * (1 + level / 280)
+        for seconds in durations
+        for level in EXECUTOR_LEVELS
+        for start_up in (1.5, 0.2, 0.0)
+    ]
+    cells = ones(Int, 2, 3, length(EXECUTOR_LEVELS), length(counts))
+    cells[1:2:end] = eachindex(samples)
+    graph = JobGraph(; counts, durations, demands = repeat([1.0, 0.0], 1, length(counts)), edges)
+    return SparkJob(; graph, cells, samples)
+end
+
+"Jobs that the observation has room for."
+jobs_in_sight(batch, streamed) = max(batch, streamed > 0 ? 20 : 0)
+
+"""
+`memories` has each executor's. The observation has room for `rows` stages and `links` edges.
+
+The default `jobs` are eight fixed queries at seven sizes. Python draws 22 of the same kind with
+NumPy, so the spaces are the same and the returns are not.
+"""
 Base.@kwdef struct SparkScheduling <: Environment
-    jobs::Vector{SparkJob}
+    jobs::Vector{SparkJob} = [query(n, size) for n in 1:8 for size in (2, 5, 10, 20, 50, 80, 100)]
     memories::Vector{Float64} = ones(50)
     batch::Int = 20
     streamed::Int = 0
     interval::Float64 = 25
     moving_delay::Float64 = 2
     warmup::Float64 = 1
-    rows::Int = 360
-    links::Int = 400
-    horizon::Int = 10^6
+    rows::Int = jobs_in_sight(batch, streamed) * maximum(job -> stage_count(job.graph), jobs)
+    links::Int = jobs_in_sight(batch, streamed) * maximum(job -> size(job.graph.edges, 2), jobs)
+    horizon::Int = 10^7
 end
 
 mutable struct JobRun

@@ -18,13 +18,16 @@ Base.@kwdef struct Workload
 end
 
 """
-    Autoscaling(; workloads, ...)
+By default the thesis's two workloads, whose paths part and meet again.
 
 `load` moves each rate within its range: `:walk`, `:constant`, `:sinusoid`, or `:recorded`, where it
 is the upper bound times `levels[k]` until step `ends[k]`.
 """
 Base.@kwdef struct Autoscaling <: Environment
-    workloads::Vector{Workload}
+    workloads::Vector{Workload} = [
+        Workload(path = [1, 2, 4], highs = [4]),
+        Workload(path = [1, 3, 4], highs = [2]),
+    ]
     costs::Vector{Float64} = fill(0.5, maximum(one -> maximum(one.path), workloads))
     min_replicas::Int = 1
     max_replicas::Int = 10
@@ -34,8 +37,8 @@ Base.@kwdef struct Autoscaling <: Environment
     load::Symbol = :walk
     change_chance::Float64 = 0.1
     period::Float64 = 86_400
-    ends::Vector{Float64} = Float64[]
-    levels::Vector{Float64} = Float64[]
+    ends::Vector{Float64} = load == :recorded ? [period] : Float64[]
+    levels::Vector{Float64} = ones(length(ends))
     rate_scale::Float64 = 1
     is_poisson::Bool = false
     horizon::Int = 10_000

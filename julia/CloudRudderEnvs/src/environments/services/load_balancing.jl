@@ -8,8 +8,36 @@
 #
 # Without a penalty, the mean reward of either is minus the mean cost.
 
+function testbed_network(testbed)
+    time(mean) = Queueing.erlang(testbed["phases"], mean)
+    front, backs = testbed["frontend"], testbed["backends"]
+    before, after = (Queueing.Compute(time(work)) for work in front["work"])
+    entry = [Queueing.Replica("frontend"; cores = front["cores"])]
+    backends = [
+        Queueing.Replica(b["name"]; cores = b["cores"], weight = b["weight"])
+        for b in backs
+    ]
+    work = Queueing.Compute((b["name"] => time(b["work"]) for b in backs)...)
+    services = [
+        Queueing.Service("frontend", entry, before, Queueing.Call("backend"), after),
+        Queueing.Service("backend", backends, work),
+    ]
+    links = [Queueing.Link("frontend", b["name"], time(b["delay"])) for b in backs]
+    return Queueing.Network(services, [Queueing.Arrival("frontend", testbed["rate"])]; links)
+end
+
+const TESTBED = Queueing.Simulator(testbed_network(DEFAULTS["testbed"]))
+
+"The first service with several replicas."
+first_with_choice(network) = something(findfirst(own -> length(own) > 1, network.services), 1)
+
+function calls_to(service::Int, (; routes, visits)::Queueing.Network)
+    return sum(visits[[route.service == service for route in routes]])
+end
+
 """
-    LoadBalancing(; simulator, service, ...)
+By default the testbed's three backends, with their prices, their limit and a moving load. Another
+`simulator` has prices of 1, no limit and a steady load.
 
 `setting` is a packed `CloudRudder.Setting`. A weight is for a pool: `pools` has the pool of each of
 the service's replicas, and `parts` its share of that. The limit is for the quantile `level` of the
@@ -17,26 +45,31 @@ latency, or with level 0 for its mean. Every `spell` seconds the rate is drawn a
 `lightest` to `heaviest` times the setting's.
 """
 Base.@kwdef struct LoadBalancing <: Environment
-    simulator::Queueing.Simulator
-    service::Int
+    simulator::Queueing.Simulator = TESTBED
+    service::Int = first_with_choice(simulator.network)
     setting::Vector{Float64} = Queueing.pack(Queueing.Setting(simulator.network))
     pools::Vector{Int} = 1:length(simulator.network.services[service])
-    parts::Vector{Float64} = ones(length(pools))
-    labels::Vector{String} = string.(1:length(pools))
-    prices::Vector{Float64} = ones(length(simulator.network.replicas))
-    calls_per_request::Float64 = 1
+    parts::Vector{Float64} = [1 / count(==(pool), pools) for pool in pools]
+    labels::Vector{String} = [
+        simulator.network.replicas[replica].name
+        for replica in simulator.network.services[service]
+    ]
+    prices::Vector{Float64} = simulator === TESTBED ?
+        [0; [one["price"] for one in DEFAULTS["testbed"]["backends"]]] :
+        ones(length(simulator.network.replicas))
+    calls_per_request::Float64 = calls_to(service, simulator.network)
     gaps::Vector{Float64} = Float64[]
     by_call::Bool = false
     window::Float64 = 60
-    limit::Float64 = Inf
+    limit::Float64 = simulator === TESTBED ? DEFAULTS["testbed"]["p95_limit"] : Inf
     level::Float64 = 0.95
     penalty::Float64 = 20
-    lightest::Float64 = 1
-    heaviest::Float64 = 1
+    lightest::Float64 = simulator === TESTBED ? 0.7 : 1
+    heaviest::Float64 = simulator === TESTBED ? 1.5 : 1
     spell::Float64 = 600
     most_open::Int = 1000
     keeps_traces::Bool = false
-    horizon::Int = 40
+    horizon::Int = by_call ? 5000 : 40
 end
 
 mutable struct Balanced
