@@ -57,6 +57,7 @@ nav:
       - Methods:
           - Agents: agents.md
           - Learning through the model: learning.md
+          - From a fitted model to SciML: sciml.md
           - Server rooms: rooms.md
       - Studies: studies.md
   - Reference:

@@ -11,7 +11,7 @@ from hypothesis import settings
 import cloudrudder as cr
 from benchmarks.reference.system import Application, Host, Service
 from benchmarks.reference.truth import Reference
-from cloudrudder.runtime.bridges import ready_julia
+from cloudrudder.runtime.bridges import find_environment, ready_julia
 from cloudrudder.testbed.children import require_extra
 from tests.recording import two_tier, write_otlp
 
@@ -180,3 +180,18 @@ def system_data(real_traces):
 def in_julia():
     """Functions that change Julia objects, as a user would through juliacall."""
     return cr.julia.include(Path(__file__).with_name("exchange.jl"))
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Gives the Julia environment, which has those packages. Our CI cannot install them."""
+
+    def check(*names):
+        found = find_environment()
+        for name in names:
+            if not (found and found.has(name)):
+                end = pytest.fail if os.environ.get("CLOUDRUDDER_NEEDS_SCIML") else pytest.skip
+                end(f"{name} is not installed; see `cloudrudder setup --sciml`")
+        return found
+
+    return check

@@ -50,6 +50,8 @@ def test_a_pages_examples_run_and_print_what_it_shows(
     code = "".join(block.text for block in all_blocks(page))
     if re.search(r"import torch|cloudrudder train", code):
         request.getfixturevalue("require_learning")
+    if "to_julia" in code:
+        request.getfixturevalue("installed")("PythonCall", "ForwardDiff", "OrdinaryDiffEq")
     if re.search(r"cr\.Testbed\(|cloudrudder testbed", code):
         require_testbed()
     shutil.copytree(demo_folder, tmp_path, dirs_exist_ok=True)

@@ -12,7 +12,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     env:
       CLOUDRUDDER_BRIDGE: juliacall
     steps:
@@ -20,4 +20,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - run: python -m venv .venv && .venv/bin/pip install --editable .
+      - name: Install PythonCall, since no test downloads a package
+        run: .venv/bin/cloudrudder setup
       - run: scripts/test

@@ -1,4 +1,4 @@
-# The package extensions, which need Julia's package registry. .ci/run cannot reach that.
+# juliacall and the package extensions, which need Julia's package registry. .ci/run cannot reach it.
 name: sciml
 
 on:
@@ -10,18 +10,16 @@ permissions:
   contents: read
 
 jobs:
-  compare:
+  test:
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    env:
+      CLOUDRUDDER_NEEDS_SCIML: "1"
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install .
-      - run: cloudrudder setup --sciml
-      - run: cloudrudder doctor --json | tee doctor.json
-      - name: All three agree with the built-in results
-        run: |
-          jq --exit-status '.ok and ([.checks[] | select(.status == "ok") | .name]
-            | contains(["ForwardDiff", "OrdinaryDiffEq", "SciMLSensitivity"]))' doctor.json
+      - run: pip install --editable '.[dev,learn]'
+      - run: cloudrudder setup --sciml --envs
+      - run: pytest tests/sciml tests/test_manual.py -k sciml

@@ -6,6 +6,10 @@ The thesis measures a cluster at each step; here the model's own p95 stands in f
 Run: python examples/sciml/descent.py
 It writes descent.png, and prints:
 
+    step 0: shares 79% 11% 11%, cost 8.98, p95 0.531 s
+    step 13: shares 2% 7% 91%, cost 2.59, p95 0.574 s
+    step 26: shares 1% 20% 78%, cost 4.45, p95 0.586 s
+    step 39: shares 4% 71% 25%, cost 7.80, p95 0.507 s
 """
 
 from pathlib import Path

@@ -6,6 +6,8 @@ traffic, and scored at three others.
 Run: python examples/sciml/universal.py
 It writes corrected.model and universal.png, and prints:
 
+    plain: the populations are 3.0% off where it was not trained
+    corrected: the populations are 0.6% off where it was not trained
 """
 
 from pathlib import Path
@@ -43,6 +45,7 @@ with style():
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6))
     left.semilogy(np.asarray(losses), color=COLORS["model"])
     left.set(title="Training loss", xlabel="step of Adam")
+    left.yaxis.set_major_formatter("{x:g}")
     shares = np.linspace(0.1, 0.9, 17)
     for name, one, color in (("plain", model, "today"), ("corrected", corrected, "model")):
         totals = in_flight(one.predict, shares, method="fluid").sum(axis=1)

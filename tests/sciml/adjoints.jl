@@ -1,4 +1,4 @@
-# The gradient by a correction's weights: SciMLSensitivity's and ForwardDiff's against the core's own,
+# Gradients through OrdinaryDiffEq, by SciMLSensitivity and by ForwardDiff, against the core's own,
 # which differentiates the steps of its own solver.
 using CloudRudder, ForwardDiff, OrdinaryDiffEq, Random, SciMLSensitivity, Test
 using CloudRudder: Course, course_adjoint, pack, with_tape
@@ -38,4 +38,23 @@ const HORIZON, TOLERANCES = 1.0, (abstol = 1.0e-10, reltol = 1.0e-9)
         options = (; t = [HORIZON], dgdu_discrete, sensealg, TOLERANCES...)
         @test agrees(last(adjoint_sensitivities(solution, solver; options...)))
     end
+end
+
+@testset "ForwardDiff through a stiff solver, from an empty system: $weights" for weights in (
+        [1, 0.6, 0.4],
+        [1, 1, 0],
+    )
+    network = two_backends()
+    at(rate) = Setting(network; rate = only(rate), weights, smoothing = [1, 1.7, 2.5])
+    total(point) = sum(point.in_flight) + point.in_transit
+    ours = derivative(
+        rate -> total(last(trajectory(network, at(rate), [0, HORIZON]; tolerance = 1.0e-9))),
+        14,
+    )
+    theirs = ForwardDiff.derivative(14.0) do rate
+        return sum(last(
+            solve(ODEProblem(network, at(rate), (0, HORIZON)), Rodas5P(); TOLERANCES...).u,
+        ))
+    end
+    @test theirs ≈ ours rtol = 1.0e-6
 end

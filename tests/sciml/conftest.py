@@ -4,23 +4,8 @@ import os
 
 import pytest
 
-from cloudrudder.runtime.bridges import find_environment
+import cloudrudder as cr
 from tests.runtime.conftest import julia, python  # noqa: F401
-
-
-@pytest.fixture(scope="session")
-def installed():
-    """Gives the environment, which has those packages."""
-
-    def check(*names):
-        found = find_environment()
-        for name in names:
-            if not (found and found.has(name)):
-                end = pytest.fail if os.environ.get("CLOUDRUDDER_NEEDS_SCIML") else pytest.skip
-                end(f"{name} is not installed; see `cloudrudder setup --sciml`")
-        return found
-
-    return check
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +15,5 @@ def environment():
 
 @pytest.fixture(scope="session")
 def jl(installed):
-    import cloudrudder as cr
-
     installed("PythonCall")
     return cr.julia.using()

@@ -84,7 +84,7 @@ def test_doctor_finds_that_all_three_agree(installed):
     assert [(check.name, check.status) for check in found] == [(name, "ok") for name in ALL]
 
 
-def test_adjoints_of_a_correction_match_the_built_in_one(installed):
+def test_gradients_through_a_solver_match_the_built_in_ones(installed):
     found = installed(*ALL)
     paths = [str(found.base or found.own), *found.load_path, "@stdlib"]
     variables = {"JULIA_LOAD_PATH": os.pathsep.join(paths)}

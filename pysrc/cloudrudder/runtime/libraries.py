@@ -47,7 +47,7 @@ class Clash:
 
 
 def use_one_openssl() -> bool:
-    """Have Julia's packages use Python's OpenSSL, which they cannot replace. Gives whether they can.
+    """Have Julia's packages use Python's OpenSSL, which they cannot replace. False if that fails.
 
     Julia asks for libraries by name, and takes those that are loaded. Its own libssl would need
     its own libcrypto, and its libcurl a newer libssl than the system's libcurl does.

@@ -92,6 +92,9 @@ function latency_survival(handle, packed, entry, times, tails)
     return deliver!(tails, [survival(latency, t; entry = only(entry)) for t in times])
 end
 
+"Errors add up along a path, and should stay below a millionth of its values."
+const PATH_TOLERANCE = TRAJECTORY_TOLERANCE / 5
+
 "A trajectory under way, which Python advances in slices."
 struct Transient
     network::Network
@@ -117,7 +120,7 @@ end
 function advance_trajectory(handle, times, rates, result)
     transient, values = OBJECTS[handle]::Transient, Float64[]
     (; network, phases, setting, x) = transient
-    follow_trajectory!(x, network, phases, setting, times, rates, TRAJECTORY_TOLERANCE) do state
+    follow_trajectory!(x, network, phases, setting, times, rates, PATH_TOLERANCE) do state
         append_point!(values, transient, state)
     end
     return deliver!(result, values)

@@ -7,13 +7,20 @@
 
 const SMOOTHING_RANGE = (1.0, 5.0)
 
+"x^z for z ≥ 1. At 0, the general rule's second derivatives are NaN, and a stiff solver takes those."
+@inline function power(x, z)
+    primal(x) > 0 && return x^z
+    origin = first(promote(x, z))
+    return primal(z) == 1 || isnan(origin) ? origin : zero(origin)
+end
+
 "The share of a core that a request gets when `population` requests are present on average."
 function share_at_population(population, cores, smoothing)
     crowding = max(population, zero(population)) / cores
-    return (1 + crowding^smoothing)^(-1 / smoothing)
+    return (1 + power(crowding, smoothing))^(-1 / smoothing)
 end
 
-share_at_utilization(utilization, smoothing) = (1 - utilization^smoothing)^(1 / smoothing)
+share_at_utilization(utilization, smoothing) = (1 - power(utilization, smoothing))^(1 / smoothing)
 
 """
     fit_smoothing(population, utilization, cores, law = nothing)
