@@ -21,15 +21,17 @@ def start_own_julia(julia):
         """
 
 
-def as_juliacall(julia, options):
+def as_juliacall(julia, handles_signals, threads=1):
     """Only its start and its CONFIG are stood in for. `tests/sciml` has the real one."""
     return f"""
         import ctypes, sys, types
         library = ctypes.PyDLL({julia.library!r}, mode=ctypes.RTLD_GLOBAL)
-        words = (ctypes.c_char_p * 3)(b"julia", b"--threads=2", {options.encode()!r})
+        words = b"julia", b"--threads={threads}", b"--handle-signals={handles_signals}"
+        words = (ctypes.c_char_p * 3)(*words)
         library.jl_parse_opts(ctypes.byref(ctypes.c_int(3)), ctypes.byref(ctypes.pointer(words)))
         library.jl_init_with_image_file({julia.bindir!r}.encode(), {julia.image!r}.encode())
-        sys.modules["juliacall"] = types.SimpleNamespace(CONFIG={{"inited": True, "lib": library}})
+        config = {{"inited": True, "lib": library, "opt_handle_signals": "{handles_signals}"}}
+        sys.modules["juliacall"] = types.SimpleNamespace(CONFIG=config)
         """
 
 
@@ -74,10 +76,24 @@ def test_juliacalls_julia_serves_any_thread_with_the_threads_that_are_safe(
             calls = [pool.submit(function) for function in [exercise, p95] * 6]
         print(start().name, *{call.result() for call in calls} - {None})
         """,
-        first=as_juliacall(julia, f"--handle-signals={handles_signals}"),
+        first=as_juliacall(julia, handles_signals, threads),
         JULIA_DEPOT_PATH=f"{tmp_path / 'depot'}:",
     )
     assert result.stdout.split() == ["juliacall", threads]
+
+
+def test_several_threads_without_signal_handlers_are_left_alone(python, julia, tmp_path):
+    result = python(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        from cloudrudder.runtime.self_check import exercise
+        print(exercise(), ThreadPoolExecutor(1).submit(p95).exception())
+        """,
+        first=as_juliacall(julia, "no", 2),
+        JULIA_DEPOT_PATH=f"{tmp_path / 'depot'}:",
+    )
+    assert result.stdout.startswith("1 Another library started Julia")
+    assert "PYTHON_JULIACALL_HANDLE_SIGNALS=yes" in result.stdout
 
 
 def test_juliacalls_julia_finds_our_packages_before_our_first_call(python, julia, tmp_path):
@@ -87,7 +103,7 @@ def test_juliacalls_julia_finds_our_packages_before_our_first_call(python, julia
         with LibJulia(library).entered():
             library.jl_eval_string(b"using CloudRudder; print(erlang(2, 1.0).rates); flush(stdout)")
         """,
-        first=as_juliacall(julia, "--handle-signals=no"),
+        first=as_juliacall(julia, "no"),
         JULIA_DEPOT_PATH=f"{tmp_path / 'depot'}:",
     )
     assert result.stdout == "[2.0, 2.0]"

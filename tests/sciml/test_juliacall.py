@@ -70,6 +70,7 @@ print(*{{call.result() for call in calls}})
 """,
         first="import juliacall",
         PYTHON_JULIACALL_HANDLE_SIGNALS=handles_signals,
+        JULIA_NUM_THREADS=threads,
         **by_itself,
     )
     assert result.stdout.split() == ["2.0", threads]

@@ -20,6 +20,7 @@ from cloudrudder.runtime.variables import with_variables
 _BRIDGES = ("auto", "juliacall", "embedded")
 _juliacalls_thread: int | None = None
 """The thread that imported juliacall, once it has stepped aside for the others."""
+_are_packages_shown = False
 
 
 @dataclass(frozen=True)
@@ -102,9 +103,14 @@ def meet_juliacall() -> None:
     library = _juliacalls_julia()
     if library and _juliacalls_thread is None and library.is_at_top_of_first_thread():
         _show_packages(library)
-        if sys.platform != "win32":
+        # Without signal handlers, Julia's own idle threads would crash once they run the event loop.
+        if sys.platform != "win32" and (juliacall_handles_signals() or library.thread_count() == 1):
             library.step_aside()
             _juliacalls_thread = threading.get_ident()
+
+
+def juliacall_handles_signals() -> bool:
+    return bool(sys.modules["juliacall"].CONFIG.get("opt_handle_signals") == "yes")
 
 
 def juliacalls_thread() -> int | None:
@@ -112,6 +118,10 @@ def juliacalls_thread() -> int | None:
 
 
 def _show_packages(library: LibJulia) -> None:
+    global _are_packages_shown
+    if _are_packages_shown:
+        return
+    _are_packages_shown = True
     library.push_path("LOAD_PATH", package.source_folder().parent)
     # Last, so that the host's own stays first. It must stay, for extensions to find the core.
     library.push_path("DEPOT_PATH", package.depot_folder())
@@ -123,8 +133,7 @@ def _attach(library: LibJulia) -> Bridge:
     if not is_shared and not library.owns_this_thread():
         raise wrong_thread()
     with library.entered() if is_shared else nullcontext():
-        if not is_shared:
-            _show_packages(library)
+        _show_packages(library)
         executable = library.executable()
         if not (julia := describe(executable)) or not julia.is_suitable:
             raise SetupError(
@@ -141,7 +150,8 @@ def _attach(library: LibJulia) -> Bridge:
 def wrong_thread() -> SetupError:
     return SetupError(
         "Another library started Julia, so only the thread that started it can use it. Call from "
-        "that thread, or import cloudrudder before that library."
+        "that thread, or import cloudrudder before that library. If it is juliacall, setting "
+        "PYTHON_JULIACALL_HANDLE_SIGNALS=yes does too."
     )
 
 

@@ -77,10 +77,8 @@ function simulate_runs(
     return runaway[] == 1 ? 1 : length(spans)
 end
 
-handles_signals(_) = Int(Base.JLOptions().handle_signals == 1)
-
 "Without Julia's signal handlers, the first collection on several threads would crash."
-thread_count(_) = handles_signals(0) == 1 ? Threads.nthreads(:default) : 1
+thread_count(_) = Base.JLOptions().handle_signals == 1 ? Threads.nthreads(:default) : 1
 
 "Run `work` this many times at once. All have ended when it returns or throws."
 function on_threads(work::F, count::Int) where {F}

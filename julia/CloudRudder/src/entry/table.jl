@@ -10,7 +10,6 @@ const SIGNATURES = [
     :last_error => "B",
     :release => "i",
     :self_check => "",
-    :handles_signals => "",
     :thread_count => "",
     :set_paths => "b",
     :load_package => "bI",

@@ -95,7 +95,7 @@ function list_environments(_, request)
 end
 
 function settings_and_baselines(@nospecialize(env))
-    require_methods(env)
+    parentmodule(typeof(env)) == (@__MODULE__) || require_methods(env)
     settings = Any[]
     for field in fieldnames(typeof(env))
         kind = findfirst(((K, _),) -> getfield(env, field) isa K, SETTING_KINDS)
