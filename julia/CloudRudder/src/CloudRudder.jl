@@ -9,7 +9,7 @@ Start from [`Network`](@ref), [`Setting`](@ref), [`stationary`](@ref) and [`simu
 module CloudRudder
 
 using LinearAlgebra: issuccess, logabsdet, lu!
-using Random: Random, Xoshiro, randexp
+using Random: Random, Xoshiro
 import TOML
 
 export Coxian, erlang, fit_coxian
@@ -107,6 +107,7 @@ include("entry/user_files.jl")
 include("entry/failures.jl")
 include("entry/packages.jl")
 include("entry/exchange.jl")
+include("entry/jobs.jl")
 include("entry/fluid.jl")
 include("entry/steering.jl")
 include("entry/simulation.jl")

@@ -103,7 +103,7 @@ def meet_juliacall() -> None:
     library = _juliacalls_julia()
     if library and _juliacalls_thread is None and library.is_at_top_of_first_thread():
         _show_packages(library)
-        # Without signal handlers, Julia's own idle threads would crash once they run the event loop.
+        # Without signal handlers, Julia's idle threads would crash once they run the event loop.
         if sys.platform != "win32" and (juliacall_handles_signals() or library.thread_count() == 1):
             library.step_aside()
             _juliacalls_thread = threading.get_ident()

@@ -50,16 +50,17 @@ function replayed_pods(handle, counts)
 end
 
 """
-Simulate stretches, on several threads if `plan[1]` is 1. `plan[2]` is the attempts that may be
-abandoned. `pods` is rows of a group and a replica, and `shares` and the handles of `replays` are by
+A [`Job`](@ref) of stretches. `most_abandoned` is the attempts that may be abandoned.
+ `pods` is rows of a group and a replica, and `shares` and the handles of `replays` are by
 group. A row of `stretches` is the first tick, the ticks of warm-up, the ticks in all, the seconds of
 each and the seed. `query` is pairs of an entry and a level. A row of `results` gets whether the run
-tipped over, the figures, and by group the mean requests present and their rate.
+tipped over, the figures, and by group the mean requests present and their rate. That of a run which
+ran away is left as it was.
 """
-function simulate_stretches(
+function start_stretches(
     handle,
     packed,
-    plan,
+    most_abandoned,
     pods,
     shares,
     replays,
@@ -69,30 +70,24 @@ function simulate_stretches(
     query,
     results,
 )
-    (; simulator) = OBJECTS[handle]::Session
+    simulator = OBJECTS[handle]::Simulator
     setting, groups = unpack_setting(simulator.network, packed), PodGroup[]
     for (g, share) in enumerate(shares)
         replicas = Int[pods[i + 1] for i in 1:2:length(pods) if pods[i] == g]
         service = findfirst(own -> first(replicas) in own, simulator.network.services)::Int
         push!(groups, PodGroup(service, replicas, share, OBJECTS[replays[g]]::Scaling))
     end
-    count, taken = length(stretches) ÷ 5, Threads.Atomic{Int}(0)
-    function work()
-        while (before = Threads.atomic_add!(taken, 1)) < count
-            start, warmup, size, seconds, seed = stretches[(5before + 1):(5before + 5)]
-            stretch = Stretch(Int(start):Int(start + size - 1), Int(warmup), seconds, Int(seed))
-            row = fill(Inf, length(results) ÷ count)
-            try
-                found = simulate_stretch(simulator, setting, groups, stretch, rates, gaps, plan[2])
-                row = stretch_row(found, groups, query)
-            catch exception
-                exception isa Runaway || rethrow()
-            end
-            copyto!(results, before * length(row) + 1, row, 1, length(row))
-        end
+    count = length(stretches) ÷ 5
+    function start(number::Int)
+        first, warmup, size, seconds, seed = stretches[(5number - 4):(5number)]
+        stretch = Stretch(Int(first):Int(first + size - 1), Int(warmup), seconds, Int(seed))
+        return StretchRun(simulator, setting, groups, stretch, rates, gaps, only(most_abandoned))
     end
-    plan[1] == 1 && count > 1 ? on_threads(work, min(count, Threads.nthreads(:default))) : work()
-    return 0
+    function finish(number::Int, part::StretchRun)
+        row = stretch_row(conclusion!(part), groups, query)
+        copyto!(results, (number - 1) * length(row) + 1, row)
+    end
+    return keep(Job{StretchRun}(start, finish, count; needs_all = false))
 end
 
 function stretch_row((; record, measured, means, has_tipped), groups::Vector{PodGroup}, query)
@@ -108,7 +103,7 @@ end
 
 "`query` is an entry, a level and the number of requests. `stretches` has a row for each replica."
 function time_slowed(handle, packed, stretches, query, figures)
-    (; simulator) = OBJECTS[handle]::Session
+    simulator = OBJECTS[handle]::Simulator
     setting, sets = unpack_setting(simulator.network, packed), length(figures)
     slowed = Slowed(simulator, setting, reshape(copy(stretches), sets, :), Stream(1))
     return deliver!(figures, slowed_figures(slowed, Int(query[1]), query[2], Int(query[3])))

@@ -68,14 +68,26 @@ endpoints = [{ name = "", steps = [{ work = { b1 = 2 } }] }]
 function run_sample(text::String)
     network = create_network(0, Vector{UInt8}(text), [0.1])
     session = create_simulator(network, Int[], Int[], Float64[], Int[], Float64[])
-    none, plan = Float64[], [0, Inf, 1, 0, Inf, 0, 0]
+    none, plan = Float64[], [0, Inf, Inf, 0, 0, 0]
     outputs = (zeros(2), zeros(2), zeros(Int, 2), zeros(UInt8, 2), zeros(100))
-    simulate_runs(session, ones(18), [0, 1], plan, none, none, none, outputs...)
+    runs = start_runs(session, ones(18), [0, 1], plan, none, none, none, outputs...)
+    advance_job(runs, [60.0])
     hpa, rates = Float64[50, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0], ones(20)
     scaling = replay_deployment(0, ones(9), hpa, rates, zeros(Int, 20), rates, zeros(3), zeros(2))
     pods, stretches = ([1, 1], [1.0], [scaling]), Float64[1, 0, 2, 1, 0, 1, 0, 2, 1, 1]
-    simulate_stretches(session, ones(9), [1, Inf], pods..., stretches, rates, none, none, zeros(6))
-    release(0, [network, session, scaling])
+    windows = start_stretches(
+        session,
+        ones(9),
+        [Inf],
+        pods...,
+        stretches,
+        rates,
+        none,
+        none,
+        zeros(6),
+    )
+    advance_job(windows, [60.0])
+    release(0, [network, session, runs, scaling, windows])
 end
 
 if Base.generating_output()

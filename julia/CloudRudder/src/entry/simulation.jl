@@ -1,11 +1,5 @@
 # Entry points of the simulator.
 
-"A simulator, and the spans of its latest run that logged any."
-struct Session
-    simulator::Simulator
-    spans::Vector{Float64}
-end
-
 "`roots` and `calls` are rows, of a source and a visit and of the fields of a `RecordedCall`."
 function create_simulator(handle, roots, first_rank, ranks, first_call, calls)
     network, by_source, recorded = OBJECTS[handle]::Network, Vector{Int}[], RecordedCall[]
@@ -19,17 +13,16 @@ function create_simulator(handle, roots, first_rank, ranks, first_call, calls)
         push!(recorded, RecordedCall(Int(calls[i]), Int(calls[i + 1]), calls[i + 2], calls[i + 3]))
     end
     replay = Replay(by_source, copy(first_rank), copy(ranks), copy(first_call), recorded)
-    return keep(Session(Simulator(network, replay), Float64[]))
+    return keep(Simulator(network, replay))
 end
 
 """
-One run for each seed and row of `settings`, on several threads if allowed. `plan` is the warm-up,
-the duration, whether to use threads, whether to log the first run's spans, the attempts that may be
-abandoned, and the clients and their thinking time. Each run fills its row of the last five buffers;
-that of `means` holds its `Averages`. Returns how many values the spans have, or 1 if a run was
-given up as a `Runaway`.
+A [`Job`](@ref) of one run for each seed and row of `settings`. `plan` is the warm-up, the duration,
+the attempts that may be abandoned, the clients and their thinking time, and the handle of a log for
+the first run's spans, or 0. Each run fills its row of the last five buffers; that of `means` holds
+its `Averages`.
 """
-function simulate_runs(
+function start_runs(
     handle,
     settings,
     seeds,
@@ -43,49 +36,32 @@ function simulate_runs(
     failed,
     means,
 )
-    (; simulator, spans) = OBJECTS[handle]::Session
-    runs, traffic = length(seeds), Traffic(times, rates, gaps, Int(plan[6]), plan[7])
-    width, requests = length(settings) ÷ runs, length(latencies) ÷ runs
-    taken, runaway = Threads.Atomic{Int}(0), Threads.Atomic{Int}(0)
-    empty!(spans)
-    function work()
-        while (before = Threads.atomic_add!(taken, 1)) < runs
-            row = (before * width + 1):((before + 1) * width)
-            setting = unpack_setting(simulator.network, settings[row])
-            record = Record(;
-                warmup = Int(plan[1]),
-                duration = plan[2],
-                requests,
-                arrivals,
-                latencies,
-                entries,
-                failed,
-                most_abandoned = plan[5],
-                before = before * requests,
-            )
-            log = before == 0 && plan[4] == 1 ? spans : nothing
-            try
-                run = Run(simulator, setting, traffic, record, log, seeds[before + 1])
-                store_averages!(means, before, complete!(run))
-            catch exception
-                exception isa Runaway || rethrow()
-                runaway[], taken[] = 1, runs
-            end
-        end
+    simulator, traffic = OBJECTS[handle]::Simulator,
+        Traffic(times, rates, gaps, Int(plan[4]), plan[5])
+    width, requests = length(settings) ÷ length(seeds), length(latencies) ÷ length(seeds)
+    log = plan[6] == 0 ? Float64[] : OBJECTS[Int(plan[6])]::Vector{Float64}
+    function start(number::Int)
+        setting = unpack_setting(simulator.network, settings[(number - 1) * width .+ (1:width)])
+        record = Record(;
+            warmup = Int(plan[1]),
+            duration = plan[2],
+            requests,
+            arrivals,
+            latencies,
+            entries,
+            failed,
+            most_abandoned = plan[3],
+            before = (number - 1) * requests,
+        )
+        spans = number == 1 && plan[6] > 0 ? log : nothing
+        return Measurement(run = Run(simulator, setting, traffic, record, spans, seeds[number]))
     end
-    plan[3] == 1 && runs > 1 ? on_threads(work, min(runs, Threads.nthreads(:default))) : work()
-    return runaway[] == 1 ? 1 : length(spans)
-end
-
-"Without Julia's signal handlers, the first collection on several threads would crash."
-thread_count(_) = Base.JLOptions().handle_signals == 1 ? Threads.nthreads(:default) : 1
-
-"Run `work` this many times at once. All have ended when it returns or throws."
-function on_threads(work::F, count::Int) where {F}
-    # They write into the caller's buffers, so none may outlive a failure of another.
-    @sync for _ in 1:count
-        Threads.@spawn work()
-    end
+    finish(number::Int, part::Measurement) = store_averages!(
+        means,
+        number - 1,
+        part.means::Averages,
+    )
+    return keep(Job{Measurement}(start, finish, length(seeds); needs_all = true))
 end
 
 function store_averages!(means::Vector{Float64}, before::Int, result::Averages)
@@ -98,9 +74,11 @@ function store_averages!(means::Vector{Float64}, before::Int, result::Averages)
     copyto!(means, before * length(row) + 1, row, 1, length(row))
 end
 
-function take_spans(handle, result)
-    (; spans) = OBJECTS[handle]::Session
-    deliver!(result, spans)
-    sizehint!(empty!(spans), 0)
-    return 0
+create_log(_) = keep(Float64[])
+
+"Copy the log, if it fits exactly. Returns how many values it has."
+function read_log(handle, result)
+    log = OBJECTS[handle]::Vector{Float64}
+    length(result) == length(log) && deliver!(result, log)
+    return length(log)
 end

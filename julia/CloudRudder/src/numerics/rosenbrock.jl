@@ -13,16 +13,18 @@
 "The published coefficients, multiplied by Γ⁻¹ so that no product with A is needed."
 const ROS34PW2 = (
     γ = 0.435866521508459,
-    a = [
-        [2.0],
-        [1.419217317455765, -0.25923221167297],
-        [4.184760482319161, -0.285192017355496, 2.294280360279042],
-    ],
-    C = [
-        [-4.588560720558084],
-        [-4.184760482319161, 0.285192017355496],
-        [-6.36817920012836, -6.795620944466837, 2.870098604331055],
-    ],
+    a = (
+        (),
+        (2.0,),
+        (1.419217317455765, -0.25923221167297),
+        (4.184760482319161, -0.285192017355496, 2.294280360279042),
+    ),
+    C = (
+        (),
+        (-4.588560720558084,),
+        (-4.184760482319161, 0.285192017355496),
+        (-6.36817920012836, -6.795620944466837, 2.870098604331055),
+    ),
     c = (0.0, 0.871733043016918, 0.731579957788852, 1.0),
     advance = (4.184760482319163, -0.285192017355495, 2.294280360279042, 1.0),
     error = (0.277749947658293, -1.403239895175999, 1.772630127667551, 0.5),
@@ -50,32 +52,19 @@ Stepper(x::Vector, tolerance) = Stepper(
 function take_step!(stepper::Stepper, system, x, t, h)
     (; γ, a, C, c, advance) = ROS34PW2
     (; stages, trial) = stepper
-    for (i, stage) in enumerate(stages)
-        copyto!(trial, x)
-        for j in 1:(i - 1)
-            add_multiple!(trial, a[i - 1][j], stages[j])
-        end
-        slope!(stage, system, trial, t + c[i] * h)
-        i == 1 && linearise!(system)
-        for j in 1:(i - 1)
-            add_multiple!(stage, C[i - 1][j] / h, stages[j])
-        end
-        solve_shifted!(stage, system, 1 / (γ * h))
+    ntuple(Val(4)) do i
+        @inline
+        slope!(stages[i], system, combine!(trial, x, a[i], stages), t + c[i] * h)
+        i == 1 ? linearise!(system) : combine!(stages[i], stages[i], C[i] ./ h, stages)
+        solve_shifted!(stages[i], system, 1 / (γ * h))
     end
-    copyto!(trial, x)
-    for (i, stage) in enumerate(stages)
-        add_multiple!(trial, advance[i], stage)
-    end
-    return trial
+    return combine!(trial, x, advance, stages)
 end
 
 "The error of the last step, as a multiple of the allowed."
 function step_error(stepper::Stepper)
     (; stages, trial, difference, tolerance) = stepper
-    fill!(difference, 0.0)
-    for (i, stage) in enumerate(stages)
-        add_multiple!(difference, ROS34PW2.error[i], stage)
-    end
+    combine!(difference, fill!(difference, 0.0), ROS34PW2.error, stages)
     squares = 0.0
     for (miss, value) in zip(difference, trial)
         squares += (magnitude(miss) / (tolerance * (0.01 + magnitude(value))))^2
@@ -83,15 +72,31 @@ function step_error(stepper::Stepper)
     return sqrt(squares / length(trial))
 end
 
-function add_multiple!(y::AbstractVector, factor, x::AbstractVector)
-    @inbounds @simd for n in eachindex(y, x)
-        y[n] = muladd(factor, x[n], y[n])
+"`y = x + Σ factors[j] * stages[j]`, in one pass. `y` may be `x`."
+function combine!(
+    y::AbstractVector,
+    x::AbstractVector,
+    factors::NTuple{N, Float64},
+    stages,
+) where {N}
+    @inbounds @simd ivdep for n in eachindex(y)
+        y[n] = with_multiples(x[n], factors, stages, n)
     end
+    return y
+end
+
+@inline with_multiples(sum, ::Tuple{}, ::Tuple, ::Int) = sum
+@inline function with_multiples(sum, factors::Tuple, stages::Tuple, n::Int)
+    next = muladd(first(factors), @inbounds(first(stages)[n]), sum)
+    return with_multiples(next, Base.tail(factors), Base.tail(stages), n)
 end
 
 # Values and derivatives add up alike, and as one flat vector they use vector instructions.
-function add_multiple!(y::Vector{D}, factor, x::Vector{D}) where {D <: Dual}
-    add_multiple!(reinterpret(Float64, y), factor, reinterpret(Float64, x))
+function combine!(y::Vector{D}, x::Vector{D}, factors::NTuple{N, Float64}, stages) where {N, D <:
+    Dual}
+    flat(duals) = reinterpret(Float64, duals)
+    combine!(flat(y), flat(x), factors, map(flat, stages))
+    return y
 end
 
 """

@@ -13,13 +13,14 @@ struct Coxian
     rates::Vector{Float64}
     advance::Vector{Float64}
     samples::Vector{Float64}
+    means::Vector{Float64} # of the phases
 
     function Coxian(rates, advance, samples = Float64[])
         length(advance) == length(rates) - 1 ||
             throw(ArgumentError("advance must be one shorter than rates"))
         all(rate -> 0 < rate < Inf, rates) || throw(ArgumentError("rates must be positive"))
         all(p -> 0 <= p <= 1, advance) || throw(ArgumentError("advance must lie in [0, 1]"))
-        return new(rates, advance, samples)
+        return new(rates, advance, samples, Float64[inv(rate) for rate in rates])
     end
 end
 

@@ -53,7 +53,7 @@ end
 "Sum `x` by queue into `totals`, with the delays first."
 function sum_queues!(totals, phases::Phases, x)
     fill!(totals, 0.0)
-    for (queue, population) in zip(phases.queue, x)
+    @inbounds for (queue, population) in zip(phases.queue, x)
         totals[1 + queue] += population
     end
     return totals

@@ -1,6 +1,6 @@
-# What comes next: a heap within each queue, and a tournament between the queues.
+# What comes next: an agenda within each queue, and a tournament between the queues.
 
-"A binary min-heap of visits' numbers. It never shrinks, so it soon stops allocating."
+"A binary min-heap of numbers by their keys. It never shrinks, so it soon stops allocating."
 mutable struct Heap
     items::Memory{Tuple{Float64, Int}} # a Vector would be one more miss of the cache
     size::Int
@@ -48,6 +48,87 @@ end
     return
 end
 
+const SORTED = 8
+const Keys, Owners = NTuple{SORTED, VecElement{Float64}}, NTuple{SORTED, VecElement{Int32}}
+
+"""
+A priority queue whose least keys are sorted in vector registers, with the others in a heap. Most
+queues are short, and then no branch depends on a key. Those cost a heap most of its time.
+"""
+mutable struct Agenda
+    keys::Keys
+    owners::Owners
+    size::Int
+    const rest::Heap
+end
+
+Agenda() = Agenda(
+    ntuple(_ -> VecElement(Inf), SORTED),
+    ntuple(_ -> VecElement(Int32(0)), SORTED),
+    0,
+    Heap(),
+)
+
+@inline least_key(agenda::Agenda) = agenda.keys[1].value
+
+@inline filled(value) = ntuple(_ -> VecElement(value), Val(SORTED))
+@inline moved_up(lanes, first) = (VecElement(first), Base.front(lanes)...)
+@inline moved_down(lanes, last) = (Base.tail(lanes)..., VecElement(last))
+
+for (Lanes, type) in ((Keys, "<$SORTED x double>"), (Owners, "<$SORTED x i32>"))
+    code = """
+    %above = fcmp ogt <$SORTED x double> %0, %1
+    %chosen = select <$SORTED x i1> %above, $type %2, $type %3
+    ret $type %chosen"""
+    @eval @inline function where_above(keys::Keys, bound::Keys, yes::$Lanes, no::$Lanes)
+        return Base.llvmcall($code, $Lanes, Tuple{Keys, Keys, $Lanes, $Lanes}, keys, bound, yes, no)
+    end
+end
+
+@inline function add!(agenda::Agenda, key::Float64, owner::Int)
+    (; keys, owners), new = agenda, filled(key)
+    (agenda.size += 1) > SORTED && add_to_rest!(agenda, key, owner)
+    before = moved_up(keys, -Inf)
+    agenda.keys = where_above(keys, new, where_above(before, new, before, new), keys)
+    shifted = where_above(before, new, moved_up(owners, Int32(0)), filled(owner % Int32))
+    agenda.owners = where_above(keys, new, shifted, owners)
+    return
+end
+
+@noinline function add_to_rest!(agenda::Agenda, key::Float64, owner::Int)
+    greatest = last(agenda.keys).value
+    key < greatest ?
+        add!(agenda.rest, greatest, Int(last(agenda.owners).value)) :
+        add!(agenda.rest, key, owner)
+end
+
+@inline function take_least!(agenda::Agenda)
+    key, owner = (agenda.size -= 1) >= SORTED ? @noinline(take_least!(agenda.rest)) : (Inf, 0)
+    (; keys, owners) = agenda
+    agenda.keys, agenda.owners = moved_down(keys, key), moved_down(owners, owner % Int32)
+    return keys[1].value, Int(owners[1].value)
+end
+
+function take_greatest!(agenda::Agenda)
+    (; rest), lane = agenda, agenda.size
+    agenda.size -= 1
+    if rest.size == 0
+        greatest = agenda.keys[lane].value, Int(agenda.owners[lane].value)
+        agenda.keys = Base.setindex(agenda.keys, VecElement(Inf), lane)
+        return greatest
+    end
+    place = 1
+    for i in 2:rest.size
+        rest.items[i][1] >= rest.items[place][1] && (place = i)
+    end
+    # The last of the greatest keys is a leaf, so the key that fills its place can only move up.
+    greatest, moved = rest.items[place], rest.items[rest.size]
+    lift!(rest.items, place, moved...)
+    rest.items[rest.size] = (Inf, 0)
+    rest.size -= 1
+    return greatest
+end
+
 "Node i holds the earlier of nodes 2i and 2i + 1. The leaves are the queues."
 struct Tournament
     time::Vector{Float64}
@@ -69,10 +150,10 @@ end
     node = tournament.before_leaves + queue
     @inbounds time[node] = due
     @inbounds while node > 1
-        rival = node ⊻ 1
-        queue = ifelse(time[rival] < due, winner[rival], queue)
-        due = ifelse(time[rival] < due, time[rival], due)
+        rival = time[node ⊻ 1]
+        # A load by index, since the compiler turns a choice between integers into a branch.
+        winner[node >> 1] = winner[node ⊻ (rival < due)]
         node >>= 1
-        time[node], winner[node] = due, queue
+        due = time[node] = ifelse(rival < due, rival, due)
     end
 end

@@ -45,7 +45,7 @@ end
     (; times, rates, gaps, clients) = arrivals.traffic
     clients > 0 && return next_client!(arrivals, now)
     if isempty(gaps)
-        due = randexp(arrivals.stream)
+        due = exponential!(arrivals.stream)
     else
         arrivals.gap = arrivals.gap == length(gaps) ? 1 : arrivals.gap + 1
         due = gaps[arrivals.gap] * arrivals.gap_scale
@@ -64,5 +64,5 @@ end
 "Thinking has no memory, so this is drawn again whenever the number that think changes."
 @noinline function next_client!(arrivals::Arrivals, now::Float64)
     (; stream, traffic, entry_share, thinking) = arrivals
-    return thinking > 0 ? now + randexp(stream) * entry_share * traffic.think / thinking : Inf
+    return thinking > 0 ? now + exponential!(stream) * entry_share * traffic.think / thinking : Inf
 end

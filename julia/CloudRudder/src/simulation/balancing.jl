@@ -3,20 +3,20 @@
 # under way there and the round robin's credit. Each calling replica may have a ledger of its own.
 
 "Accounts to choose from. Those without weight are left out."
-@kwdef struct Options
-    rule::Rule
-    choices::Int = 0
-    accounts::Vector{Int} = Int[]
-    weights::Vector{Float64} = Float64[]
-    cores::Vector{Float64} = Float64[]
-    extension::Any = nothing # a dispatch rule in the place of `rule`
-    candidates::Union{Candidates, Nothing} = nothing
+@kwdef mutable struct Options
+    const rule::Rule
+    const choices::Int = 0
+    const accounts::Vector{Int} = Int[]
+    const weights::Vector{Float64} = Float64[]
+    const cores::Vector{Float64} = Float64[]
+    const extension::Any = nothing # a dispatch rule in the place of `rule`
+    const candidates::Union{Candidates, Nothing} = nothing
 end
 
-struct Dispatcher
-    replicas::UnitRange{Int}
-    between_pools::Options
-    pools::Vector{Options}
+mutable struct Dispatcher
+    const replicas::UnitRange{Int}
+    const between_pools::Options
+    const pools::Vector{Options}
 end
 
 function Options(rule::Rule, choices::Int, weights::Vector{Float64}, cores, before::Int)

@@ -89,14 +89,14 @@ is_stalled(tenant::Tenant) = tenant.used > tenant.quota - 1.0e-6
     for tenant in host.tenants
         station = stations[tenant.replica]
         catch_up!(station, now), catch_up!(tenant, now)
-        tenant.wanted = is_stalled(tenant) ? 0.0 : min(station.served.size, station.cores)
+        tenant.wanted = is_stalled(tenant) ? 0.0 : min(station.serving, station.cores)
     end
     share_cores!(host)
     for tenant in host.tenants
         station = stations[tenant.replica]
         part = tenant.granted > 0 ? tenant.granted / tenant.wanted : 0.0
         station.speed = part * first(speed_now!(station))
-        left = max(least_key(station.served) - station.progress, 0.0)
+        left = max(least_key(station.goals) - station.progress, 0.0)
         departure, turn = part > 0 ? now + left / station.speed : Inf, next_turn(tenant, now)
         tenant.departs = departure <= turn
         reschedule!(departures, tenant.replica, min(departure, turn))

@@ -57,20 +57,57 @@ function averages(run::Run, began::Float64, ended::Float64)
     return means
 end
 
-function complete!(run::Run)
-    (; requests, duration) = run.record
+@enum Stage WARMING_UP MEASURING OUTLASTING DRAINING
+
+"A run on its way to its `means`. Where it pauses makes no difference to them."
+@kwdef mutable struct Measurement
+    const run::Run
+    stage::Stage = WARMING_UP
+    began::Float64 = 0.0
+    last::Int = run.record.requests # that may arrive for now
+    means::Union{Averages, Nothing} = nothing
+end
+
+"Go on for so many events. Gives whether it has finished."
+function advance!(measurement::Measurement, events::Int = 100_000)
+    (; run), (; warmup, requests, duration) = measurement, measurement.run.record
     # No arrival is due after a storm, or where all clients wait for each other.
     until(last) = (time = run_until!(run, last, duration); isfinite(time) ? time : run.now)
-    began = run.requests < 0 ? until(0) : 0.0
-    run.has_tipped || start_measuring!(run, began)
-    result = averages(run, run.has_tipped ? 0.0 : began, until(requests))
+    run.events_left = events
+    if measurement.stage == WARMING_UP
+        measurement.began = warmup > 0 ? until(0) : 0.0
+        is_paused(run) && return false
+        run.has_tipped || start_measuring!(run, measurement.began)
+        measurement.began, measurement.stage = run.has_tipped ? 0.0 : measurement.began, MEASURING
+    end
+    if measurement.stage == MEASURING
+        ended = until(requests)
+        is_paused(run) && return false
+        measurement.means, measurement.stage = averages(run, measurement.began, ended), OUTLASTING
+    end
     # The last requests must meet later ones too, or they would be too fast. That is bounded, as
     # overload can starve a request for ever. Spans hold the measured requests alone.
-    for last in (requests + 1):(isnothing(run.spans) && isinf(duration) ? 2requests : 0)
-        run.unanswered > 0 || break
-        run_until!(run, last, Inf)
+    while measurement.stage == OUTLASTING
+        measurement.last > requests && run_until!(run, measurement.last, Inf)
+        is_paused(run) && return false
+        goes_on = run.unanswered > 0 && isnothing(run.spans) && isinf(duration)
+        if !goes_on || (measurement.last += 1) > 2requests
+            stop_arrivals!(run)
+            measurement.stage = DRAINING
+        end
     end
-    stop_arrivals!(run)
     run_until!(run, 0, Inf)
-    return result
+    return !is_paused(run)
+end
+
+function complete!(run::Run)
+    measurement = Measurement(; run)
+    advance!(measurement, typemax(Int))
+    return measurement.means::Averages
+end
+
+"The part of its requests that have arrived, or of its duration."
+function part_done((; run)::Measurement)
+    (; warmup, requests, duration) = run.record
+    return min(max((run.requests + warmup) / (requests + warmup), run.now / duration), 1.0)
 end

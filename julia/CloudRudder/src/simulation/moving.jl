@@ -41,7 +41,6 @@ struct Runaway <: Exception end
 
 @noinline function add_visit!(run::Run)
     length(run.visits) < MOST_VISITS || throw(Runaway())
-    push!(run.work_left, 0.0)
     return last(push!(run.visits, Visit(index = length(run.visits) + 1)))
 end
 
@@ -90,8 +89,8 @@ end
 
 @inline function draw_time!(run::Run, visit::Visit, index::Int, rank::Float64)
     sampler = @inbounds run.simulator.samplers[index]
-    isempty(sampler.sorted) && return draw!(visit.stream, sampler.time)
-    rank >= 0 && return sampler.scale * sampler.sorted[position_at(rank, length(sampler.sorted))]
+    sampler.count == 0 && return draw!(visit.stream, sampler.time)
+    rank >= 0 && return sampler.sorted[unsafe_trunc(Int, rank * sampler.count) + 1]
     isnan(rank) && return sampler.scale * sampler.time.samples[next_position!(run.cursors[index])]
     if !(0 < visit.sample <= length(sampler.sorted))
         visit.sample = next_position!(run.cursors[index])
@@ -123,8 +122,8 @@ end
     link == 0 && return 0.0
     delay = draw_time!(run, visit, link, visit.rank)
     # A recorded delay is half of a round trip, so it holds both ways.
-    sampler = run.simulator.samplers[link]
-    visit.way_back = isempty(sampler.sorted) ? draw!(visit.stream, sampler.time) : delay
+    sampler = @inbounds run.simulator.samplers[link]
+    visit.way_back = sampler.count == 0 ? draw!(visit.stream, sampler.time) : delay
     return delay
 end
 
@@ -142,7 +141,7 @@ end
     station = @inbounds run.stations[visit.replica]
     work = station.pace * draw_time!(run, visit, instruction.first + visit.place - 1, rank)
     visit.at += 1
-    departure = admit!(station, run.now, visit.index, work, run.work_left)
+    departure = admit!(station, run.now, visit.index, work)
     replan!(run, visit.replica, departure, is_guarded)
 end
 

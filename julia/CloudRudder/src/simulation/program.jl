@@ -1,17 +1,21 @@
-# A network laid out as flat tables, which all runs share and none changes.
+# A network laid out as flat tables, which all runs share and none changes. The larger structs
+# are `mutable` only to be passed by reference: copying them would crowd the event loop's registers.
 
 "A time to draw. Its samples are scaled to its mean, so that both fidelities see one load."
 struct Sampler
     time::Coxian
-    sorted::Vector{Float64}
+    sorted::Memory{Float64}
+    count::Float64 # of those, here because an event waits for every load on its way
     scale::Float64
 end
 
 function Sampler(time::Coxian)
     total = sum(time.samples)
-    total > 0 || return Sampler(time, Float64[], 1.0)
-    scale = mean_time(time) * length(time.samples) / total
-    return Sampler(time, time.samples[ranking(time.samples)], scale)
+    total > 0 || return Sampler(time, Memory{Float64}(), 0.0, 1.0)
+    count = length(time.samples)
+    scale, sorted = mean_time(time) * count / total, Memory{Float64}(undef, count)
+    sorted .= scale .* view(time.samples, ranking(time.samples))
+    return Sampler(time, sorted, count, scale)
 end
 
 "A step, or the end of an endpoint. A stage's samplers, by replica, or its sites are `first:last`."
@@ -23,19 +27,19 @@ struct Instruction
 end
 
 "A branch, or a source of requests. The branches come first, in the order of their numbers."
-@kwdef struct Site
-    route::Int = 0 # 0 for a wait
-    service::Int = 0
-    start::Int = 0 # the route's first instruction
-    position::Int  # among the branches of its endpoint
-    delay::Int = 0
-    counts::Vector{Float64}
-    fixed_count::Int # -1 if it varies
-    links::Matrix{Int}
-    ledgers::Vector{Int} = Int[] # by calling replica
-    connections::Vector{Int}
-    dependency::Int = 0
-    policy::CallPolicy
+@kwdef mutable struct Site
+    const route::Int = 0 # 0 for a wait
+    const service::Int = 0
+    const start::Int = 0 # the route's first instruction
+    const position::Int  # among the branches of its endpoint
+    const delay::Int = 0
+    const counts::Vector{Float64}
+    const fixed_count::Int # -1 if it varies
+    const links::Matrix{Int}
+    const ledgers::Vector{Int} = Int[] # by calling replica
+    const connections::Vector{Int}
+    const dependency::Int = 0
+    const policy::CallPolicy
 end
 
 """
@@ -43,15 +47,15 @@ end
 
 A network made ready for [`simulate`](@ref), to run it many times.
 """
-struct Simulator
-    network::Network
-    replay::Replay
-    samplers::Vector{Sampler} # the network's delays, then the work
-    code::Vector{Instruction}
-    sites::Vector{Site}
-    sources::Vector{Float64} # each one's part of all arrivals
-    ledger_accounts::Int
-    is_guarded::Bool # whether anything can hold up, stall or fail a call
+mutable struct Simulator
+    const network::Network
+    const replay::Replay
+    const samplers::Vector{Sampler} # the network's delays, then the work
+    const code::Vector{Instruction}
+    const sites::Vector{Site}
+    const sources::Vector{Float64} # each one's part of all arrivals
+    const ledger_accounts::Int
+    const is_guarded::Bool # whether anything can hold up, stall or fail a call
 end
 
 "An instruction at which a visit ends, whatever its endpoint."

@@ -5,16 +5,16 @@ How long a run is. After `warmup` requests to the entries it measures `requests`
 arrive before `duration`. They go into the vectors from position `before + 1` on. A retry storm ends
 the run early, once over `most_abandoned` attempts are under way that nobody waits for.
 """
-@kwdef struct Record
-    warmup::Int = 0
-    requests::Int = 0
-    duration::Float64 = Inf
-    arrivals::Vector{Float64} = zeros(requests)
-    latencies::Vector{Float64} = zeros(requests)
-    entries::Vector{Int} = zeros(Int, requests)
-    failed::Vector{UInt8} = zeros(UInt8, requests)
-    most_abandoned::Float64 = Inf
-    before::Int = 0
+@kwdef mutable struct Record
+    const warmup::Int = 0
+    const requests::Int = 0
+    const duration::Float64 = Inf
+    const arrivals::Vector{Float64} = zeros(requests)
+    const latencies::Vector{Float64} = zeros(requests)
+    const entries::Vector{Int} = zeros(Int, requests)
+    const failed::Vector{UInt8} = zeros(UInt8, requests)
+    const most_abandoned::Float64 = Inf
+    const before::Int = 0
 end
 
 const MOST_VISITS = 4_000_000
@@ -30,13 +30,12 @@ const MOST_VISITS = 4_000_000
     const lines::Vector{Line} = Line[Line(; one.slots) for one in simulator.network.semaphores]
     const homes::Vector{Union{Tuple{Host, Tenant}, Nothing}} = find_hosts(simulator.network)
     const departures::Tournament = Tournament(length(stations))
-    const timers::Heap = Heap() # a deadline has its visit's number negated
+    const timers::Agenda = Agenda() # a deadline has its visit's number negated
     const dispatchers::Vector{Dispatcher}
     const ledgers::Ledgers = Ledgers(simulator.ledger_accounts)
     const cursors::Vector{Cursor}      # by sampler
     const root_cursors::Vector{Cursor} # by source
     const visits::Vector{Visit} = Visit[]
-    const work_left::Vector{Float64} = Float64[]
     const ready::Vector{Int} = Int[] # visits that go on at once
     # By branch: how much it held up its parallel step.
     const critical::Vector{Float64} = zeros(simulator.network.branch_count)
@@ -50,8 +49,9 @@ const MOST_VISITS = 4_000_000
     timeouts::Int = 0
     abandoned::Int = 0
     has_tipped::Bool = false
-    steered::Int = -1 # the service whose calls wait for `assign!`, or -1
-    asking::Int = 0   # the visit that does so, or 0
+    steered::Int = -1               # the service whose calls wait for `assign!`, or -1
+    asking::Int = 0                 # the visit that does so, or 0
+    events_left::Int = typemax(Int) # before it pauses
 end
 
 function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, spans, seed::Int)
@@ -113,7 +113,9 @@ function takes_turn!(run::Run, replica::Int)
     return true
 end
 
-"Handle events until an arrival is due after request `last`, until `time`, or until a call asks."
+is_paused(run::Run) = run.events_left < 0
+
+"Handle events until an arrival is due after request `last`, until `time`, a pause, or a call asks."
 function run_until!(run::Run, last::Int, time::Float64)
     # The loop is compiled twice, so that a plain model pays nothing for the guards.
     run.is_guarded && return handle_events!(run, last, time, Val(true))
@@ -121,8 +123,9 @@ function run_until!(run::Run, last::Int, time::Float64)
 end
 
 function handle_events!(run::Run, last::Int, time::Float64, guards::Val{G}) where {G}
-    (; departures, timers, stations, visits, work_left, ready) = run
+    (; departures, timers, stations, visits, ready) = run
     @inbounds while true
+        (run.events_left -= 1) < 0 && return run.now
         departure, timer = departures.time[1], least_key(timers)
         horizon = ifelse(run.next_arrival < time, run.next_arrival, time)
         if !isempty(ready)
@@ -130,7 +133,7 @@ function handle_events!(run::Run, last::Int, time::Float64, guards::Val{G}) wher
         elseif (departure < horizon) & (departure <= timer)
             replica, run.now = departures.winner[1], departure
             G && takes_turn!(run, replica) && continue
-            visit = visits[discharge!(stations[replica], departure, work_left)]
+            visit = visits[discharge!(stations[replica], departure)]
             replan!(run, replica, next_departure!(stations[replica]), G)
         elseif timer < horizon
             run.now, index = take_least!(timers)

@@ -56,5 +56,5 @@ end
 
 "The integral of the busy cores, up to `now`."
 function busy_seconds(station::Station, now::Float64)
-    return station.busy_seconds + (now - station.updated) * station.speed * station.served.size
+    return station.busy_seconds + (now - station.updated) * station.speed * station.serving
 end

@@ -19,12 +19,39 @@ Random.rng_native_52(::Stream) = UInt64
 @inline uniform!(stream::Stream) = ((bits!(stream) >> 12) % Int64 + 0.5) * 0x1.0p-52
 @inline position_at(fraction::Float64, count::Int) = unsafe_trunc(Int, fraction * count) + 1
 
+# Exponential times by Marsaglia and Tsang's ziggurat: the density is cut into strips of equal area.
+# `randexp` gives the same numbers, but by a call, which spills every register of the event loop.
+const STRIPS, TAIL_START = 256, 7.69711747013105
+const STRIP_EDGES = let area = (1 + TAIL_START) * exp(-TAIL_START), edges = fill(TAIL_START, STRIPS)
+    for i in (STRIPS - 1):-1:2
+        edges[i] = -log(area / edges[i + 1] + exp(-edges[i + 1]))
+    end
+    setindex!(edges, 0.0, 1)
+end
+"The width for each unit of 52 random bits, and the bits up to which it lies under the density."
+const STRIP_TABLE = ntuple(STRIPS) do i
+    width, inside = i == 1 ? (1 + TAIL_START, TAIL_START) : (STRIP_EDGES[i], STRIP_EDGES[i - 1])
+    return width * 0x1.0p-52, floor(Int, inside / width * 0x1.0p52)
+end
+
+@inline function exponential!(stream::Stream)
+    bits = (bits!(stream) & 0x000fffffffffffff) % Int
+    width, inside = @inbounds STRIP_TABLE[bits & (STRIPS - 1) + 1]
+    return bits < inside ? bits * width : beyond_strip!(stream, bits & (STRIPS - 1), bits * width)
+end
+
+@noinline function beyond_strip!(stream::Stream, strip::Int, x::Float64)
+    strip == 0 && return TAIL_START - log1p(-rand(stream))
+    high, low = exp(-STRIP_EDGES[strip]), exp(-STRIP_EDGES[strip + 1])
+    return low + (high - low) * rand(stream) < exp(-x) ? x : exponential!(stream)
+end
+
 @inline function draw!(stream::Stream, time::Coxian)
-    (; rates, advance) = time
-    total = @inbounds inv(rates[1]) * randexp(stream)
+    (; means, advance) = time
+    total = @inbounds means[1] * exponential!(stream)
     @inbounds for i in eachindex(advance)
         advance[i] == 1 || uniform!(stream) < advance[i] || break
-        total += inv(rates[i + 1]) * randexp(stream)
+        total += means[i + 1] * exponential!(stream)
     end
     return total
 end

@@ -9,7 +9,6 @@ end
 
 "A decoded value as a field of type `T` wants it."
 function typed(@nospecialize(T), @nospecialize(value))
-    value isa Queueing.Session && return value.simulator
     value isa String && T == Symbol && return Symbol(value)
     value isa Dict{String, Any} && return built(Base.nonnothingtype(T), value)
     value isa Vector{Any} && T <: Vector || return value

@@ -86,6 +86,24 @@ def figures_with_errors(latencies: Floats, entries: Ints, questions: Questions) 
     return result
 
 
+def figures_by_run(latencies: Floats, entries: Ints, questions: Questions) -> Floats:
+    """A row for each run. NaN where an entry had no request in it."""
+    numbers, levels = np.array(questions).reshape(-1, 2).T
+    result = np.full((len(latencies), len(questions)), np.nan)
+    for number in dict.fromkeys(numbers.tolist()):
+        asked = np.flatnonzero(numbers == number)
+        for row, times, own in zip(result, latencies, entries, strict=True):
+            series = np.sort(times[own > 0 if number == ALL_ENTRIES else own == number])
+            if len(series) and np.isinf(series[-1]):  # a request was never answered
+                row[asked] = np.inf
+            elif len(series):
+                row[asked] = [
+                    series.mean() if level == MEAN else series[_rank(level, len(series))]
+                    for level in levels[asked].tolist()
+                ]
+    return result
+
+
 def _rank(level: float, count: int) -> int:
     """Percentiles are nearest-rank."""
     return max(math.ceil(level * count - 1e-9) - 1, 0)

@@ -13,14 +13,13 @@ from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.application.autoscaler import Sizing
 from cloudrudder.model.engine.answers import Questions
 from cloudrudder.model.engine.hpa import packed_hpa
+from cloudrudder.model.engine.jobs import complete
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.simulator import Simulator
 
 TICK, WINDOW = 15, 300
 """Seconds: the HPA's period, and the time over which a limit is judged."""
 TICKS_PER_WINDOW = WINDOW // TICK
-_STRETCHES_PER_CALL = 16
-"""So that Ctrl-C gets through."""
 _SLOWED_EVENTS, _FEWEST_REQUESTS, _REQUESTS_BEYOND = 150_000, 300, 150
 
 
@@ -120,23 +119,14 @@ class Fleet:
         self, stretches: Sequence[Stretch], rates: Floats, questions: Questions
     ) -> Simulated:
         pods = [(group, one) for group, own in enumerate(self.groups) for one in own]
-        plan = np.array([runtime.thread_count() > 1, self.most_abandoned], float)
+        plan = np.array([self.most_abandoned], float)
         handles = np.array([one.handle.number for one in self.replays], np.int64)
         fixed = self.setting.packed(), plan, np.array(pods, np.int64) + 1, self.shares, handles
         rows, query = np.array(stretches, float), np.array(questions, float)
         rows[:, 0] += 1
-        found = np.empty((len(rows), 1 + len(query) + 2 * len(self.groups)))
-        for first in range(0, len(rows), _STRETCHES_PER_CALL):
-            part = slice(first, first + _STRETCHES_PER_CALL)
-            self.simulator.handle.call(
-                "simulate_stretches",
-                *fixed,
-                rows[part],
-                rates,
-                self.gaps,
-                query,
-                found[part],
-            )
+        found = np.full((len(rows), 1 + len(query) + 2 * len(self.groups)), np.inf)
+        arrays = *fixed, rows, rates, self.gaps, query, found
+        complete(runtime.Handle("start_stretches", *arrays, owner=self.simulator.handle))
         ends = np.cumsum([1, len(query), len(self.groups)])
         tipped, *rest = np.split(found, ends, axis=1)
         return Simulated(tipped[:, 0] > 0, *rest)

@@ -1,7 +1,6 @@
 """The event simulator. CloudRudder's `entry/simulation.jl` is its other side."""
 
 import math
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,14 +12,13 @@ from cloudrudder import runtime
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.errors import InputError
 from cloudrudder.model.application.call_tree import Application, Call, Compute
+from cloudrudder.model.engine.jobs import complete
 from cloudrudder.model.engine.network import branches
 from cloudrudder.model.engine.replay import Replay
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.visit_log import VisitLog
+from cloudrudder.runtime.progress import Report
 
-_EVENTS_PER_CALL = 20_000_000
-"""About a second's worth, so that Ctrl-C gets through."""
-_RUNAWAY = 1
 _SCALARS = 5
 """At the start of a row of means."""
 
@@ -109,8 +107,6 @@ class Simulator:
     def __init__(self, application: Application, network: runtime.Handle, replay: Replay) -> None:
         arrays = (replay.roots, replay.first_rank, replay.ranks, replay.first_call, replay.calls)
         self.handle = runtime.Handle("create_simulator", *arrays, owner=network)
-        self._lock = threading.Lock()
-        """Julia holds one log of spans, which another thread's run would replace."""
         places = len(application.replicas) + len(application.semaphores)
         self._width = _SCALARS + 3 * places + len(branches(application))
         self.events = _events_per_request(application)
@@ -122,41 +118,30 @@ class Simulator:
         schedule: Schedule,
         *,
         spans: bool = False,
+        report: Report | None = None,
     ) -> Runs:
         """One run per seed, with one setting for all or one for each. Threads change nothing."""
         count, shape = len(seeds), (len(seeds), schedule.requests)
         each = [settings] * count if isinstance(settings, Setting) else settings
-        rows = np.array([setting.packed() for setting in each])
-        numbers = np.array(seeds, np.int64)
+        rows, numbers = np.array([one.packed() for one in each]), np.array(seeds, np.int64)
         results = np.zeros(shape), np.zeros(shape), np.zeros(shape, np.int64)
         failed, means = np.zeros(shape, np.uint8), np.empty((count, self._width))
-        threads = runtime.thread_count()
         loop = schedule.most_abandoned, schedule.clients, schedule.think
-        plan = np.array([schedule.warmup, schedule.duration, threads > 1, spans, *loop], float)
-        size = self.events * (schedule.warmup + schedule.requests)
-        at_once, logged = threads * math.ceil(_EVENTS_PER_CALL / size), None
-        for first in range(0, count, at_once):
-            part = slice(first, first + at_once)
-            inputs = (
-                rows[part],
-                numbers[part],
-                plan,
-                schedule.times,
-                schedule.rates,
-                schedule.gaps,
+        logged = runtime.Handle("create_log") if spans else None
+        plan = np.array(
+            [schedule.warmup, schedule.duration, *loop, logged.number if logged else 0], float
+        )
+        inputs = rows, numbers, plan, schedule.times, schedule.rates, schedule.gaps
+        job = runtime.Handle("start_runs", *inputs, *results, failed, means, owner=self.handle)
+        if not complete(job, report):
+            raise InputError(
+                "The simulation was stopped with 4 million calls under way at once. "
+                "Lower the rate, or shorten the overload."
             )
-            outputs = (array[part] for array in (*results, failed, means))
-            with self._lock:
-                status = self.handle.call("simulate_runs", *inputs, *outputs)
-                if status == _RUNAWAY:
-                    raise InputError(
-                        "The simulation was stopped with 4 million calls under way at once. "
-                        "Lower the rate, or shorten the overload."
-                    )
-                if spans and first == 0:
-                    logged, plan[3] = np.empty(status), False
-                    self.handle.call("take_spans", logged)
-        log = None if logged is None else VisitLog(logged)
+        log = None
+        if logged:
+            logged.call("read_log", values := np.empty(logged.call("read_log", np.empty(0))))
+            log = VisitLog(values)
         return Runs(*results, failed.view(bool), means, log)
 
 

@@ -19,6 +19,7 @@ from cloudrudder.model.engine.visit_log import as_spans
 from cloudrudder.model.predict.by_simulation import RUNS, SimulatingPredictor, widened
 from cloudrudder.model.predict.predict import as_prediction, predict
 from cloudrudder.model.predict.prediction import Prediction, prediction_blocks
+from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.traces.formats.otlp_writer import TRACES, write_otlp
 from cloudrudder.traces.requests.entries import entry_name
 from cloudrudder.traces.requests.rate_file import read_rates
@@ -243,6 +244,17 @@ def _check_size(predictor: SimulatingPredictor, requests: float, *, traced: bool
         )
 
 
+def _shown_runs(
+    predictor: SimulatingPredictor,
+    setting: Setting,
+    seeds: list[int],
+    schedule: Schedule,
+    traced: bool,
+) -> Runs:
+    with showing_progress("Simulating") as report:
+        return predictor.simulator.run(setting, seeds, schedule, spans=traced, report=report)
+
+
 def _steady_runs(
     predictor: SimulatingPredictor,
     setting: Setting,
@@ -263,9 +275,7 @@ def _steady_runs(
     each = replace(schedule, requests=math.ceil(requests / count), warmup=warmup)
     if not traced:
         each = replace(each, most_abandoned=usual.most_abandoned)
-    runs = predictor.simulator.run(
-        setting, [seed << 16 | i for i in range(count)], each, spans=traced
-    )
+    runs = _shown_runs(predictor, setting, [seed << 16 | i for i in range(count)], each, traced)
     runs.entries.ravel()[requests:] = 0
     return runs
 
@@ -279,7 +289,7 @@ def _closed_run(
     clients = parse_count(experiment.clients, option("clients"), 1, _MOST_CLIENTS)
     pause = 0.0 if think in (0, "0") else _seconds(think, "think") or 0.0
     schedule = Schedule(count, 0 if traced else 10 * clients, clients=clients, think=pause)
-    runs = predictor.simulator.run(setting, [seed << 16], schedule, spans=traced)
+    runs = _shown_runs(predictor, setting, [seed << 16], schedule, traced)
     if runs.seconds < 1e-9:
         raise InputError(
             f"All were sent at once. Raise {option('requests')}, or give {option('think')}."
@@ -294,9 +304,7 @@ def _timed_run(
     _check_size(predictor, expected, traced=traced)
     # Recorded gaps run ahead of their mean by at most one pass through them.
     room = int(expected + 10 * math.sqrt(expected)) + 100 + len(schedule.gaps)
-    runs = predictor.simulator.run(
-        setting, [seed << 16], replace(schedule, requests=room), spans=traced
-    )
+    runs = _shown_runs(predictor, setting, [seed << 16], replace(schedule, requests=room), traced)
     if not runs.entries.any():
         raise InputError(
             f"No request arrived in that time. Raise the rate or {option('duration')}."
