@@ -14,6 +14,7 @@ from cloudrudder.model.engine.answers import (
     NORMAL_95,
     Answers,
     Questions,
+    figures_by_run,
     figures_with_errors,
     middle_90,
     standard_questions,
@@ -38,7 +39,9 @@ _WANTED_NOISE, _MOST_RUNS, _MOST_EVENTS = 0.008, 48, 6_000_000
 """More runs follow until the p95 is this precise, within those bounds."""
 _PER_RECORDED = 10
 """A short recording is far noisier than its simulation, so a longer one would gain nothing."""
-_DRAW_SEEDS = 4
+_DRAW_SEEDS, _OUTERMOST = 4, 3
+_SMALL_CHANGE, _AGREEMENT = 0.05, 0.015
+"""The fluid model's order is trusted where fits differ this little, and a simulation agrees."""
 _REMEMBERED = 6
 _TIPPED = 20
 _FULLEST = 0.95
@@ -229,6 +232,8 @@ class SimulatingPredictor(Predictor):
     def _are_too_late(self, runs: Runs) -> Mask:
         """Past the time after which the recording's requests were given up."""
         timeouts = np.array([self.timeout(n) for n in range(1 + len(self.application.entries))])
+        if np.isinf(timeouts).all():
+            return np.zeros_like(runs.failed)
         return np.asarray(runs.latencies > np.minimum(timeouts, timeouts[0])[runs.entries])
 
     def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
@@ -253,24 +258,61 @@ class SimulatingPredictor(Predictor):
         drawn = list(self.redrawn(setting))
         if not drawn:
             return np.zeros((2, len(questions)))
-        rows = [setting] * _DRAW_SEEDS + drawn
-        seeds = np.arange(len(rows)) % _DRAW_SEEDS
-        stable = np.array([not self.is_overloaded(row) for row in rows])
+        is_carried = np.array([not self.is_overloaded(one) for one in drawn])
+        changes = np.full((len(drawn), len(questions)), np.inf)
+        if carried := list(compress(drawn, is_carried)):
+            found = self._outermost_changes(setting, carried, questions)
+            changes[is_carried] = (
+                self._changes(setting, carried, questions) if found is None else found
+            )
+        return np.asarray(np.maximum(middle_90(changes) * [[-1], [1]], 0))
+
+    def _outermost_changes(
+        self, setting: Setting, others: list[Setting], questions: Questions
+    ) -> Floats | None:
+        """As `_changes`, with 0 for the fits that the fluid model puts in the middle.
+
+        Only the ends make an interval. None where the fluid model cannot tell which they are.
+        """
+        app = self.application
+        has_limits = app.semaphores or app.timeouts or app.nodes or app.sheds_load
+        if (
+            has_limits
+            or app.load_aware_groups
+            or app.has_laws
+            or self.usual_gaps(setting.rate).size
+        ):
+            return None
+        entries = dict.fromkeys([ALL_ENTRIES, *(entry for entry, _ in questions)])
+        means = [(entry, MEAN) for entry in entries]
+        # A simulation knows nothing of the smoothing.
+        plain = [replace(one, smoothing=setting.smoothing) for one in (setting, *others)]
+        logs = np.log(
+            np.maximum([self.fluid.evaluate(one, means).latencies for one in plain], 1e-12)
+        )
+        order = logs[1:].argsort(axis=0, kind="stable")
+        ends = np.unique([order[:_OUTERMOST], order[-_OUTERMOST:]])
+        expected = logs[1 + ends, 0] - logs[0, 0]
+        if len(ends) > len(others) / 2 or not np.abs(expected).max() < _SMALL_CHANGE:
+            return None
+        changes = np.zeros((len(others), 1 + len(questions)))
+        changes[ends] = self._changes(setting, [others[i] for i in ends], [means[0], *questions])
+        return changes[:, 1:] if np.abs(changes[ends, 0] - expected).max() < _AGREEMENT else None
+
+    def _changes(self, setting: Setting, others: list[Setting], questions: Questions) -> Floats:
+        """A row for each: by how much the logarithms differ from the setting's on the same luck."""
+        lucks = min(_DRAW_SEEDS, math.ceil(len(others) / _OUTERMOST))
+        seeds = np.arange(lucks + len(others)) % lucks
         schedule = self.schedule(setting)
         runs = self.simulator.run(
-            list(compress(rows, stable)),
-            seeds[stable].tolist(),
+            [setting] * lucks + others,
+            seeds.tolist(),
             replace(schedule, requests=schedule.requests // 4),
         )
-        logs = np.full((len(rows), len(questions)), np.inf)
-        found = [
-            figures_with_errors(*run, questions)[0]
-            for run in zip(runs.ranked_latencies, runs.entries, strict=True)
-        ]
-        logs[stable] = np.where(runs.has_tipped[:, None], np.inf, np.log(np.maximum(found, 1e-12)))
+        found = figures_by_run(runs.ranked_latencies, runs.entries, questions)
+        logs = np.where(runs.has_tipped[:, None], np.inf, np.log(np.maximum(found, 1e-12)))
         with np.errstate(invalid="ignore"):  # where both runs tipped over
-            changes = np.nan_to_num((logs - logs[seeds])[_DRAW_SEEDS:], posinf=np.inf)
-        return np.asarray(np.maximum(middle_90(changes) * [[-1], [1]], 0))
+            return np.nan_to_num((logs - logs[seeds])[lucks:], posinf=np.inf)
 
     def cdf(self, setting: Setting, entry: int, times: Floats) -> Floats:
         return self._cdf_from_quantiles(setting, entry, times, 6)
