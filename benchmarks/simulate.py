@@ -1,4 +1,7 @@
-"""Seconds per million requests, against Ciw and LINE's LDES. Ours includes its percentiles."""
+"""Seconds per million requests, against Ciw, LINE's LDES and a loop for this one network.
+
+Ours includes its percentiles.
+"""
 
 import importlib.util
 import math
@@ -7,14 +10,19 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from functools import partial
+from pathlib import Path
+from subprocess import PIPE
 
 from benchmarks.simulator_peers import our_model, run_ciw, run_line
 from benchmarks.timing import Row
+from cloudrudder.runtime.bridges import ready_julia
 
 _ROUNDS = 5
+_DISCIPLINES, _LOOP = ("ps", "fcfs"), "the hard-wired loop"
 _OUR_REQUESTS = 4_000_000
 Simulate = Callable[[int, int], tuple[float, float]]
 
@@ -27,7 +35,7 @@ def _timed(simulate: Simulate, requests: int, seed: int) -> tuple[float, float]:
 
 def serve() -> None:
     """Julia's threads are fixed when it starts, so each count has a process, which this is."""
-    models = {discipline: our_model(discipline) for discipline in ("fcfs", "ps")}
+    models = {discipline: our_model(discipline) for discipline in _DISCIPLINES}
     for seed, line in enumerate(sys.stdin):
 
         def ours(requests: int, seed: int, discipline: str = line.strip()) -> tuple[float, float]:
@@ -37,35 +45,40 @@ def serve() -> None:
         print(*_timed(ours, _OUR_REQUESTS, seed), flush=True)
 
 
+def _asked(child: "subprocess.Popen[str]", line: str) -> tuple[float, float]:
+    assert child.stdout
+    print(line, file=child.stdin, flush=True)
+    seconds, mean = map(float, child.stdout.readline().split())
+    return seconds, mean
+
+
 def run() -> list[Row]:
     peers: dict[tuple[str, str], tuple[Simulate, int]] = {("Ciw", "fcfs"): (run_ciw, 20_000)}
     if importlib.util.find_spec("line_solver"):
-        peers |= {("LINE", kind): (partial(run_line, kind), 500_000) for kind in ("ps", "fcfs")}
+        peers |= {("LINE", kind): (partial(run_line, kind), 500_000) for kind in _DISCIPLINES}
     else:
         print("LINE is left out. For it: pip install line-solver", file=sys.stderr)
-    results: dict[object, list[tuple[float, float]]] = {}
+    results: dict[object, list[tuple[float, float]]] = defaultdict(list)
     with ExitStack() as stack, redirect_stdout(sys.stderr):
-        children = {
-            threads: stack.enter_context(
-                subprocess.Popen(
-                    [sys.executable, "-c", "from benchmarks.simulate import serve; serve()"],
-                    env=os.environ | {"JULIA_NUM_THREADS": str(threads)},
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                )
+
+        def started(command: list[str], threads: int) -> "subprocess.Popen[str]":
+            environment = os.environ | {"JULIA_NUM_THREADS": str(threads)}
+            return stack.enter_context(
+                subprocess.Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True)
             )
-            for threads in (1, 2)
-        }
+
+        server = [sys.executable, "-c", "from benchmarks.simulate import serve; serve()"]
+        ours = {threads: started(server, threads) for threads in (1, 2)}
+        script = Path(__file__).with_name("hard_wired.jl")
+        loop = started([ready_julia().executable, "--startup-file=no", str(script)], 1)
         for seed in range(1 + _ROUNDS):
-            for key in ((1, "fcfs"), (1, "ps"), (2, "fcfs")):
-                child = children[key[0]]
-                assert child.stdout
-                print(key[1], file=child.stdin, flush=True)
-                seconds, mean = map(float, child.stdout.readline().split())
-                results.setdefault(key, []).append((seconds, mean))
+            for kind in _DISCIPLINES:
+                for threads, child in ours.items():
+                    results[threads, kind].append(_asked(child, kind))
+                seconds, mean = _asked(loop, f"{kind} {_OUR_REQUESTS} {seed}")
+                results[_LOOP, kind].append((1e6 * seconds / _OUR_REQUESTS, mean))
             for name, (simulate, requests) in peers.items():
-                results.setdefault(name, []).append(_timed(simulate, requests, seed))
+                results[name].append(_timed(simulate, requests, seed))
 
     # The first round only warms up.
     seconds = {key: statistics.median(s for s, _ in own[1:]) for key, own in results.items()}
@@ -73,8 +86,10 @@ def run() -> list[Row]:
     if max(means) > 1.05 * min(means):
         raise RuntimeError(f"the simulators disagree on the mean latency: {means}")
     unit = "s per million requests"
-    rows = [
+    return [
         Row(f"{kind}, one thread, vs {peer}", seconds[1, kind], seconds[peer, kind], unit)
-        for peer, kind in peers
+        for peer, kind in [*((_LOOP, kind) for kind in _DISCIPLINES), *peers]
+    ] + [
+        Row(f"{kind}, two threads, vs one", seconds[2, kind], seconds[1, kind], unit)
+        for kind in _DISCIPLINES
     ]
-    return [*rows, Row("fcfs, two threads, vs one", seconds[2, "fcfs"], seconds[1, "fcfs"], unit)]

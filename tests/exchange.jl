@@ -72,10 +72,10 @@ function walled(hall)
     return keep(hall)
 end
 
-include("extensions.jl")
-
 "The stored corrected model names this, which Python finds by its file."
 module Example
 using CloudRudder
 include("../examples/slowdown.jl")
 end
+
+include("extensions.jl")

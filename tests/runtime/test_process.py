@@ -58,6 +58,32 @@ def test_ctrl_c_interrupts_long_work_while_julia_threads_keep_working(python):
     assert result.stdout.split() == ["interrupted", "2"]
 
 
+def test_ctrl_c_stops_one_unbroken_simulation_and_the_next_is_as_ever(python):
+    result = python(
+        """
+        import signal
+        from cloudrudder.model.engine import jobs
+        from cloudrudder.model.predict import simulate
+        from contextlib import nullcontext
+
+        def press_ctrl_c(done, words):
+            print(0 < done < 0.5)
+            signal.raise_signal(signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
+        model = cr.examples.two_backends()
+        before = model.simulate(requests=1000).latency
+        jobs._SECONDS_PER_SLICE = 0.01
+        simulate.showing_progress = lambda _: nullcontext(press_ctrl_c)
+        try:
+            model.simulate(requests=20_000_000, clients=10)
+        except KeyboardInterrupt:
+            print("interrupted", model.simulate(requests=1000).latency == before)
+        """
+    )
+    assert result.stdout.split() == ["True", "interrupted", "True"]
+
+
 def test_a_simulation_is_the_same_on_any_number_of_threads(python):
     script = "print(cr.examples.three_backends().simulate(seed=3))"
     one, three = (python(script, JULIA_NUM_THREADS=threads).stdout for threads in "13")

@@ -14,6 +14,39 @@ end
     @test CloudRudder.least_key(heap) == Inf
 end
 
+@testset "an agenda agrees with a sorted list at any length" for seed in 1:5
+    random, agenda, list = Xoshiro(seed), CloudRudder.Agenda(), Tuple{Float64, Int}[]
+    agrees = map(1:3000) do owner
+        if isempty(list) || rand(random) < (owner % 200 < 100 ? 0.65 : 0.35)
+            key = rand(random)
+            CloudRudder.add!(agenda, key, owner)
+            return CloudRudder.least_key(agenda) == sort!(push!(list, (key, owner)))[1][1]
+        end
+        return rand(random) < 0.8 ?
+            CloudRudder.take_least!(agenda) == popfirst!(list) :
+            CloudRudder.take_greatest!(agenda) == pop!(list)
+    end
+    @test all(agrees)
+end
+
+@testset "exponential times are those of the standard library" begin
+    ours, theirs = CloudRudder.Stream(1), CloudRudder.Stream(1)
+    @test all(_ -> CloudRudder.exponential!(ours) ≈ randexp(theirs), 1:200_000)
+end
+
+@testset "where a run pauses changes nothing" for seed in 1:5, events in (1, 37)
+    network, record = random_network(Xoshiro(seed)),
+        CloudRudder.Record(warmup = 50, requests = 1000)
+    parts = Simulator(network), Setting(network), Traffic(), record, nothing, seed
+    measurement, pauses = CloudRudder.Measurement(run = CloudRudder.Run(parts...)), 0
+    while !CloudRudder.advance!(measurement, events)
+        pauses += 1
+    end
+    whole = simulate(network; requests = 1000, warmup = 50, seed)
+    @test pauses > 1000 / events
+    @test (record.latencies, measurement.means.in_flight) == (whole.latencies, whole.in_flight)
+end
+
 @testset "samples are drawn in blocks, and scaled to the mean" begin
     result = simulate(one_queue(Coxian([1 / 2000.5], [], collect(2.0:2:8000)), 1; cores = Inf))
     @test average(result.latencies) ≈ 2000.5 rtol = 0.08

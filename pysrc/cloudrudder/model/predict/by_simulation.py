@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from cloudrudder.model.engine.answers import (
     NORMAL_95,
     Answers,
     Questions,
-    figures_by_run,
     figures_with_errors,
-    middle_90,
     standard_questions,
 )
 from cloudrudder.model.engine.replay import Replay
@@ -25,6 +23,7 @@ from cloudrudder.model.engine.simulator import Runs, Schedule, Simulator
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.model.predict.by_fluid import Predictor
+from cloudrudder.model.predict.other_fits import spread_of_fits
 from cloudrudder.model.predict.stability import (
     StormTrial,
     find_saturation,
@@ -39,9 +38,6 @@ _WANTED_NOISE, _MOST_RUNS, _MOST_EVENTS = 0.008, 48, 6_000_000
 """More runs follow until the p95 is this precise, within those bounds."""
 _PER_RECORDED = 10
 """A short recording is far noisier than its simulation, so a longer one would gain nothing."""
-_DRAW_SEEDS, _OUTERMOST = 4, 3
-_SMALL_CHANGE, _AGREEMENT = 0.05, 0.015
-"""The fluid model's order is trusted where fits differ this little, and a simulation agrees."""
 _REMEMBERED = 6
 _TIPPED = 20
 _FULLEST = 0.95
@@ -239,7 +235,7 @@ class SimulatingPredictor(Predictor):
     def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         """The other fits, the recording's noise and the simulation's, added in quadrature."""
         errors = self.other_errors(setting, questions, central)
-        return widened(central.values, self.spread_of_fits(setting, questions), errors)
+        return widened(central.values, spread_of_fits(self, setting, questions), errors)
 
     def other_errors(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         if not self.estimate.calibration:
@@ -252,67 +248,6 @@ class SimulatingPredictor(Predictor):
         if not (calibration := self.estimate.calibration):
             return np.zeros((2, len(questions)))
         return calibration.errors_at(questions, standard, self._trend, self.load(setting))
-
-    def spread_of_fits(self, setting: Setting, questions: Questions) -> Floats:
-        """Two rows: how far below and above the logarithms go. All fits get the same luck."""
-        drawn = list(self.redrawn(setting))
-        if not drawn:
-            return np.zeros((2, len(questions)))
-        is_carried = np.array([not self.is_overloaded(one) for one in drawn])
-        changes = np.full((len(drawn), len(questions)), np.inf)
-        if carried := list(compress(drawn, is_carried)):
-            found = self._outermost_changes(setting, carried, questions)
-            changes[is_carried] = (
-                self._changes(setting, carried, questions) if found is None else found
-            )
-        return np.asarray(np.maximum(middle_90(changes) * [[-1], [1]], 0))
-
-    def _outermost_changes(
-        self, setting: Setting, others: list[Setting], questions: Questions
-    ) -> Floats | None:
-        """As `_changes`, with 0 for the fits that the fluid model puts in the middle.
-
-        Only the ends make an interval. None where the fluid model cannot tell which they are.
-        """
-        app = self.application
-        has_limits = app.semaphores or app.timeouts or app.nodes or app.sheds_load
-        if (
-            has_limits
-            or app.load_aware_groups
-            or app.has_laws
-            or self.usual_gaps(setting.rate).size
-        ):
-            return None
-        entries = dict.fromkeys([ALL_ENTRIES, *(entry for entry, _ in questions)])
-        means = [(entry, MEAN) for entry in entries]
-        # A simulation knows nothing of the smoothing.
-        plain = [replace(one, smoothing=setting.smoothing) for one in (setting, *others)]
-        logs = np.log(
-            np.maximum([self.fluid.evaluate(one, means).latencies for one in plain], 1e-12)
-        )
-        order = logs[1:].argsort(axis=0, kind="stable")
-        ends = np.unique([order[:_OUTERMOST], order[-_OUTERMOST:]])
-        expected = logs[1 + ends, 0] - logs[0, 0]
-        if len(ends) > len(others) / 2 or not np.abs(expected).max() < _SMALL_CHANGE:
-            return None
-        changes = np.zeros((len(others), 1 + len(questions)))
-        changes[ends] = self._changes(setting, [others[i] for i in ends], [means[0], *questions])
-        return changes[:, 1:] if np.abs(changes[ends, 0] - expected).max() < _AGREEMENT else None
-
-    def _changes(self, setting: Setting, others: list[Setting], questions: Questions) -> Floats:
-        """A row for each: by how much the logarithms differ from the setting's on the same luck."""
-        lucks = min(_DRAW_SEEDS, math.ceil(len(others) / _OUTERMOST))
-        seeds = np.arange(lucks + len(others)) % lucks
-        schedule = self.schedule(setting)
-        runs = self.simulator.run(
-            [setting] * lucks + others,
-            seeds.tolist(),
-            replace(schedule, requests=schedule.requests // 4),
-        )
-        found = figures_by_run(runs.ranked_latencies, runs.entries, questions)
-        logs = np.where(runs.has_tipped[:, None], np.inf, np.log(np.maximum(found, 1e-12)))
-        with np.errstate(invalid="ignore"):  # where both runs tipped over
-            return np.nan_to_num((logs - logs[seeds])[lucks:], posinf=np.inf)
 
     def cdf(self, setting: Setting, entry: int, times: Floats) -> Floats:
         return self._cdf_from_quantiles(setting, entry, times, 6)
