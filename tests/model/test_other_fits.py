@@ -6,7 +6,7 @@ import pytest
 import cloudrudder as cr
 from cloudrudder.model.engine.answers import figures_by_run
 from cloudrudder.model.engine.simulator import Simulator
-from cloudrudder.model.predict import other_fits
+from cloudrudder.model.predict.other_fits import OtherFits
 from cloudrudder.testbed.recording import RECORDING
 
 
@@ -28,7 +28,7 @@ def run_counts(monkeypatch):
 
 
 def with_all_fits(monkeypatch, model, **question):
-    monkeypatch.setattr(other_fits, "_outermost_changes", lambda *_: None)
+    monkeypatch.setattr(OtherFits, "_outermost_changes", lambda *_: None)
     return model.predict(**question).latency_interval
 
 

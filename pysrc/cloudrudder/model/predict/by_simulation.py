@@ -23,7 +23,7 @@ from cloudrudder.model.engine.simulator import Runs, Schedule, Simulator
 from cloudrudder.model.fitted.estimate import Estimate
 from cloudrudder.model.fitted.trend import Trend
 from cloudrudder.model.predict.by_fluid import Predictor
-from cloudrudder.model.predict.other_fits import spread_of_fits
+from cloudrudder.model.predict.other_fits import OtherFits
 from cloudrudder.model.predict.stability import (
     StormTrial,
     find_saturation,
@@ -235,7 +235,7 @@ class SimulatingPredictor(Predictor):
     def _interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         """The other fits, the recording's noise and the simulation's, added in quadrature."""
         errors = self.other_errors(setting, questions, central)
-        return widened(central.values, spread_of_fits(self, setting, questions), errors)
+        return widened(central.values, self.spread_of_fits(setting, questions), errors)
 
     def other_errors(self, setting: Setting, questions: Questions, central: Answers) -> Floats:
         if not self.estimate.calibration:
@@ -248,6 +248,9 @@ class SimulatingPredictor(Predictor):
         if not (calibration := self.estimate.calibration):
             return np.zeros((2, len(questions)))
         return calibration.errors_at(questions, standard, self._trend, self.load(setting))
+
+    def spread_of_fits(self, setting: Setting, questions: Questions) -> Floats:
+        return OtherFits(self, self.simulator, setting, self.schedule(setting)).spread(questions)
 
     def cdf(self, setting: Setting, entry: int, times: Floats) -> Floats:
         return self._cdf_from_quantiles(setting, entry, times, 6)

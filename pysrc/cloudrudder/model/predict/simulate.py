@@ -17,7 +17,6 @@ from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.simulator import Runs, Schedule
 from cloudrudder.model.engine.visit_log import as_spans
 from cloudrudder.model.predict.by_simulation import RUNS, SimulatingPredictor, widened
-from cloudrudder.model.predict.other_fits import spread_of_fits
 from cloudrudder.model.predict.predict import as_prediction, predict
 from cloudrudder.model.predict.prediction import Prediction, prediction_blocks
 from cloudrudder.runtime.progress import showing_progress
@@ -328,7 +327,7 @@ def _result(
     # Under a changing rate, the other fits are compared at its mean.
     is_carried = not is_closed and predictor.loads(setting).peak < 1
     if answers.is_stable:
-        fits = spread_of_fits(predictor, setting, questions) if is_carried else np.zeros((2, 1))
+        fits = predictor.spread_of_fits(setting, questions) if is_carried else np.zeros((2, 1))
         errors = np.hypot(answers.noise, predictor.model_errors(setting, questions, answers.values))
         bounds = widened(answers.values, fits, errors)
         if steady and is_carried:
