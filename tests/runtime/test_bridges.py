@@ -63,9 +63,9 @@ def test_a_running_julia_is_attached_to_and_stays_usable(python, julia, tmp_path
     assert not list(tmp_path.glob("depot/compiled/*/CloudRudder*"))
 
 
-@pytest.mark.parametrize(("handles_signals", "threads"), [("yes", "2"), ("no", "1")])
+@pytest.mark.parametrize("threads", ["1", "2"])
 def test_juliacalls_julia_serves_any_thread_with_the_threads_that_are_safe(
-    python, julia, tmp_path, handles_signals, threads
+    python, julia, tmp_path, threads
 ):
     result = python(
         """
@@ -76,20 +76,21 @@ def test_juliacalls_julia_serves_any_thread_with_the_threads_that_are_safe(
             calls = [pool.submit(function) for function in [exercise, p95] * 6]
         print(start().name, *{call.result() for call in calls} - {None})
         """,
-        first=as_juliacall(julia, handles_signals, threads),
+        first=as_juliacall(julia, "yes", threads),
         JULIA_DEPOT_PATH=f"{tmp_path / 'depot'}:",
     )
     assert result.stdout.split() == ["juliacall", threads]
 
 
-def test_several_threads_without_signal_handlers_are_left_alone(python, julia, tmp_path):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_without_signal_handlers_no_other_thread_may_call(python, julia, tmp_path, threads):
     result = python(
         """
         from concurrent.futures import ThreadPoolExecutor
         from cloudrudder.runtime.self_check import exercise
         print(exercise(), ThreadPoolExecutor(1).submit(p95).exception())
         """,
-        first=as_juliacall(julia, "no", 2),
+        first=as_juliacall(julia, "no", threads),
         JULIA_DEPOT_PATH=f"{tmp_path / 'depot'}:",
     )
     assert result.stdout.startswith("1 Another library started Julia")
@@ -103,7 +104,7 @@ def test_juliacalls_julia_finds_our_packages_before_our_first_call(python, julia
         with LibJulia(library).entered():
             library.jl_eval_string(b"using CloudRudder; print(erlang(2, 1.0).rates); flush(stdout)")
         """,
-        first=as_juliacall(julia, "no"),
+        first=as_juliacall(julia, "yes"),
         JULIA_DEPOT_PATH=f"{tmp_path / 'depot'}:",
     )
     assert result.stdout == "[2.0, 2.0]"

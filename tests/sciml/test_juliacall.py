@@ -54,26 +54,32 @@ def test_auto_starts_juliacalls_julia_without_waiting_for_pythoncall(python, by_
     assert python(script, **by_itself).stdout == "juliacall bridge, threads: 2 False\n"
 
 
-@pytest.mark.parametrize(("handles_signals", "threads"), [("yes", "2"), ("no", "1")])
-def test_juliacall_imported_first_is_used_from_any_thread(
-    python, by_itself, handles_signals, threads
-):
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_juliacall_imported_first_is_used_from_any_thread(python, by_itself, threads):
     result = python(
         f"""{EXERCISE}{IN_THREAD}
 print(juliacall.Main.seval("using CloudRudder; erlang(2, 1.0).rates[1]"))
 in_thread(p95)
 with ThreadPoolExecutor(4) as pool:
     calls = [pool.submit(exercise) for _ in range(12)]
-    for _ in range({200 if handles_signals == "yes" else 0}):
+    for _ in range(200):
         juliacall.Main.sum(juliacall.Main.rand(100_000))
 print(*{{call.result() for call in calls}})
 """,
         first="import juliacall",
-        PYTHON_JULIACALL_HANDLE_SIGNALS=handles_signals,
+        PYTHON_JULIACALL_HANDLE_SIGNALS="yes",
         JULIA_NUM_THREADS=threads,
         **by_itself,
     )
     assert result.stdout.split() == ["2.0", threads]
+
+
+def test_with_juliacalls_defaults_its_thread_works_and_others_are_told_why_not(python, by_itself):
+    script = "p95(); print(ThreadPoolExecutor(1).submit(p95).exception())"
+    result = python(
+        IN_THREAD + script, first="import juliacall", JULIA_NUM_THREADS="1", **by_itself
+    )
+    assert "PYTHON_JULIACALL_HANDLE_SIGNALS=yes" in result.stdout
 
 
 @pytest.mark.parametrize("bridge", ["auto", "juliacall"])

@@ -103,14 +103,11 @@ def meet_juliacall() -> None:
     library = _juliacalls_julia()
     if library and _juliacalls_thread is None and library.is_at_top_of_first_thread():
         _show_packages(library)
-        # Without signal handlers, Julia's idle threads would crash once they run the event loop.
-        if sys.platform != "win32" and (juliacall_handles_signals() or library.thread_count() == 1):
+        # Julia stops threads for its collector by a fault, which crashes without its handlers.
+        handles_signals = sys.modules["juliacall"].CONFIG.get("opt_handle_signals") == "yes"
+        if sys.platform != "win32" and handles_signals:
             library.step_aside()
             _juliacalls_thread = threading.get_ident()
-
-
-def juliacall_handles_signals() -> bool:
-    return bool(sys.modules["juliacall"].CONFIG.get("opt_handle_signals") == "yes")
 
 
 def juliacalls_thread() -> int | None:

@@ -24,7 +24,6 @@ from cloudrudder.runtime.bridges import (
     chosen_bridge,
     connect,
     is_ready_to_embed,
-    juliacall_handles_signals,
     juliacalls_thread,
     wrong_thread,
 )
@@ -113,8 +112,7 @@ class _Runtime:
                 use_environment(bridge.environment)
         elif (thread := juliacalls_thread()) is not None:
             note_juliacall(thread)
-            # Without Julia's signal handlers, only the GIL keeps two threads from meeting there.
-            self.always_needs_gil = not juliacall_handles_signals()
+            self.always_needs_gil = False
 
     def needs_gil(self) -> bool:
         """Tasks that wait on juliacall's thread may call Python, as a notebook's output does."""

@@ -49,9 +49,6 @@ class LibJulia:
         is_first = roots is not None and self._call("jl_threadid", returns=ctypes.c_int16) == 0
         return is_first and c_void_p.from_address(roots).value is None
 
-    def thread_count(self) -> int:
-        return c_int.in_dll(self._library, "jl_n_threads").value
-
     def executable(self) -> str:
         bindir = self._global(self._base("Sys"), "BINDIR")
         return str(
