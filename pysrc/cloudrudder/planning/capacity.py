@@ -13,13 +13,13 @@ from cloudrudder.errors import InputError, option
 from cloudrudder.model.application.what_if import Mix, Rate, Weights
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.fitted.changes import Changes
-from cloudrudder.model.fitted.resizing import most_missed_first, resized
 from cloudrudder.model.model import Model
 from cloudrudder.model.predict.assumed_limits import assumed_limits
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.predict import predict
 from cloudrudder.model.predict.prediction import Prediction
 from cloudrudder.model.predict.warnings import cores_flags, said_once
+from cloudrudder.planning.search.estimated_rate import IDLE
 from cloudrudder.planning.search.failures import nothing_fails, unrelated_failures, with_noise
 from cloudrudder.planning.search.limits import (
     ERRORS,
@@ -28,14 +28,9 @@ from cloudrudder.planning.search.limits import (
     limit_words,
     parse_limits,
 )
-from cloudrudder.planning.search.rates import (
-    CLEAR_MARGIN,
-    IDLE,
-    at_rate,
-    highest_rate,
-    rate_interval,
-    saturating_rate,
-)
+from cloudrudder.planning.search.losses import rates_without_one
+from cloudrudder.planning.search.rate_interval import rate_interval
+from cloudrudder.planning.search.rates import CLEAR_MARGIN, at_rate, highest_rate, saturating_rate
 from cloudrudder.planning.search.resources import (
     Kind,
     Resource,
@@ -53,6 +48,7 @@ from cloudrudder.planning.search.surrogate import (
     require_known_rate,
     usual_confidence,
 )
+from cloudrudder.runtime.progress import showing_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,6 +88,7 @@ class Capacity:
     without_one: dict[str, float]
     """By service: `max_rate` once it has lost the replica in `lost`. 0 if that is its only one.
 
+    With over 12 such losses, it may be some 4% lower than a search of its own would find.
     Empty for a model with a learned correction, whose replicas cannot change.
     """
     lost: dict[str, str]
@@ -136,15 +133,21 @@ def capacity(
     if weights or rate is not None:
         model = model.replace(rate=rate, weights=weights)
     surrogate = capacity_surrogate(model, limits := parse_limits(slo), confidence, method)
-    predictor, highest = surrogate.predictor, highest_rate(surrogate)
-    is_bounded = 0 < highest < math.inf
-    idle = IDLE * min(saturating_rate(surrogate), 1e3)
-    setting = at_rate(surrogate, highest if is_bounded else idle)
-    there, interval = predict(predictor, setting), rate_interval(surrogate, highest)
-    resource = _running_out(surrogate, highest) if is_bounded else None
-    following, next_rate = _after(surrogate, resource, highest) if resource else (None, None)
+    predictor = surrogate.predictor
+    with showing_progress("Finding the capacity") as report:
+        highest = highest_rate(
+            surrogate, on_check=lambda tried: report(None, f"{number(tried)} a second")
+        )
+        is_bounded = 0 < highest < math.inf
+        idle = IDLE * min(saturating_rate(surrogate), 1e3)
+        setting = at_rate(surrogate, highest if is_bounded else idle)
+        report(None, "its interval")
+        there, interval = predict(predictor, setting), rate_interval(surrogate, highest)
+        report(None, "what runs out")
+        resource = _running_out(surrogate, highest) if is_bounded else None
+        following, next_rate = _after(surrogate, resource, highest) if resource else (None, None)
+    lost, without_one = rates_without_one(surrogate, highest)
     levels = [replica.utilization for replica in there.replicas.values()]
-    lost, without_one = _losses(surrogate, highest)
     warnings = _warnings(surrogate, setting, highest, interval)
     warnings += _failure_warnings(surrogate, there) if is_bounded else []
     if resource and resource.is_unproven:
@@ -213,24 +216,10 @@ def _after(
         return None, None
     lifted, furthest = without(surrogate, resource), _FURTHEST * highest
     # Slots may have shielded what lies behind them, so the rate may also fall.
-    known = highest if lifted.holds_as_proven(at_rate(lifted, highest)) else 0
+    known = highest if lifted.decide_as_proven(at_rate(lifted, highest)).is_met else 0
     if (rate := highest_rate(lifted, at_least=known, at_most=furthest, is_rough=True)) >= furthest:
         return None, math.inf
     return (_running_out(lifted, rate), rate) if rate else (None, None)
-
-
-def _losses(surrogate: Surrogate, highest: float) -> tuple[dict[str, str], dict[str, float]]:
-    predictor, lost, rates = surrogate.predictor, {}, {}
-    application, names = predictor.application, predictor.application.names
-    for service, members in () if predictor.estimate.correction else names.services.items():
-        working = [member for member in members if not application.replicas[member].is_failing]
-        missed = most_missed_first(application, working or members, predictor.capacities)[0]
-        lost[service], rates[service] = names.labels[missed], 0.0
-        if len(working) > 1 and highest > 0:
-            copies = [int(replica != missed) for replica in range(len(names.labels))]
-            smaller = surrogate.on(predictor.like(resized(predictor.estimate, copies)))
-            rates[service] = highest_rate(smaller, at_most=highest)
-    return lost, rates
 
 
 def _cause(resource: Resource) -> str:

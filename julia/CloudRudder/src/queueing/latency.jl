@@ -276,14 +276,22 @@ The time within which the fraction `level` of requests finish.
 function latency_quantile(latency::Latency, level::Real; entry::Int = 0)
     0 < level < 1 || throw(ArgumentError("a quantile level must lie between 0 and 1"))
     plain, tail = without_derivatives(latency), 1.0 - level
-    guess = mean_latency(plain; entry) * (0.6 - 0.4log(tail))
-    root = invert_survival(transform_of(plain, entry), tail, guess)
+    root = invert_survival(transform_of(plain, entry), tail, quantile_guess(plain, entry, tail))
     # One more Newton step, in the caller's number type, differentiates the root implicitly.
     above, density = invert_laplace(transform_of(latency, entry), root)
     excess = above - tail
     # Between two far-apart modes the density vanishes, and the step would leave the root.
     abs(primal(excess)) < 1.0e-4 * root * density || (excess -= primal(excess))
     return root + excess / max(density, 1.0e-9 / root)
+end
+
+"The sum of many stages has a narrow peak, and Newton's method finds no slope far from it."
+function quantile_guess(latency::Latency{Float64}, entry::Int, tail::Float64)
+    mean = mean_latency(latency; entry)
+    # log F(s) ≈ -mean · s + variance · s² / 2, here at s = 0.1 / mean
+    bend = log(abs(laplace(latency, entry, complex(0.1 / mean)))) + 0.1
+    variation = bend > 0 ? sqrt(2bend) / 0.1 : 1.0
+    return mean * (1 - 0.4min(2variation, 1.0) * (1 + log(tail)))
 end
 
 "A quantile, or the mean for the level 0."

@@ -169,6 +169,13 @@ def _resized_application(
     return replace(application.with_computes(copied), replicas=tuple(replicas), links=links)
 
 
+def shares_with(application: Application, copies: Sequence[int]) -> Floats:
+    """By replica: the part of its service's traffic that all of its copies get."""
+    weights = np.multiply(_weights(application, copies), copies)
+    service = np.unique(application.names.service_of, return_inverse=True)[1]
+    return np.asarray(weights / np.bincount(service, weights)[service])
+
+
 def _weights(application: Application, copies: Sequence[int]) -> list[float]:
     """Of each copy: its original's. A pool keeps its total, as it does behind Istio."""
     weights, shares = application.shares.copy(), application.shares

@@ -13,7 +13,7 @@ import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, permutations, product
+from itertools import compress, islice, permutations, product
 
 import numpy as np
 
@@ -34,7 +34,9 @@ Counts = tuple[int, ...]
 """By range."""
 
 _MOST_PROPOSALS, _MOST_NEIGHBOURS = 5, 16
-_FEW_RANGES, _FEW_REPLICAS = 8, 100
+_FEW_RANGES, _MANY_RANGES, _FEW_REPLICAS = 8, 30, 100
+_BATCH_SPREAD, _BATCH_GAIN = 2.0, 0.7
+"""A batch's replicas are worth about the same, and close at most this part of the gap."""
 _FULL = 0.97
 _WORTH_A_REPLICA = 1e-5
 _WORTH_A_CHECK = 1.1
@@ -326,6 +328,8 @@ class Scaler:
         counts = self._fewest_within(self._most_rates, least, most)
         if not self._allows(tuple(counts)):
             return tuple(counts)
+        if self._is_lumped and len(counts) > _MANY_RANGES:
+            return self._added_in_batches(np.array(counts), np.array(most))
         excess = self._excess(counts)
         # A replica's worth only falls as others are added, so stale offers need rarely be renewed.
         offers = [(-math.inf, i, -1, 0.0) for i in range(len(counts))]
@@ -339,6 +343,42 @@ class Scaler:
                 if excess - after > _WORTH_A_REPLICA or after == 0 < excess:
                     heapq.heappush(offers, ((after - excess) / price, i, sum(counts), after))
         return tuple(counts)
+
+    def _added_in_batches(self, counts: Ints, most: Ints) -> Counts:
+        """Trying each range for each replica would take quadratic time. Slopes rank them all."""
+        while 0 < (excess := self._excess(counts.tolist())) < math.inf:
+            pairs = zip(self._ladders, np.minimum(counts, most - 1), strict=True)
+            added, is_open = np.array([steps[count] for steps, count in pairs]), counts < most
+            gains = self._gains(counts, added, is_open)
+            worth = np.where(gains > _WORTH_A_REPLICA, gains, 0) / np.maximum(
+                self._prices[added], 1e-9
+            )
+            if not worth.any():
+                break
+            batch = np.argsort(-worth)[: np.sum(worth >= worth.max() / _BATCH_SPREAD)]
+            size = np.searchsorted(np.cumsum(gains[batch]), _BATCH_GAIN * excess)
+            counts[batch[: max(size, 1)]] += 1
+        return tuple(counts.tolist())
+
+    def _gains(self, counts: Ints, added: Ints, is_open: Mask) -> Floats:
+        """By range: how far its next replica lowers the excess, by the slopes half way there."""
+        before, after = (self._lumped(self._copies(n.tolist())) for n in (counts, counts + is_open))
+        weights = after.weights - before.weights
+        cores = np.where(np.isfinite(before.cores), after.cores, 0) - np.nan_to_num(
+            before.cores, posinf=0
+        )
+        halfway = replace(
+            before, weights=before.weights + weights / 2, cores=before.cores + cores / 2
+        )
+        is_missed = self._surrogate.estimate(before).ratios > self._aim
+        found = self._surrogate.estimate(halfway, np.zeros_like(weights))
+        by_replica = np.zeros_like(weights)
+        for slopes, ratio in compress(zip(found.slopes[1:], found.ratios, strict=True), is_missed):
+            by_replica -= (slopes.weights * weights + slopes.cores * cores) / ratio
+        # The ranges of one service share its gain by the capacity that each adds.
+        services, room = self._service[added], self._capacities[added] * is_open
+        parts = room / np.maximum(np.bincount(services, room)[services], 1e-300)
+        return np.asarray(np.bincount(self._service, by_replica)[services] * parts)
 
     def _neighbours(self, counts: Counts) -> Iterator[Counts]:
         positions = range(len(counts))

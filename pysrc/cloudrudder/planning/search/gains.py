@@ -1,6 +1,7 @@
 """Whether a move away from today's weights gains more than the noise of the fit could."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from cloudrudder.planning.search.problem import Outcome, Problem
 
 _SMALLEST_GAIN = 1e-4
 _PARTS_OF_THE_WAY = (0.5, 0.25)
-_FEW_SERVICES = 8
+_FEW_SERVICES, _MANY_SERVICES = 8, 30
 _ROOMY = 0.99
 _NORMAL_90 = 1.2816
 
@@ -19,26 +20,40 @@ def without_idle_changes(problem: Problem, best: Outcome) -> Outcome:
     space, allowed = problem.space, best.cost + _SMALLEST_GAIN * abs(best.cost)
     # Where weights are free, the aim is the lowest ratio.
     ratio = max(best.ratio, _ROOMY) if problem.has_cost else best.ratio * (1 + _SMALLEST_GAIN)
-    for service in _maybe_idle(problem, best) if best.ratio <= 1 else ():
-        point = np.where(space.service == service, space.today, best.point)
-        if space.allows(point):
-            kept = problem.outcome(point)
-            best = kept if kept.ratio <= min(ratio, 1) and kept.cost <= allowed else best
+
+    def given_back(services: list[int], start: Outcome) -> Outcome | None:
+        point = np.where(np.isin(space.service, services), space.today, start.point)
+        if not space.allows(point):
+            return None
+        kept = problem.outcome(point)
+        return kept if kept.ratio <= min(ratio, 1) and kept.cost <= allowed else None
+
+    services = _maybe_idle(problem, best) if best.ratio <= 1 else []
+    if len(services) > _MANY_SERVICES:
+        # Trying each would take quadratic time, so the idlest go back together.
+        count = bisect_left(
+            range(len(services)), True, key=lambda n: not given_back(services[: n + 1], best)
+        )
+        return given_back(services[:count], best) or best
+    for service in sorted(services):
+        best = given_back([service], best) or best
     return best
 
 
 def _maybe_idle(problem: Problem, best: Outcome) -> list[int]:
-    """Trying every service would take quadratic time. The slopes half way back rule most out."""
+    """The idlest first. The slopes half way back rule most services out."""
     space = problem.space
-    back = space.today - best.point
-    everything, halfway = list(range(len(space.services))), best.point + back / 2
-    if len(everything) <= _FEW_SERVICES or (halfway >= problem.capacity).any():
-        return everything
-    _, slopes = problem.with_slopes(halfway, of_cost=problem.has_cost)
+    if len(space.services) <= _FEW_SERVICES:
+        return list(range(len(space.services)))
+    is_barred = (space.today >= problem.capacity) | ~space.within_bounds(space.today)
+    may_return = space.sums(is_barred.astype(float)) == 0
+    back = (space.today - best.point) * may_return[space.service]
+    _, slopes = problem.with_slopes(best.point + back / 2, of_cost=problem.has_cost)
     has_room = problem.has_cost and best.ratio < _ROOMY
     slopes[0] /= abs(best.cost) or 1
     effects = np.max([space.sums(row * back) for row in slopes[: 1 if has_room else None]], axis=0)
-    return [service for service in everything if effects[service] <= _SMALLEST_GAIN]
+    order = np.argsort(effects, kind="stable").tolist()
+    return [one for one in order if may_return[one] and effects[one] <= _SMALLEST_GAIN]
 
 
 def surest_move(problem: Problem, today: Outcome, best: Outcome) -> tuple[Outcome, str]:

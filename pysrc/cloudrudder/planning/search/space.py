@@ -71,7 +71,10 @@ class Space:
         return np.array([share for one in self.services for share in weights[one].values()])
 
     def allows(self, point: Floats) -> bool:
-        return bool(((point >= self.low - 1e-9) & (point <= self.high + 1e-9)).all())
+        return bool(self.within_bounds(point).all())
+
+    def within_bounds(self, point: Floats) -> Mask:
+        return np.asarray((point >= self.low - 1e-9) & (point <= self.high + 1e-9))
 
     def nearest(self, point: Floats, high: Floats) -> Floats:
         """These proportions, as far as the bounds allow, scaled so that each service sums to 1."""

@@ -59,6 +59,10 @@ class Check:
     failed: Floats
     """The share of the limit's requests that fail through load."""
 
+    @property
+    def is_met(self) -> bool:
+        return bool(self.ratios.max() <= 1)
+
 
 class Estimated(NamedTuple):
     """By the adjusted fluid model."""
@@ -159,23 +163,23 @@ class Surrogate:
         return self._judged(setting, answers, values)
 
     def holds(self, setting: Setting) -> bool:
-        """Where one simulation misses, the others are spared."""
+        return self.decide(setting).is_met
 
-        def misses(answers: Answers) -> bool:
-            return bool(self._judged(setting, answers, answers.values).ratios.max() > 1)
-
-        if (poor := self._poor_answers(setting)) is not None and (
-            not poor.is_stable or misses(replace(poor, values=np.zeros_like(poor.values)))
+    def decide(self, setting: Setting) -> Check:
+        """As `check`. Where one simulation misses, it is the result, and the others are spared."""
+        if (poor := self._poor_answers(setting)) is not None and not (
+            poor.is_stable and self._judged(setting, poor, np.zeros_like(poor.values)).is_met
         ):
-            return False
+            return self._judged(setting, poor, poor.values)
         for predictor in dict.fromkeys([self._as_proven(setting), self.predictor]):
-            if misses(predictor.answer(setting, self.questions)):
-                return False
-        return bool(self.check(setting).ratios.max() <= 1)
+            answers = predictor.answer(setting, self.questions)
+            if not (check := self._judged(setting, answers, answers.values)).is_met:
+                return check
+        return self.check(setting)
 
-    def holds_as_proven(self, setting: Setting) -> bool:
-        """Half the work of `holds`, and nearly always its answer."""
-        return Surrogate(self._as_proven(setting), self.limits, self.confidence).holds(setting)
+    def decide_as_proven(self, setting: Setting) -> Check:
+        """Half the work of `decide`, and nearly always its verdict."""
+        return Surrogate(self._as_proven(setting), self.limits, self.confidence).decide(setting)
 
     def poor_fit(self, setting: Setting) -> Setting:
         """The setting under the fit that is as full as the confidence allows for."""
