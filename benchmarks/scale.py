@@ -1,4 +1,4 @@
-"""A whole `optimize` on 100 services with 10 replicas each, and on 10 such services."""
+"""A whole `optimize` and `capacity` on 100 services with 10 replicas each, and on 10 or 1,000."""
 
 import json
 import resource
@@ -56,40 +56,47 @@ def measure(services: int, case: str) -> None:
     seconds = time.perf_counter() - began
     if not (plan.feasible and plan.cost and plan.today_cost):
         raise RuntimeError(plan.reason)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
-    )
-    print(
-        json.dumps(
-            [
-                seconds,
-                peak,
-                100 * (1 - plan.cost / plan.today_cost),
-                100 * plan.limits[0].recommended / limit,
-            ]
-        )
-    )
+    saving, part = 1 - plan.cost / plan.today_cost, plan.limits[0].recommended / limit
+    print(json.dumps([seconds, peak_megabytes(), 100 * saving, 100 * part]))
+
+
+def measure_capacity(services: int) -> None:
+    """For the same model and limit as `optimize` of the weights."""
+    limit = 1.1 * application(services)[0].predict().latency.p95  # type: ignore[union-attr]
+    began = time.perf_counter()
+    found = cr.capacity(application(services)[0], f"p95={limit}s")
+    seconds, lowest = time.perf_counter() - began, min(found.without_one.values())
+    print(json.dumps([seconds, 100 * lowest / found.max_rate]))
+
+
+def peak_megabytes() -> float:
+    unit = 1e6 if sys.platform == "darwin" else 1e3
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def apart(call: str) -> Any:
+    code = f"from benchmarks import scale; scale.{call}"
+    return json.loads(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def run() -> list[Row]:
-    rows = []
+    rows, large = [], {}
     for label in CASES:
-        small, large = (
-            json.loads(
-                subprocess.check_output(
-                    [
-                        sys.executable,
-                        "-c",
-                        f"from benchmarks.scale import measure; measure({n}, {label!r})",
-                    ]
-                )
-            )
-            for n in (10, 100)
-        )
+        small, large[label] = (apart(f"measure({n}, {label!r})") for n in (10, 100))
+        seconds, peak, saving, part = large[label]
         rows += [
-            Row(f"{label}: 10 services, vs 100", small[0], large[0]),
-            Row(f"{label}: peak memory for 100, no peer", large[1], unit="MB"),
-            Row(f"{label}: saving for 100, no peer", large[2], unit="%"),
-            Row(f"{label}: p95 as a part of the limit, no peer", large[3], unit="%"),
+            Row(f"{label}: 10 services, vs 100", small[0], seconds),
+            Row(f"{label}: peak memory for 100, no peer", peak, unit="MB"),
+            Row(f"{label}: saving for 100, no peer", saving, unit="%"),
+            Row(f"{label}: p95 as a part of the limit, no peer", part, unit="%"),
         ]
-    return rows
+    (few, _), (seconds, lowest) = (apart(f"measure_capacity({n})") for n in (10, 100))
+    largest, weights = apart("measure(1000, 'weights')"), large["weights"][0]
+    return [
+        *rows,
+        Row("capacity: 10 services, vs 100", few, seconds),
+        Row("weights for 100 services, vs capacity", weights, seconds),
+        Row("capacity: worst loss as a part of the rate, no peer", lowest, unit="%"),
+        Row("weights: 100 services, vs 1,000", weights, largest[0]),
+        Row("weights: peak memory for 1,000, no peer", largest[1], unit="MB"),
+    ]

@@ -88,7 +88,7 @@ class Capacity:
     without_one: dict[str, float]
     """By service: `max_rate` once it has lost the replica in `lost`. 0 if that is its only one.
 
-    With over 12 such losses, it may be some 4% lower than a search of its own would find.
+    With over 12 such losses, it is a few percent lower than a search of its own would find.
     Empty for a model with a learned correction, whose replicas cannot change.
     """
     lost: dict[str, str]

@@ -32,14 +32,15 @@ def highest_rate(
     at_least: float = 0,
     at_most: float = math.inf,
     *,
+    below: float = math.inf,
     is_rough: bool = False,
     on_check: Callable[[float], None] = lambda _: None,
 ) -> float:
     """A rate that a check found within the limits, where the next one and 3% more are not.
 
     The bisection asks about the same rates for every limit, so a looser one never gives less.
-    `at_least` is known to hold. For a rough answer, the next rate is that 3% more. `on_check` is
-    told of each rate that is tried, and the surrogate keeps what it learns.
+    `at_least` is known to hold, and `below` to miss. For a rough answer, the next rate is that 3%
+    more. `on_check` is told of each rate that is tried, and the surrogate keeps what it learns.
     """
     if math.isinf(saturating_rate(surrogate)):
         return at_most if at_least or surrogate.holds(surrogate.fluid.own) else 0.0
@@ -50,7 +51,7 @@ def highest_rate(
             on_check(setting.rate)
             return decide(setting)
 
-        return _Ladder(surrogate, check, steps, low, high).highest()
+        return _Ladder(surrogate, check, steps, low, high, below).highest()
 
     rate = search(surrogate.decide_as_proven, at_least, at_most)
     if surrogate.cautious is surrogate.predictor or not at_least < rate < math.inf:
@@ -76,12 +77,18 @@ class _Ladder:
         steps: int,
         at_least: float,
         at_most: float,
+        below: float,
     ) -> None:
         self._surrogate, self._check, self._steps = surrogate, check, steps
         self._at_least, self._at_most = at_least, at_most
         self._full, self._factor = saturating_rate(surrogate), CLEAR_MARGIN ** (1 / steps)
         self._ceiling = self._rung(min(at_most, _BOUNDLESS * self._full))
         self._verdicts: dict[int, bool] = {}
+        self._collapse = math.inf
+        """The lowest rung that is known to miss, with no figure to learn from."""
+        if below < math.inf:
+            self._collapse = rung = math.ceil(math.log(below, self._factor) - 1e-6)
+            self._verdicts[rung] = False
         self._guesses_left = _MOST_GUESSES if surrogate.is_simulated else 0
         self._expected = self._estimate()
 
@@ -141,7 +148,7 @@ class _Ladder:
         if self._expected is None or not self._guesses_left:
             return rung
         (held, missed), last = self._bracket(), self._expected
-        if not held - self._steps < last < missed + self._steps - 1:
+        if not held - self._steps < last < min(missed + self._steps, self._collapse - self._steps):
             return rung  # the fluid model knows no storms and no refusals
         near = int(min(last, missed - 1) if rung <= last else max(last, held) + 1)
         is_new = near <= self._ceiling and not (near in self._verdicts or self._is_given(near))
@@ -156,7 +163,9 @@ class _Ladder:
         if rung not in self._verdicts:
             check = self._check(setting := at_rate(self._surrogate, self._factor**rung))
             self._verdicts[rung] = check.is_met
-            if self._guesses_left and check.ratios.max() < math.inf:
+            if check.ratios.max() == math.inf:
+                self._collapse = min(self._collapse, rung)
+            elif self._guesses_left:
                 self._surrogate.learn_latency(setting, check)
                 self._expected = self._estimate()
         return self._verdicts[rung]

@@ -15,6 +15,7 @@ import numpy as np
 from cloudrudder.arrays import Floats
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.predict.by_simulation import RUNS, SimulatingPredictor
+from cloudrudder.model.predict.stability import amplification
 from cloudrudder.planning.search.estimated_rate import IDLE, estimated_rate
 from cloudrudder.planning.search.rates import CLEAR_MARGIN, at_rate, highest_rate, saturating_rate
 from cloudrudder.planning.search.surrogate import Check, Surrogate
@@ -49,22 +50,14 @@ class HighestRates:
         """An estimate, for the same limits and confidence."""
         short = _Short(variant, self._factors)
         short.adopt(self.surrogate)
-        if not (self._collapse and (full := saturating_rate(short)) < math.inf):
+        today, is_as_full = self.today, math.isclose(*map(saturating_rate, (short, self.surrogate)))
+        may_storm = amplification(short.predictor.application) > 1 and 0 < today < math.inf
+        # No estimate finds a storm, but a change away from the bottleneck mostly leaves it there.
+        if not (may_storm and is_as_full and short.holds(at_rate(short, today))):
             return _steered(short)
-        crossing = estimated_rate(short, short.fluid.own) or math.inf
-        return _around(short, min(self._collapse * full, crossing))
-
-    @cached_property
-    def _collapse(self) -> float:
-        """Today's rate as a part of the saturating one, if a collapse ends it there. Else 0.
-
-        The fluid model knows no storms, but a variant's begin at much the same utilisation.
-        """
-        full, today = self.surrogate, self.today
-        if not (full.predictor.application.timeouts and 0 < today < math.inf):
-            return 0.0
-        beyond = full.decide_as_proven(at_rate(full, CLEAR_MARGIN**2 * today))
-        return today / saturating_rate(full) if np.isinf(beyond.ratios).any() else 0.0
+        if not short.holds(at_rate(short, more := CLEAR_MARGIN * today)):
+            return today
+        return _steered(short, more)
 
     @cached_property
     def _factors(self) -> Floats:
@@ -77,10 +70,9 @@ class HighestRates:
         return np.where(full.is_latency & (factors > 0) & (factors < math.inf), factors, 1.0)
 
 
-def _steered(surrogate: Surrogate) -> float:
+def _steered(surrogate: Surrogate, holds: float = 0.0) -> float:
     """A rate that holds, where some 3% more would not. The surrogate keeps what it learns."""
-    holds, misses = 0.0, math.inf
-    guess = estimated_rate(surrogate, surrogate.fluid.own)
+    misses, guess = math.inf, estimated_rate(surrogate, surrogate.fluid.own)
     for _ in range(_MOST_CHECKS):
         # The fluid model knows no storms and no refusals, so its guess may be of no use.
         if not holds < (rate := guess / _SHORT) < misses:
@@ -88,31 +80,11 @@ def _steered(surrogate: Surrogate) -> float:
                 break
             rate = math.sqrt(holds * misses)
         check = surrogate.check(setting := at_rate(surrogate, rate))
-        surrogate.learn_latency(setting, check)
         holds, misses = (rate, misses) if check.is_met else (holds, rate)
+        if check.answers.has_tipped or (check.answers.is_stable and np.isinf(check.ratios).any()):
+            break
+        surrogate.learn_latency(setting, check)
         guess = estimated_rate(surrogate, surrogate.fluid.own)
         if misses <= CLEAR_MARGIN * holds or (holds == rate and 0 < guess <= _NEAR * holds):
             return holds
-    return _between(surrogate, holds, misses)
-
-
-def _around(surrogate: Surrogate, rate: float) -> float:
-    """As `_steered`, in growing strides from a guess."""
-    holds, misses, stride = 0.0, math.inf, CLEAR_MARGIN
-    for _ in range(_MOST_CHECKS):
-        if surrogate.holds(at_rate(surrogate, rate)):
-            holds, rate = rate, rate * stride
-        else:
-            misses, rate = rate, rate / stride
-        if holds and misses < math.inf:
-            break
-        stride *= stride
-    return (
-        holds if math.isclose(misses, CLEAR_MARGIN * holds) else _between(surrogate, holds, misses)
-    )
-
-
-def _between(surrogate: Surrogate, holds: float, misses: float) -> float:
-    found = highest_rate(surrogate, at_least=holds, at_most=misses, is_rough=True)
-    # At its ceiling, that search has only checked the nearest rate below on its own grid.
-    return max(found / CLEAR_MARGIN, holds) if found == misses else found
+    return highest_rate(surrogate, at_least=holds, below=misses, is_rough=True)
