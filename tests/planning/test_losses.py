@@ -91,15 +91,23 @@ def test_a_parallel_call_that_only_a_loss_makes_the_slowest_is_not_taken_for_mil
     assert 0.9 < ratio < 1.02
 
 
-def test_a_loss_that_helps_hides_no_other(searched_alone):
+def test_a_loss_that_helps_is_in_no_group(monkeypatch):
+    groups, first_group = [], losses._Losses._first_group
+
+    def noted(self, left, *others):
+        size, rate = first_group(self, left, *others)
+        groups.append(left[:size])
+        return size, rate
+
+    monkeypatch.setattr(losses._Losses, "_first_group", noted)
     tables = fan(6)
     replicas = {"far": {"cores": 2, "weight": 1}, "a": {"weight": 0.5}, "b": {"weight": 0.5}}
     tables["services"]["spread"] = {"replicas": replicas, "steps": ["10ms"]}
     tables["services"]["front"]["steps"] += [{"call": "spread"}]
     tables["links"] = [{"from": "front", "to": "far", "delay": "300ms"}]
-    _, ratios = found_and_direct(tables, ["s0", "s5", "s9"])
-    assert ratios.max() < 1.02
-    assert cr.Model.from_dict(tables).application.names.labels.index("far") in searched_alone
+    _, ratios = found_and_direct(tables, ["s0", "spread"])
+    assert 0.9 < ratios.min() <= ratios.max() < 1.02
+    assert [cr.Model.from_dict(tables).application.names.labels.index("far")] in groups
 
 
 def test_losses_that_may_shield_each_other_from_a_storm_are_not_grouped():
@@ -109,3 +117,13 @@ def test_losses_that_may_shield_each_other_from_a_storm_are_not_grouped():
     surrogate = capacity_surrogate(model, parse_limits("p95=9s"), None, "auto")
     firsts = [members[0] for members in model.application.names.services.values()][1:]
     assert losses._Losses(surrogate, 10, firsts)._fit_for_groups() == []
+
+
+@pytest.mark.parametrize("slo", ["errors=1%", "mean=4s"])
+def test_groups_also_hold_where_short_queues_refuse(slo):
+    model = cr.Model.from_dict(fan(8, workers={"size": 2, "queue": 3}))
+    found = cr.capacity(model, slo)
+    for service in ("s1", "s6", "s12"):
+        smaller = model.replace(replicas={found.lost[service]: 0})
+        direct = highest_rate(capacity_surrogate(smaller, parse_limits(slo), None, "auto"))
+        assert 0.9 < found.without_one[service] / direct < 1.02

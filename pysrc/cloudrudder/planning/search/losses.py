@@ -19,14 +19,16 @@ from cloudrudder.model.fitted.resizing import most_missed_first, resized, shares
 from cloudrudder.model.predict.stability import amplification
 from cloudrudder.planning.search.estimated_rate import IDLE, estimated_rate
 from cloudrudder.planning.search.rates import CLEAR_MARGIN, at_rate, highest_rate
-from cloudrudder.planning.search.surrogate import Check, Surrogate
+from cloudrudder.planning.search.surrogate import Surrogate
 from cloudrudder.runtime.progress import showing_progress
 
 _FEW_LOSSES = 12
 _GROUP_SPREAD = 1.05
 """The most by which a group's rate lies below that of its mildest loss, on the fluid model."""
-_SHORT, _USED_ROOM = 1.01, 0.8
-"""A check is aimed short of the limit, by its rate or its group, so that it is likely to hold."""
+_USED_ROOM = 0.8
+"""Of the way to the limit, so that a group's check is likely to hold."""
+_SAME_ORDER = 0.01
+"""The losses keep their order for a rate that differs by this part."""
 _MOST_RELIEF = 0.002
 """Of a limit ratio. A loss may help, as that of a distant replica does, and so hide another."""
 _FIRST_HARM = 0.05
@@ -74,31 +76,29 @@ class _Losses:
         left, harms = self._mildest_first(left, ordered_at := self._highest)
         while left:
             rate = self._rate_for(left[0])
-            if abs(rate / ordered_at - 1) > _SHORT - 1:
+            if abs(rate / ordered_at - 1) > _SAME_ORDER:
                 left, harms = self._mildest_first(left, ordered_at := rate)
             size, found = self._first_group(left, np.cumsum(harms), rate)
             yield from ((loss, found) for loss in left[:size])
             left, harms = left[size:], harms[size:]
 
     def _searched(self, loss: int) -> float:
-        predictor = self._surrogate.predictor
-        smaller = predictor.like(resized(predictor.estimate, self._copies([loss])))
-        return highest_rate(self._surrogate.on(smaller), at_most=self._highest)
+        return highest_rate(self._without([loss]), at_most=self._highest)
 
     def _fit_for_groups(self) -> list[int]:
-        """The losses that cannot hide another's harm."""
+        """Not those that may take load off others, which the fluid model would not show."""
         predictor, application = self._surrogate.cautious, self._application
         # Fewer slots before a call that is retried may prevent the storm that another loss starts.
         may_shield = amplification(application) > 1 and application.semaphores
         is_few = len(self._losses) <= _FEW_LOSSES
         if is_few or may_shield or predictor.estimate.has_dynamics or math.isinf(self._highest):
             return []
-        levels = predictor.loads(at_rate(self._surrogate, self._highest)).nodes
-        busy = set(compress(application.nodes, levels > _BUSY_NODE))
-        losses = [loss for loss in self._losses if application.replicas[loss].node not in busy]
-        reliefs = np.maximum(-self._effects(losses, self._highest).min(axis=0), 0)
-        order = np.argsort(reliefs, kind="stable")
-        return [losses[i] for i in order[np.cumsum(reliefs[order]) <= _MOST_RELIEF]]
+        surrogate, setting = self._surrogate, at_rate(self._surrogate, self._highest)
+        if not predictor.fluid_answer(setting, []).is_stable:
+            return []
+        surrogate.learn_latency(setting, surrogate.decide(setting))
+        busy = set(compress(application.nodes, predictor.loads(setting).nodes > _BUSY_NODE))
+        return [loss for loss in self._losses if application.replicas[loss].node not in busy]
 
     def _rate_for(self, mildest: int) -> float:
         """For its group, which must not take it below today's rate if it clearly holds there."""
@@ -111,34 +111,37 @@ class _Losses:
     def _first_group(self, losses: list[int], totals: Floats, rate: float) -> tuple[int, float]:
         """How many of the first losses it has, and their rate. `totals` add up their harms."""
         ratio = self._surrogate.estimate(self._setting([], rate)).ratios.max()
-        room, most = -math.log(max(ratio, _LEAST_RATIO)), len(losses)
+        room, most = -math.log(np.clip(ratio, _LEAST_RATIO, 1)), len(losses)
         while most:
             allowed = _USED_ROOM * room * self._expected / self._simulated
             size = int(np.clip(np.searchsorted(totals, allowed, "right"), 1, most))
-            check = self._surrogate.decide(setting := self._setting(losses[:size], rate))
-            if math.isfinite(totals[size - 1]) and 0 < check.ratios.max() < math.inf:
-                self._simulated += max(math.log(check.ratios.max()) + room, 0)
+            check = self._surrogate.decide(self._setting(losses[:size], rate))
+            worst = max(check.ratios.max(), _LEAST_RATIO)
+            if math.isfinite(totals[size - 1]):
+                # A collapse has no figure, and counts as a clear miss.
+                self._simulated += max(math.log(worst) + room, 0) if worst < math.inf else 2 * room
                 self._expected += totals[size - 1]
             if check.is_met:
                 # Latency grows with the rate at least as fast as it does with no loss.
                 needed = room * math.log(CLEAR_MARGIN) / math.log(self._highest / rate)
-                has_room = check.ratios.max() < math.exp(-needed)
-                return size, self._raised(setting, check) if has_room else rate
+                has_room = worst < math.exp(-needed)
+                return size, self._raised(losses[:size], rate) if has_room else rate
             most = 2 * size // 3
         return 1, self._searched(losses[0])
 
-    def _raised(self, setting: Setting, check: Check) -> float:
-        """The rate of a check that held, or a clearly higher one that holds too."""
-        taught = self._surrogate.on(self._surrogate.predictor)
-        taught.learn_latency(setting, check)
-        higher = min(estimated_rate(taught, setting) / _SHORT, self._highest)
-        if higher > CLEAR_MARGIN * setting.rate and taught.holds(replace(setting, rate=higher)):
-            return higher
-        return setting.rate
+    def _raised(self, group: list[int], rate: float) -> float:
+        return highest_rate(self._without(group), rate, below=self._highest, is_rough=True)
 
     def _mildest_first(self, losses: list[int], rate: float) -> tuple[list[int], Floats]:
-        """With the harm of each: about what it adds to the logarithm of a limit ratio."""
-        harms = np.maximum(self._effects(losses, rate).max(axis=0), self._delays(losses, rate))
+        """With the harm of each: about what it adds to the logarithm of a limit ratio.
+
+        That is infinite for one that must be checked alone, since it overloads or since it helps.
+        """
+        effects = self._effects(losses, rate)
+        harms = np.maximum(effects.max(axis=0), self._delays(losses, rate))
+        reliefs = np.maximum(-effects.min(axis=0), 0)
+        by_relief = np.argsort(reliefs)
+        harms[by_relief[np.cumsum(reliefs[by_relief]) > _MOST_RELIEF]] = np.inf
         order = np.lexsort([self._fullness(losses, rate), harms])
         return [losses[i] for i in order], harms[order]
 
@@ -187,6 +190,10 @@ class _Losses:
         """A replica without traffic is as good as lost, which spares a group its own model."""
         fluid, is_hit = self._surrogate.fluid, np.isin(self._service, self._service[group])
         return fluid.setting(rate, np.where(is_hit, self._shares, fluid.own.weights))
+
+    def _without(self, group: list[int]) -> Surrogate:
+        predictor = self._surrogate.predictor
+        return self._surrogate.on(predictor.like(resized(predictor.estimate, self._copies(group))))
 
     def _copies(self, group: list[int]) -> list[int]:
         lost = set(group)
