@@ -13,7 +13,7 @@ import cloudrudder as cr
 from benchmarks.timing import Row, timings
 from cloudrudder import runtime
 from cloudrudder.julia.values import encode
-from cloudrudder.runtime.package import THERMAL
+from cloudrudder.runtime.package import AIRFLOW
 
 _SIDE, _PAIRS, _ROUNDS = 128, 5, 9
 _FLOW = {"viscosity": 0.04}
@@ -74,5 +74,5 @@ def _rows(threads: int) -> Iterator[Row]:
 
 
 def run() -> list[Row]:
-    runtime.load_package(THERMAL)
+    runtime.load_package(AIRFLOW)
     return [row for threads in (1, 2)[: runtime.thread_count()] for row in _rows(threads)]

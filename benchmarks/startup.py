@@ -1,18 +1,28 @@
-"""Whole processes: imports, the first compile into an empty cache, then warm commands."""
+"""Whole processes: imports, first compiles into an empty cache, then warm commands."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from benchmarks.inputs import FACEDETECT_FIELDS, FACEDETECT_GROUP, facedetect_window
 from benchmarks.timing import Row
+from cloudrudder.envs.registry import find_system
+from cloudrudder.envs.table import BUILT_IN
 from cloudrudder.runtime.bridges import ready_julia
 
 _CLOUDRUDDER = ["-m", "cloudrudder"]
+_FIRST_STEP = """
+import sys, gymnasium, cloudrudder
+env = gymnasium.make(f"cloudrudder/{sys.argv[1]}-v0", masked="next")
+env.reset(seed=0)
+env.step(env.action_space.sample())
+"""
 
 
 def _measure(arguments: list[str], environment: Mapping[str, str]) -> tuple[float, float]:
@@ -44,6 +54,20 @@ def import_rows(rounds: int = 21) -> list[Row]:
     return rows
 
 
+def first_step_rows(environment: Mapping[str, str], core_seconds: float) -> list[Row]:
+    """An environment of each family, from a cache that has only the core."""
+    depot, rows = Path(environment["CLOUDRUDDER_CACHE"], "depot"), []
+    only_core = shutil.copytree(depot, depot.with_name("only-core"))
+    for name in {find_system(name).family: name for name in BUILT_IN}.values():
+        seconds = _measure(["-c", _FIRST_STEP, name], environment)[0]
+        label, multiple = f"first step of {name}", seconds / core_seconds
+        rows.append(Row(f"{label}, against the first compile", seconds, core_seconds))
+        rows.append(Row(f"{label}, as a multiple of the first compile", multiple, unit="times"))
+        shutil.rmtree(depot)
+        shutil.copytree(only_core, depot)
+    return rows
+
+
 def run() -> list[Row]:
     rows = import_rows()
     commands = {"demo": ["demo"]}
@@ -58,9 +82,9 @@ def run() -> list[Row]:
             "CLOUDRUDDER_CACHE": cache,
             "CLOUDRUDDER_JULIA": ready_julia().executable,
         }
-        rows.append(
-            Row("first compile, no peer", _measure([*_CLOUDRUDDER, "setup"], environment)[0])
-        )
+        core_seconds = _measure([*_CLOUDRUDDER, "setup"], environment)[0]
+        rows.append(Row("first compile, no peer", core_seconds))
+        rows += first_step_rows(environment, core_seconds)
         for name, arguments in commands.items():
             seconds, megabytes = zip(
                 *(_measure([*_CLOUDRUDDER, *arguments], environment) for _ in range(5)), strict=True

@@ -15,7 +15,7 @@ from cloudrudder.envs.spaces import Layout
 from cloudrudder.envs.task import Outline
 from cloudrudder.errors import InputError
 from cloudrudder.julia.values import encode
-from cloudrudder.runtime.package import ENVIRONMENTS
+from cloudrudder.runtime.package import FAMILIES
 
 Array = NDArray[Any]
 CLIP = 10.0
@@ -133,7 +133,7 @@ class NativeNetwork:
         return replace(self, options={**self.options, "weights": weights})
 
     def built(self) -> runtime.Handle:
-        runtime.load_package(ENVIRONMENTS)
+        runtime.load_package(FAMILIES["spark"])  # of the only native network
         return runtime.Handle("create_observer", encode([self.kind, self.options]))
 
     def player(self, batch: Batch) -> Player:

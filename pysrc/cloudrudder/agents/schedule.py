@@ -22,7 +22,7 @@ from cloudrudder.envs.systems.inputs.jobs.files import read_jobs
 from cloudrudder.envs.systems.inputs.jobs.graphs import Job, as_one_job
 from cloudrudder.errors import InputError, option, unknown_name
 from cloudrudder.julia.values import ask, encode
-from cloudrudder.runtime.package import ENVIRONMENTS
+from cloudrudder.runtime.package import FAMILIES
 from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.units import parse_duration, parse_number
 
@@ -213,7 +213,7 @@ def _search(job: Job, capacity: dict[str, float], seconds: float, seed: int) -> 
     tick = math.gcd(*durations)
     graph = job.arguments(job.demands(list(capacity))) | {"durations": np.array(durations) / tick}
     cluster = np.array(list(capacity.values()), float)
-    runtime.load_package(ENVIRONMENTS)
+    runtime.load_package(FAMILIES["packing"])
     settings = {"jobs": [graph], "capacity": cluster, "visible": len(job.stages)}
     env = runtime.Handle("create_environment", encode([0, "DagPacking", settings]))
     search = runtime.Handle("create_scheduling", np.array([seed]), owner=env)

@@ -15,7 +15,7 @@ from cloudrudder.airflow.room_file import FORMAT_VERSION, THESIS, parse_room, re
 from cloudrudder.airflow.solver import Equipment
 from cloudrudder.errors import InputError
 from cloudrudder.julia.values import ask, encode
-from cloudrudder.runtime.package import THERMAL
+from cloudrudder.runtime.package import AIRFLOW
 
 _FILE, _PLACE = documents.sealed("a room"), "the hall from Julia"
 _GEOMETRY = ("solid", "pairs", "devices", "cells", "normals", "shares")
@@ -55,13 +55,13 @@ def from_julia(hall: Any, file: str | os.PathLike[str], *, force: bool = False) 
 
 def open_hall(room: Room, cell: float | None) -> runtime.Handle:
     mesh = cut(room, cell).for_julia() | {"origin": room.text}
-    runtime.load_package(THERMAL)
+    runtime.load_package(AIRFLOW)
     request = encode([mesh, asdict(room.model), runtime.thread_count()])
     return runtime.Handle("create_own_hall", request, *vars(Equipment.at_start(room)).values())
 
 
 def write_hall(hall: runtime.Handle, file: str | os.PathLike[str], *, force: bool = False) -> None:
-    runtime.load_package(THERMAL)
+    runtime.load_package(AIRFLOW)
     mesh, model, loads, supplies, flows = ask("describe_hall", owner=hall)
     room, tables = parse_room(mesh["origin"].encode(), _PLACE), tomllib.loads(mesh["origin"])
     own = cut(room, mesh["cell"]).for_julia()

@@ -8,14 +8,14 @@ from cloudrudder.airflow.description import Room, ServerModel
 from cloudrudder.airflow.mesh import Mesh
 from cloudrudder.airflow.solver import SLOTS, Singles, Solver
 from cloudrudder.julia.values import encode
-from cloudrudder.runtime.package import THERMAL
+from cloudrudder.runtime.package import AIRFLOW
 
 
 class JuliaSolver(Solver):
     def __init__(self, room: Room, mesh: Mesh, model: ServerModel, threads: int = 0) -> None:
         """With 0 `threads`, it has all of Julia's."""
         super().__init__(room, mesh, model)
-        runtime.load_package(THERMAL)
+        runtime.load_package(AIRFLOW)
         most = runtime.thread_count()
         request = encode([mesh.for_julia(), asdict(model), min(threads or most, most)])
         self._hall = runtime.Handle("create_hall", request, *vars(self.equipment).values())

@@ -23,8 +23,8 @@ def setup(
     if with_sciml:
         sharing.install_sciml()
     if with_envs:
-        load_package(package.THERMAL)
-        load_package(package.ENVIRONMENTS)
+        for image in package.IMAGES:
+            load_package(image)
     started, julia = self_check.report(), start().environment.julia
     if as_json:
         print_json({"julia": julia.executable, "cache": str(cache_folder()), "start": started})

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cloudrudder import runtime
 from cloudrudder.envs.packed import Packed
+from cloudrudder.runtime.package import ENVIRONMENTS, FAMILIES
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,12 @@ class System:
     """Whether episodes end by themselves, so that a return says more than a step's reward."""
     dynamics: Packed | None = None
     """An environment from the user's Julia code, which the settings then change."""
+    family: str = ""
+    """The built-in systems that it is compiled with."""
+
+    def load(self) -> None:
+        """Load its Julia code, which is compiled at the first use of its family."""
+        runtime.load_package(FAMILIES[self.family] if self.family else ENVIRONMENTS)
 
     @property
     def reference(self) -> str:

@@ -16,7 +16,6 @@ from cloudrudder.envs.system import Baseline, Settings, System
 from cloudrudder.errors import ExtensionError
 from cloudrudder.julia.files import module_number
 from cloudrudder.julia.values import ask, encode
-from cloudrudder.runtime.package import ENVIRONMENTS
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Task:
     @cached_property
     def handle(self) -> runtime.Handle:
         arguments, file = self.settings.arguments(), self.system.file
-        runtime.load_package(ENVIRONMENTS)
+        self.system.load()
         dynamics = self.system.dynamics
         source = dynamics.handle if dynamics else module_number(file) if file else 0
         request = encode([source, self.system.name, arguments])
@@ -84,7 +83,13 @@ class Task:
         system, given = self.system, values_of(self.settings)
         if system.dynamics:
             return _of_dynamics, (system.dynamics, system.name, given)
-        return Task.named, (system.reference, given)
+        return _of_reference, (system.reference, given)
+
+
+def _of_reference(reference: str, given: Mapping[str, Any]) -> Task:
+    task = Task.named(reference, given)
+    task.system.load()  # before the states that follow it in a pickle
+    return task
 
 
 def _of_dynamics(dynamics: Packed, name: str, given: Mapping[str, Any]) -> Task:

@@ -200,8 +200,11 @@ def load_package(name: str) -> None:
         bridge = _runtime.start()
         if name == package.NAME or name in _runtime.packages:
             return
-        if is_ours := name in package.NAMES:
+        if (is_ours := name in package.NAMES) or name in package.IMAGES:
             package.compile_package(bridge.environment.julia, name)
+        if name in package.IMAGES:
+            load_package(package.IMAGES[name])
+            _set_paths({"load_path": [str(package.images_folder())], "depots": []})
         table = np.zeros(2 * MOST_ENTRIES if is_ours else 0, np.int64)
         call("load_package", as_buffer(name), table)
         _runtime.add_entries(read_entry_table(table.tolist()))
@@ -215,6 +218,10 @@ def use_environment(environment: Environment) -> None:
     if start().is_ours and not _runtime.has_environment:
         request |= {"project": str(environment.base or environment.own)}
         request["depots"], _runtime.has_environment = environment.depots, True
+    _set_paths(request)
+
+
+def _set_paths(request: dict[str, Any]) -> None:
     call("set_paths", as_buffer(tomli_w.dumps(request)))
 
 

@@ -14,16 +14,40 @@ from cloudrudder.text import from_utf8
 NAME = "CloudRudder"
 ENVIRONMENTS = "CloudRudderEnvs"
 THERMAL = "CloudRudderThermal"
-_TITLES = {NAME: "the Julia core", THERMAL: "the airflow solver", ENVIRONMENTS: "the environments"}
+AIRFLOW = "AirflowImage"
+NAMES = (NAME, THERMAL, ENVIRONMENTS)
 """Each package needs those before it."""
-NAMES = tuple(_TITLES)
+FAMILIES = {
+    family: f"{family.title()}Image"
+    for family in ("services", "cooling", "packing", "spark", "networks", "machines", "power")
+}
+"""By family of environments, its image."""
+IMAGES = {AIRFLOW: THERMAL} | dict.fromkeys(FAMILIES.values(), ENVIRONMENTS)
+"""Packages with no code of their own. Each holds a part of the named package, compiled."""
+_TITLES = {
+    NAME: "the Julia core",
+    THERMAL: "the models of heat",
+    ENVIRONMENTS: "what all environments share",
+    AIRFLOW: "the airflow solver",
+} | {image: f"the {family} environments" for family, image in FAMILIES.items()}
 
 
 def source_folder(name: str = NAME) -> Path:
     """Inside the package in a wheel; beside `pysrc` in a checkout."""
     package = Path(__file__).resolve().parent.parent
-    in_wheel = package / "_julia" / name
-    return in_wheel if in_wheel.is_dir() else package.parent.parent / "julia" / name
+    place = Path("images", name) if name in IMAGES else name
+    in_wheel = package / "_julia" / place
+    return in_wheel if in_wheel.is_dir() else package.parent.parent / "julia" / place
+
+
+def images_folder() -> Path:
+    return source_folder().parent / "images"
+
+
+def _with_needs(name: str) -> tuple[str, ...]:
+    if name in IMAGES:
+        return (*_with_needs(IMAGES[name]), name)
+    return NAMES[: NAMES.index(name) + 1]
 
 
 def depot_folder() -> Path:
@@ -32,10 +56,11 @@ def depot_folder() -> Path:
 
 def julia_environment() -> dict[str, str]:
     """Variables that keep Julia out of the home folder and the user's own environments."""
+    folders = map(str, (source_folder().parent, images_folder()))
     return {
         # The empty last entry stands for the depots that come with Julia.
         "JULIA_DEPOT_PATH": f"{depot_folder()}{os.pathsep}",
-        "JULIA_LOAD_PATH": os.pathsep.join(["@", str(source_folder().parent), "@stdlib"]),
+        "JULIA_LOAD_PATH": os.pathsep.join(["@", *folders, "@stdlib"]),
     }
 
 
@@ -47,7 +72,7 @@ def _marker(julia: Julia, name: str) -> tuple[Path, str]:
     """The file that says that this source is compiled for this Julia, and what it must hold."""
     place = hashlib.sha256(os.fsencode(f"{julia} {source_folder(name)}"))
     content = hashlib.sha256()
-    for source in map(source_folder, NAMES[: NAMES.index(name) + 1]):
+    for source in map(source_folder, _with_needs(name)):
         for file in [
             source / "Project.toml",
             *sorted(source.glob("src/**/*.jl")),
@@ -73,7 +98,7 @@ def compile_package(julia: Julia, name: str = NAME) -> None:
         if is_compiled(julia, name):
             return
         title, script = _TITLES[name], Path(__file__).with_name("compile.jl")
-        wait = "two or three minutes" if name == ENVIRONMENTS else "about a minute"
+        wait = "about a minute" if name == NAME else "up to a minute"
         announce(f"Compiling {title} into {depot_folder()}, once. It takes {wait}.")
         # Julia would use only half of the cores to write the package image.
         variables = {"JULIA_IMAGE_THREADS": str(min(os.cpu_count() or 1, 8))}
@@ -90,6 +115,7 @@ def compile_package(julia: Julia, name: str = NAME) -> None:
                     f"Compiling {title} failed:\n{from_utf8(result.stderr).strip()[:1500]}\n"
                     f"Check that {cache_folder()} has room, or delete it to start afresh."
                 )
-        marker, content = _marker(julia, name)
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.write_text(content)
+        for compiled in _with_needs(name):
+            marker, content = _marker(julia, compiled)
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.write_text(content)

@@ -12,11 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from cloudrudder import runtime
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.train import Training, train
+from cloudrudder.envs.registry import find_system
 from cloudrudder.errors import CloudRudderError
-from cloudrudder.runtime.package import ENVIRONMENTS
 
 T = TypeVar("T")
 
@@ -24,7 +23,6 @@ T = TypeVar("T")
 def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
     if len(jobs) == 1:  # a process takes seconds to start
         return [jobs[0]()]
-    runtime.load_package(ENVIRONMENTS)  # compiles once, before the children would each try
     children: list[subprocess.Popen[bytes]] = []
 
     def work(job: Callable[[], T]) -> T:
@@ -52,6 +50,7 @@ def train_each(
 ) -> list[Training]:
     """Each run has keywords for `train`, over the shared ones."""
     AGENTS[agent].require()
+    find_system(env).load()  # compiles once, before the children would each try
     return side_by_side([partial(train, env, **{"agent": agent, **shared, **own}) for own in runs])
 
 

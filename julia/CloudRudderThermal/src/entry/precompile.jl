@@ -1,4 +1,28 @@
-# Compile a room into the package image, by running the smallest one through the entry points.
+# This package's image has only the entry points. The solver is compiled into `julia/images`, so that
+# an environment without one does not wait for it.
+
+"""
+Keep all that `work` compiles in the image that is being written. By itself, Julia would drop what is
+compiled for the methods of other packages. This is how PrecompileTools does it.
+"""
+function compiling(work)
+    @static if VERSION >= v"1.12"
+        ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
+        invokelatest(work)
+        ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
+    else
+        Core.Compiler.Timings.reset_timings()
+        Core.Compiler.__set_measure_typeinf(true)
+        invokelatest(work)
+        Core.Compiler.__set_measure_typeinf(false)
+        Core.Compiler.Timings.close_current_timer()
+        for root in Core.Compiler.Timings._timings[1].children
+            precompile(root.mi_info.mi.specTypes)
+        end
+    end
+    empty!(OBJECTS)
+    return
+end
 
 "A server and a cooler, which blow in opposite directions through a box of eight cells."
 function smallest_mesh()
@@ -18,16 +42,18 @@ function as_table(value)
     return Dict{String, Any}(String(key) => getfield(value, key) for key in propertynames(value))
 end
 
-if Base.generating_output()
-    CloudRudder.precompile_entries(@__MODULE__, SIGNATURES)
-    let request = encode(Any[as_table(smallest_mesh()), as_table(ServerModel()), 1])
-        equipment = Servers(1; load = 1, flow = 0.01, air = 22), Coolers(1; supply = 22)
-        columns = (getfield(one, key) for one in equipment for key in propertynames(one))
+"Run the smallest room through the entry points."
+function compile_room()
+    request = encode(Any[as_table(smallest_mesh()), as_table(ServerModel()), 1])
+    equipment = Servers(1; load = 1, flow = 0.01, air = 22), Coolers(1; supply = 22)
+    columns = [getfield(one, key) for one in equipment for key in propertynames(one)]
+    compiling() do
         hall, saved = create_hall(0, request, columns...), zeros(Float32, 8SLOTS)
         advance_hall(hall, zeros(4))
         read_fields(hall, zeros(Float32, 8 * 5))
         read_populations(hall, saved)
         write_populations(hall, saved)
     end
-    empty!(OBJECTS)
 end
+
+Base.generating_output() && CloudRudder.precompile_entries(@__MODULE__, SIGNATURES)

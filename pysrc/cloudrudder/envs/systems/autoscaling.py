@@ -187,4 +187,5 @@ SYSTEM = system.System(
     "Replica counts for chains of microservices (thesis 7)",
     Settings(),
     changeable=("rate_scale", "cost", "value", "deadline", "service_time", "change_chance"),
+    family="services",
 )

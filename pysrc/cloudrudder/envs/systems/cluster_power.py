@@ -108,5 +108,9 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "ClusterPower", "Where jobs run, and when servers sleep", Settings(), terminates=True
+    "ClusterPower",
+    "Where jobs run, and when servers sleep",
+    Settings(),
+    terminates=True,
+    family="power",
 )

@@ -90,5 +90,9 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "DagPacking", "One job graph in the least time (Spear)", Settings(), terminates=True
+    "DagPacking",
+    "One job graph in the least time (Spear)",
+    Settings(),
+    terminates=True,
+    family="packing",
 )

@@ -99,4 +99,5 @@ SYSTEM = system.System(
     "Load placement and cooling in a well-mixed room (thesis 5)",
     Settings(),
     changeable=("outdoors", "job_chance", "limit", "energy_price", "drop_penalty", "heat_penalty"),
+    family="cooling",
 )

@@ -204,4 +204,5 @@ SYSTEM = system.System(
         *("job_chance", "limit", "energy_price", "heat_penalty", "compressor"),
         *("outdoors", "outdoors_swing", "fault_at", "fault_cooler", "fault_flow"),
     ),
+    family="cooling",
 )

@@ -136,5 +136,9 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "DevicePower", "When a device sleeps (dynamic power management)", Settings(), terminates=True
+    "DevicePower",
+    "When a device sleeps (dynamic power management)",
+    Settings(),
+    terminates=True,
+    family="power",
 )

@@ -150,5 +150,8 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "FlowScheduling", "Queues and paths for data-centre flows (AuTO)", Settings()
+    "FlowScheduling",
+    "Queues and paths for data-centre flows (AuTO)",
+    Settings(),
+    family="networks",
 )

@@ -229,4 +229,5 @@ SYSTEM = system.System(
     "Weights or per-request dispatch on a service model (thesis 2, 8)",
     Settings(),
     changeable=("rate", "load", "cost", "slo", "penalty"),
+    family="services",
 )

@@ -126,5 +126,9 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "PacketRouting", "Packets through a network (Q-routing)", Settings(), terminates=True
+    "PacketRouting",
+    "Packets through a network (Q-routing)",
+    Settings(),
+    terminates=True,
+    family="networks",
 )

@@ -126,5 +126,9 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "ResourcePacking", "Jobs that need several resources (DeepRM)", Settings(), terminates=True
+    "ResourcePacking",
+    "Jobs that need several resources (DeepRM)",
+    Settings(),
+    terminates=True,
+    family="packing",
 )

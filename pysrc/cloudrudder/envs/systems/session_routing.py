@@ -77,4 +77,9 @@ class Settings(system.Settings):
         }
 
 
-SYSTEM = system.System("SessionRouting", "A CDN for each video view (Pytheas)", Settings())
+SYSTEM = system.System(
+    "SessionRouting",
+    "A CDN for each video view (Pytheas)",
+    Settings(),
+    family="networks",
+)

@@ -140,5 +140,9 @@ def _durations(job: Job) -> dict[str, Any]:
 
 
 SYSTEM = system.System(
-    "SparkScheduling", "Executors for Spark jobs (Decima)", Settings(), terminates=True
+    "SparkScheduling",
+    "Executors for Spark jobs (Decima)",
+    Settings(),
+    terminates=True,
+    family="spark",
 )

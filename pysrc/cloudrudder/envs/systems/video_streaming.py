@@ -145,5 +145,9 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "VideoStreaming", "Bitrates for a video player (Pensieve)", Settings(), terminates=True
+    "VideoStreaming",
+    "Bitrates for a video player (Pensieve)",
+    Settings(),
+    terminates=True,
+    family="networks",
 )

@@ -121,5 +121,8 @@ class Settings(system.Settings):
 
 
 SYSTEM = system.System(
-    "VmTuning", "Virtual machines and their applications (iBalloon, URL, CoTuner)", Settings()
+    "VmTuning",
+    "Virtual machines and their applications (iBalloon, URL, CoTuner)",
+    Settings(),
+    family="machines",
 )

@@ -13,7 +13,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
 from cloudrudder.julia.values import ask, encode
 from cloudrudder.plots.style import COLORS
-from cloudrudder.runtime.package import THERMAL
+from cloudrudder.runtime.package import AIRFLOW
 from cloudrudder.runtime.progress import working
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.lattice import published
@@ -51,7 +51,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
 
 
 def _solved(flow: str, cells: int, number: float) -> Any:
-    runtime.load_package(THERMAL)
+    runtime.load_package(AIRFLOW)
     return ask("solve_reference_flow", encode([flow, cells, float(number)]))
 
 

@@ -1,0 +1,7 @@
+module AirflowImage
+
+using CloudRudderThermal: compile_room
+
+compile_room()
+
+end
