@@ -5,6 +5,7 @@
 
 import os
 import statistics
+import time
 
 import gymnasium
 
@@ -34,6 +35,8 @@ _CASES = {
     "ClusterPower": ("ClusterPower", {}, "best-fit"),
     "ClusterPower, with the local tier": ("ClusterPower", {"local": "learned"}, "best-fit"),
 }
+_SMALL_BATCH, _TURNS = 32, 9
+_IN_BOTH_SIZES = ("LoadBalancing by request, 10 servers", "SparkScheduling, 50 executors")
 _PLAYED_IN_JULIA = {
     "PacketRouting, Q-routing in Julia": ("PacketRouting", {}, "q-routing", 16, "hops/s"),
     "FlowScheduling, 32 hosts, web search": (
@@ -53,9 +56,9 @@ _PLAYED_IN_JULIA = {
 }
 
 
-def _play(env, actions) -> list:
+def _play(env, actions, seed: int = 0) -> list:
     """A vector starts its next episodes by itself."""
-    env.reset(seed=0)
+    env.reset(seed=seed)
     is_single, played = not hasattr(env, "num_envs"), []
     for action in actions:
         _, _, terminated, *_ = env.step(action)
@@ -71,6 +74,31 @@ def _steps_per_second(env, baseline: str, steps: int) -> float:
     actions = _play(env, (act() for _ in range(steps)))
     seconds = statistics.median(timings(lambda _: _play(env, actions), range(_ROUNDS)))
     return steps * getattr(env, "num_envs", 1) / seconds
+
+
+def _size_rows(label: str, large, small, baseline: str, steps: int) -> list[Row]:
+    """CPU time for the same episodes, which the small batch plays in several goes."""
+    act = large.unwrapped.baseline(baseline)
+    actions = _play(large, (act() for _ in range(steps)))
+    goes = {
+        first: [one[first : first + _SMALL_BATCH] for one in actions]
+        for first in range(0, _COPIES, _SMALL_BATCH)
+    }
+
+    def microseconds(env, goes: dict[int, list]) -> float:
+        began = time.process_time()
+        for seed, own in goes.items():
+            _play(env, own, seed)
+        return 1e6 * (time.process_time() - began) / (steps * _COPIES)
+
+    turns = [(microseconds(large, {0: actions}), microseconds(small, goes)) for _ in range(_TURNS)]
+    name = f"{label}, a step in a batch of {_COPIES}"
+    ours, peer = map(statistics.median, zip(*turns, strict=True))
+    multiple = statistics.median(one / other for one, other in turns)
+    return [
+        Row(f"{name}, against one of {_SMALL_BATCH}", ours, peer, unit="µs"),
+        Row(f"{name}, as a multiple of that in one of {_SMALL_BATCH}", multiple, unit="times"),
+    ]
 
 
 def _events_per_second(name: str, settings: dict, baseline: str, copies: int) -> float:
@@ -116,6 +144,9 @@ def run() -> list[Row]:
             rows.append(
                 Row(f"{label}, {form}", _steps_per_second(env, baseline, steps), unit="steps/s")
             )
+        if label in _IN_BOTH_SIZES:
+            small = gymnasium.make_vec(identifier, num_envs=_SMALL_BATCH, threads=1, **settings)
+            rows += _size_rows(label, batch, small, baseline, steps)
     for label, (*case, unit) in _PLAYED_IN_JULIA.items():
         if wanted in label:
             rows.append(Row(label, _events_per_second(*case), unit=unit))

@@ -55,6 +55,7 @@ include("platform/rate_curves.jl")
 include("platform/spaces.jl")
 include("platform/pictures.jl")
 include("platform/interface.jl")
+include("platform/footprints.jl")
 include("platform/batch.jl")
 include("platform/playing.jl")
 

@@ -83,6 +83,39 @@ end
         @test bytes_per_step(packing, :tetris) < 1
     end
 
+    @testset "an observation of Spark keeps nothing of those before it" begin
+        env = SparkScheduling(batch = 3, streamed = 3)
+        batch = Batch(env, 1)
+        player, fresh = Player(baselines(env).fair, batch),
+            ones(Float32, size(batch.buffers.observations))
+        @test all(1:500) do _
+            play!(batch, player, 1)
+            CloudRudderEnvs.observe!(fresh, only(batch.copies).state, env)
+            return fresh == batch.buffers.observations
+        end
+        @test batch.buffers.totals[4] > 0
+    end
+
+    @testset "a large batch prefetches, and plays as a small one does" begin
+        for env in (SparkScheduling(batch = 2), LoadBalancing(by_call = true, horizon = 70))
+            small, large = Batch(env, 2), Batch(env, CloudRudderEnvs.FEWEST_COPIES)
+            foreach(
+                batch -> play!(batch, Player(first(baselines(env)), batch), 200),
+                (small, large),
+            )
+            @test isempty(small.footprints) && all(one -> one.count > 0, large.footprints)
+            @test length(large.footprints) == length(large.copies)
+            @test small.buffers.totals == large.buffers.totals[:, 1:2]
+        end
+    end
+
+    @testset "a footprint lists each line of an array once, as far as it has room" begin
+        footprint, items = CloudRudderEnvs.Footprint(4), zeros(1000)
+        CloudRudderEnvs.touch!(footprint, items)
+        @test footprint.count in 126:127
+        @test footprint.lines[2:4] == UInt(pointer(items)) ÷ 64 * 64 .+ [0, 64, 128]
+    end
+
     @testset "the LSTM has the gradient of differences, and learns a series" begin
         (; Lstm, learn!, predict!, pull_back!, Stream) = CloudRudderEnvs
         net, series = Lstm(4, 6, Stream(1)), Float32[1, -2, 0.5, 1.5]

@@ -102,8 +102,11 @@ class VectorEnv(BaseEnv, gymnasium.vector.VectorEnv[Any, Any, NDArray[Any]]):
     def _info(self, copies: NDArray[np.bool_] | None = None) -> dict[str, Any]:
         if not self._batch.outline.has_masks:
             return {}
-        copies = np.ones(self.num_envs, bool) if copies is None else copies
-        masks = (self._batch.masks & copies[:, None]).astype(np.int8)
+        masks = self._batch.masks.view(np.int8).copy()
+        if copies is None:
+            copies = np.ones(self.num_envs, bool)
+        else:
+            masks[~copies] = 0
         return {"action_mask": masks, "_action_mask": copies}
 
     def _endings(self) -> dict[str, Any]:

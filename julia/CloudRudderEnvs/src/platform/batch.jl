@@ -96,6 +96,7 @@ mutable struct Batch{E <: Environment, S, A}
     const low::Vector{Float64}
     const high::Vector{Float64}
     const copies::Vector{Copy{S}}
+    const footprints::Vector{Footprint} # by copy, or none
     const buffers::Buffers
     const autoreset::Autoreset
     const horizon::Int
@@ -118,6 +119,7 @@ function Batch(
     state, space = start(env, Stream(0)), action_space(env)
     S = typeof(state)
     copies = [Copy{S}(state, Stream(0), Stream(0), 0, 0, 0, 0.0, true) for _ in 1:count]
+    fill!(buffers.observations, 0)
     batch = Batch{E, S, typeof(space)}(
         env,
         changes,
@@ -126,6 +128,7 @@ function Batch(
         option_counts(space),
         bounds(space)...,
         copies,
+        footprints_for(state, env, count),
         buffers,
         autoreset,
         horizon,
@@ -136,6 +139,20 @@ function Batch(
     )
     reset!(batch, 0:(count - 1))
     return batch
+end
+
+"Ask for the memory of the copy that is stepped after this one."
+@inline function prefetch_next(batch::Batch, i::Int)
+    next = batch.crew.is_backwards ? i - 1 : i + 1
+    next in eachindex(batch.footprints) && prefetch(batch.footprints[next])
+    return
+end
+
+function list_touched!(batch::Batch, i::Int)
+    footprint, own = batch.footprints[i], batch.copies[i]
+    footprint.count = 0
+    touch!(footprint, own)
+    list_touched!(footprint, own.state, batch.env)
 end
 
 """
@@ -161,7 +178,7 @@ end
 
 @inline function publish!(batch::Batch, i::Int)
     (; env, buffers), (; state) = batch, batch.copies[i]
-    observe!(view(buffers.observations, :, i), state, env)
+    observe_again!(view(buffers.observations, :, i), state, env)
     if batch.states > 0 && !(1 <= buffers.observations[1, i] <= batch.states)
         wrong_observation(buffers.observations[1, i], "a number from 1 to $(batch.states)")
     end
@@ -207,7 +224,12 @@ function step!(batch::Batch)
         foreach(own -> adapt!(own.state, env), batch.copies)
     end
     batch.clock += 1
-    share_out!(i -> step_copy!(batch, i), batch.crew, length(batch.copies))
+    is_listing = !isempty(batch.footprints) && batch.clock % STEPS_PER_LISTING == 1
+    share_out!(batch.crew, length(batch.copies)) do i
+        prefetch_next(batch, i)
+        step_copy!(batch, i)
+        is_listing && list_touched!(batch, i)
+    end
     return batch
 end
 

@@ -38,6 +38,9 @@ function observe!(out, state, env::Environment)
     out .= seen
 end
 
+"As [`observe!`](@ref), where `out` holds zeros or an earlier observation of the same width."
+observe_again!(out, state, env::Environment) = observe!(out, state, env)
+
 @noinline function wrong_observation(seen, wanted::String)
     throw(Queueing.ExtensionError("observe gave $seen, but the observation space is of $wanted."))
 end

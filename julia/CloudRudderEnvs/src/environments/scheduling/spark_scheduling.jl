@@ -79,16 +79,16 @@ mutable struct JobRun
 end
 
 mutable struct StageRun
-    const job::Int
     const memory::Float64
     const duration::Float64
-    unstarted::Int # tasks
-    unfinished::Int
-    promised::Int  # executors
-    blockers::Int  # unfinished parents
-    uncovered::Int # parents with a task that has no executor
+    const job::Int32
+    unstarted::Int32 # tasks
+    unfinished::Int32
+    promised::Int32  # executors
+    blockers::Int32  # unfinished parents
+    uncovered::Int32 # parents with a task that has no executor
     is_covered::Bool
-    row::Int
+    row::Int32
     luck::UInt64 # the state of a stream
 end
 
@@ -96,13 +96,19 @@ end
 
 mutable struct Executor
     activity::Activity
-    job::Int   # where it is or is going, or 0
-    stage::Int # that it works on or is going to
-    next::Int  # the stage that it is promised to, UNASKED or RESTING
-    last::Int  # the stage of its last task
-    tasks::Int # of its stint
+    job::Int32   # where it is or is going, or 0
+    stage::Int32 # that it works on or is going to
+    next::Int32  # the stage that it is promised to, UNASKED or RESTING
+    last::Int32  # the stage of its last task
+    tasks::Int32 # of its stint
     since::Float64
     due::Float64
+end
+
+# Every step passes over these, so they are stored in few bytes.
+@inline function Base.getproperty(one::Union{StageRun, Executor}, name::Symbol)
+    value = getfield(one, name)
+    return value isa Int32 ? Int(value) : value
 end
 
 const UNASKED, RESTING = 0, -1
@@ -182,7 +188,7 @@ function draw_jobs!(state::SparkState, env::SparkScheduling, random::Stream)
             luck = bits!(random)
             push!(
                 stages,
-                StageRun(job, needs..., tasks, tasks, 0, parents, parents, false, 0, luck),
+                StageRun(needs..., job, tasks, tasks, 0, parents, parents, false, 0, luck),
             )
         end
     end
@@ -191,6 +197,16 @@ end
 function redraw_luck!(state::SparkState, env::SparkScheduling, random)
     draw_jobs!(state, env, random)
     foreach(stage -> stage.luck = bits!(random), state.stages)
+end
+
+function list_touched!(footprint::Footprint, state::SparkState, ::SparkScheduling)
+    (; jobs, stages, executors, agenda, present, asking, shown, stints) = state
+    parts = state, jobs, stages, executors, agenda, agenda.items, present, asking, shown
+    foreach(part -> touch!(footprint, part), parts)
+    touch!(footprint, stints, 0)
+    foreach(one -> touch!(footprint, one), executors)
+    foreach(job -> touch!(footprint, jobs[job]), present)
+    foreach(stage -> touch!(footprint, stages[stage]), shown)
 end
 
 is_done(state::SparkState) = state.arrived == length(state.jobs) && isempty(state.present)

@@ -10,7 +10,9 @@ const ROW_WIDTH = 1 + STAGE_FEATURES
 observation_space(env::SparkScheduling) = Box(-2, 1.0e15, env.rows * ROW_WIDTH + 2env.links)
 action_space(env::SparkScheduling) = MultiDiscrete([env.rows + 1, length(env.memories)])
 
-function observe!(out, state::SparkState, env::SparkScheduling)
+observe!(out, state::SparkState, env::SparkScheduling) = observe_again!(fill!(out, 0), state, env)
+
+function observe_again!(out, state::SparkState, env::SparkScheduling)
     (; stages), source, largest = state, offering_job(state), maximum(env.memories)
     offered, memory = state.offered / EXECUTOR_UNIT, offered_memory(state, env) / largest
     place, previous, linked = 0, 0, env.rows * ROW_WIDTH
@@ -38,9 +40,17 @@ function observe!(out, state::SparkState, env::SparkScheduling)
             linked += 2
         end
     end
-    out[(length(state.shown) * ROW_WIDTH + 1):(env.rows * ROW_WIDTH)] .= 0
-    out[(linked + 1):end] .= 0
+    clear_rows!(out, length(state.shown) * ROW_WIDTH, ROW_WIDTH, env.rows * ROW_WIDTH)
+    clear_rows!(out, linked, 2, length(out))
     return
+end
+
+"Most of an observation is unused, and stays out of the cache. A row in use never begins with 0."
+function clear_rows!(out, before::Int, width::Int, last::Int)
+    while before < last && out[before + 1] != 0
+        out[before .+ (1:width)] .= 0
+        before += width
+    end
 end
 
 "Executors may rest only while others are busy. A limit must give some job more than it holds."

@@ -94,6 +94,18 @@ mutable struct Balanced
     windows_over::Int
 end
 
+touch!(::Footprint, ::Queueing.Simulator) = nothing # all copies share it
+
+function list_touched!(footprint::Footprint, state::Balanced, env::LoadBalancing)
+    env.by_call || return # a window's work is worth its misses
+    (; run) = state
+    touch!(footprint, state)
+    touch!(footprint, state.latencies, 0)
+    touch!(footprint, run)
+    touch_fields!(footprint, run)
+    foreach(station -> touch!(footprint, station), run.stations)
+end
+
 ended(state::Balanced) = state.answered + state.failed
 arrived(state::Balanced) = state.run.requests + state.dropped - state.failed
 
