@@ -9,7 +9,7 @@ module CloudRudderEnvs
 
 import CloudRudder as Queueing
 import CloudRudderThermal as Thermal
-using CloudRudder: Heap, Stream, bits!, least_key, on_threads, pick!, position_at, take_least!
+using CloudRudder: Heap, Stream, bits!, least_key, pick!, position_at, take_least!
 using CloudRudder: uniform!
 using CloudRudderThermal:
     Coolers,
@@ -22,6 +22,7 @@ using CloudRudderThermal:
     ServerModel
 using CloudRudderThermal: AIR_HEAT_CAPACITY, Servers, SolvedAir, over_servers, server_fan_power
 using CloudRudderThermal: settle!, settle_servers!, smallest_mesh, steady_flow
+using CloudRudderThermal: Sliced, on_threads, pause
 using Random: randexp, randperm
 using Serialization: deserialize, serialize
 import TOML

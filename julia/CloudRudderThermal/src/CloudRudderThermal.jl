@@ -21,6 +21,8 @@ export Hall,
     Diverged
 public channel_flow, lid_driven_cavity, heated_cavity, populations, settle!
 
+include("slices.jl")
+
 include("lattice/lanes.jl")
 include("lattice/collision.jl")
 include("lattice/cell.jl")
@@ -36,6 +38,7 @@ include("cooling/fitted_air.jl")
 
 include("entry/halls.jl")
 include("entry/lattices.jl")
+include("entry/slices.jl")
 include("entry/table.jl")
 include("entry/precompile.jl")
 

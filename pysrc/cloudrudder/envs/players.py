@@ -12,6 +12,7 @@ from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.settings import values_of
 from cloudrudder.envs.system import Baseline
 from cloudrudder.julia.values import encode
+from cloudrudder.runtime.progress import showing_progress
 
 
 class Player:
@@ -42,7 +43,11 @@ class NativePlayer(Player):
     ) -> None:
         super().__init__(batch)
         request = encode([name, options or {}, search])
-        self._player = Packed(runtime.Handle("create_player", request, owner=batch.handle))
+        with showing_progress("Preparing the policy") as report:
+            number = runtime.call_in_slices(
+                "create_player", request, owner=batch.handle, report=report
+            )
+        self._player = Packed(runtime.Handle.numbered(number))
 
     @property
     def number(self) -> int:
@@ -50,10 +55,11 @@ class NativePlayer(Player):
         return self._player.handle.number
 
     def act(self) -> None:
-        self.play(0)
+        self.batch.handle.call("write_actions", np.array([self.number]))
 
     def play(self, steps: int) -> None:
-        self.batch.handle.call("play_batch", np.array([self.number, steps]))
+        plan = np.array([self.number, steps])
+        runtime.call_in_slices("play_batch", plan, owner=self.batch.handle)
 
 
 def baseline_player(batch: Batch, name: str, baseline: Baseline, **more: Any) -> Player:

@@ -44,6 +44,10 @@ def ask(
         if error.line or not file:
             raise
         raise ExtensionError(str(error), file) from None
+    return read_reply(reply, file)
+
+
+def read_reply(reply: runtime.Handle, file: str = "") -> Any:
     return _read(io.BytesIO(reply_bytes(reply).data), file)
 
 

@@ -202,8 +202,9 @@ def load_package(name: str) -> None:
             return
         if (is_ours := name in package.NAMES) or name in package.IMAGES:
             package.compile_package(bridge.environment.julia, name)
+        for needed in package.needs(name):
+            load_package(needed)
         if name in package.IMAGES:
-            load_package(package.IMAGES[name])
             _set_paths({"load_path": [str(package.images_folder())], "depots": []})
         table = np.zeros(2 * MOST_ENTRIES if is_ours else 0, np.int64)
         call("load_package", as_buffer(name), table)

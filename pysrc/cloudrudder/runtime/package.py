@@ -44,10 +44,11 @@ def images_folder() -> Path:
     return source_folder().parent / "images"
 
 
-def _with_needs(name: str) -> tuple[str, ...]:
+def needs(name: str) -> tuple[str, ...]:
+    """Those of our packages that one of ours is built on."""
     if name in IMAGES:
-        return (*_with_needs(IMAGES[name]), name)
-    return NAMES[: NAMES.index(name) + 1]
+        return (*needs(IMAGES[name]), IMAGES[name])
+    return NAMES[: NAMES.index(name)] if name in NAMES else ()
 
 
 def depot_folder() -> Path:
@@ -72,7 +73,7 @@ def _marker(julia: Julia, name: str) -> tuple[Path, str]:
     """The file that says that this source is compiled for this Julia, and what it must hold."""
     place = hashlib.sha256(os.fsencode(f"{julia} {source_folder(name)}"))
     content = hashlib.sha256()
-    for source in map(source_folder, _with_needs(name)):
+    for source in map(source_folder, (*needs(name), name)):
         for file in [
             source / "Project.toml",
             *sorted(source.glob("src/**/*.jl")),
@@ -115,7 +116,7 @@ def compile_package(julia: Julia, name: str = NAME) -> None:
                     f"Compiling {title} failed:\n{from_utf8(result.stderr).strip()[:1500]}\n"
                     f"Check that {cache_folder()} has room, or delete it to start afresh."
                 )
-        for compiled in _with_needs(name):
+        for compiled in (*needs(name), name):
             marker, content = _marker(julia, compiled)
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.write_text(content)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import cloudrudder as cr
+from cloudrudder import runtime
 from cloudrudder.agents.policy import network_of
 from cloudrudder.agents.seeds import EVALUATION, first_seed
 from cloudrudder.envs.batch import Batch
@@ -106,12 +107,13 @@ def test_the_gradient_is_that_of_torch(require):
     batch = Batch(task := Task.named("SparkScheduling", SMALL), 1)
     teacher, policy = baseline_player(batch, "fair", task.baselines["fair"]), network.built()
     ours = np.zeros_like(network.options["weights"])
-    batch.handle.call(
+    runtime.call_in_slices(
         "graph_gradient",
         np.array([policy.number, teacher.number]),
         np.array([5]),
         np.array([600.0, 0]),
         ours,
+        owner=batch.handle,
     )
 
     peer, chances, (rows, executors) = (

@@ -112,6 +112,10 @@ end
 "The request is a policy's name and options, and any settings of a tree search that rolls out with it."
 function create_player(handle, request)
     batch, (name, options, search) = batch_of(handle), decode(request)
+    return keep(Sliced(() -> keep(player_for(batch, name, options, search))))
+end
+
+function player_for(@nospecialize(batch), name, options, @nospecialize(search))
     policy = prepared(policy_named(batch.env, name, options), batch.env)
     if !isnothing(search)
         policy = TreeSearch(
@@ -120,15 +124,20 @@ function create_player(handle, request)
             (Symbol(key) => value for (key, value) in search)...
         )
     end
-    return keep(Player(policy, batch))
+    return Player(policy, batch)
 end
 
-"`plan` is a player and a number of steps. With 0 steps it only writes its actions."
+write_actions(handle, player) = (act!(batch_of(handle), OBJECTS[only(player)]); 0)
+
+"`plan` is a player and a number of steps."
 function play_batch(handle, plan)
-    batch, player = batch_of(handle), OBJECTS[plan[1]]
-    plan[2] == 0 && (act!(batch, player); return 0)
+    batch, player, steps = batch_of(handle), OBJECTS[plan[1]], plan[2]
+    return keep(Sliced(() -> play_or_explain!(batch, player, steps)))
+end
+
+function play_or_explain!(@nospecialize(batch), @nospecialize(player), steps::Int)
     try
-        return play!(batch, player, plan[2])::Int
+        return play!(batch, player, steps)::Int
     catch exception
         exception isa InvalidAction || rethrow()
         throw(ExtensionError(

@@ -82,8 +82,12 @@ end
 "`objects` are the policy and any teacher. `method` is the cutoff, and the gradient's other settings."
 function graph_gradient(handle, objects, seeds, method, gradient)
     batch, policy = batch_of(handle), OBJECTS[objects[1]]
-    gradient .= length(objects) == 1 ?
-        policy_gradient(policy, batch, seeds, method...) :
-        imitation_gradient(policy, batch, OBJECTS[objects[2]].policy, seeds, method...)
-    return 0
+    teacher = length(objects) == 1 ? nothing : OBJECTS[objects[2]].policy
+    function work()
+        gradient .= isnothing(teacher) ?
+            policy_gradient(policy, batch, seeds, method...) :
+            imitation_gradient(policy, batch, teacher, seeds, method...)
+        return 0
+    end
+    return keep(Sliced(work))
 end

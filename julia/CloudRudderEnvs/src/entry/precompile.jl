@@ -2,19 +2,26 @@
 # platform. Each family has its own in `julia/images`, whose samples are small wherever a baseline
 # searches or is tuned.
 
-function sample_batch(@nospecialize(env::Environment))
+using CloudRudderThermal: compiling, finished
+
+function sample_batch(@nospecialize(env::Environment), autoreset::Autoreset = SAME_STEP)
     handle, b = keep(env), Buffers(env, 2)
     Queueing.read_reply(describe_environment(handle), UInt8[])
     arrays = (vec(getfield(b, field)) for field in fieldnames(Buffers))
-    batch = create_batch(handle, [1, 2, 2, 0], encode(Any[]), arrays...)
+    batch = create_batch(handle, [Int(autoreset), 2, 2, 0], encode(Any[]), arrays...)
     reset_batch(batch, [0, -1])
     return batch
 end
 
+function sample_player(batch::Int, name::Symbol)
+    return finished(create_player(batch, encode(Any[name, Dict{String, Any}(), nothing])))
+end
+
 function play_sample(batch::Int, names::Vector{Symbol})
     for name in names
-        player = create_player(batch, encode(Any[name, Dict{String, Any}(), nothing]))
-        foreach(steps -> play_batch(batch, [player, steps]), (0, 3))
+        player = sample_player(batch, name)
+        write_actions(batch, [player])
+        finished(play_batch(batch, [player, 3]))
     end
     step_batch(batch)
     packed = OBJECTS[pack_object(take_snapshot(batch))]
@@ -43,15 +50,25 @@ end
 "With `only` some of its baselines, or all of them, and `also` with these observers."
 function compile_sample(@nospecialize(sample::Environment); only = nothing, also = Symbol[])
     request = Any[typeof(sample), rebuilt(sample)]
-    Thermal.compiling() do
+    compiling() do
         env = built(request...)
         names = Symbol[@something(only, keys(all_baselines(env)))..., also...]
         play_sample(sample_batch(env), names)
     end
 end
 
+function compile_gradients(env::SparkScheduling)
+    compiling() do
+        batch = sample_batch(env, MANUAL)
+        policy = create_observer(0, encode(Any["GraphPolicy", Dict{String, Any}()]))
+        gradient, teacher = zero(OBJECTS[policy].weights), sample_player(batch, :fair)
+        finished(graph_gradient(batch, [policy], [1, 1], [1.0, 1.0, 0.0], gradient))
+        finished(graph_gradient(batch, [policy, teacher], [1], [1.0, 0.0], gradient))
+    end
+end
+
 function compile_schedule(env::DagPacking)
-    Thermal.compiling() do
+    compiling() do
         search = create_scheduling(keep(env), [0])
         schedule_greedily(search, encode("graphene"))
         improve_schedule(search, [0.0, 1.0, 0.0], [0.0])
@@ -63,6 +80,6 @@ if Base.generating_output()
     Queueing.precompile_entries(@__MODULE__, [SIGNATURES; FURTHER_SIGNATURES])
     compile_sample(Mdp())
     let request = encode(Any[0, "Mdp", rebuilt(Mdp())])
-        Thermal.compiling(() -> create_environment(0, request))
+        compiling(() -> create_environment(0, request))
     end
 end

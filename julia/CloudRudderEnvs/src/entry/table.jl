@@ -15,6 +15,7 @@ const FURTHER_SIGNATURES = [
     :pack_object => "",
     :unpack_object => "b",
     :create_player => "b",
+    :write_actions => "i",
     :play_batch => "i",
     :draw_copy => "i",
     :copy_details => "i",

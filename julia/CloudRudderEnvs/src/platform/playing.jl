@@ -30,6 +30,8 @@ function act!(batch::Batch, player::Player)
     end
 end
 
+const STEPS_PER_PAUSE = 16 # a look at the clock takes as long as the quickest steps
+
 """
     play!(batch, player, steps) -> steps taken
 
@@ -38,6 +40,7 @@ Let a [`Player`](@ref) act. It stops early once no copy can move.
 function play!(batch::Batch, player::Player, steps::Int)
     for taken in 0:(steps - 1)
         batch.autoreset == MANUAL && all(own -> own.is_over, batch.copies) && return taken
+        taken % STEPS_PER_PAUSE == 0 && pause()
         act!(batch, player)
         step!(batch)
     end

@@ -42,6 +42,7 @@ function play_copy!(
         )
         decided(own.state)
         step_copy!(batch, i)
+        pause()
     end
 end
 

@@ -117,6 +117,7 @@ function (search::PlanSearch)(state::DagState, env::DagPacking, random::Stream)
     (; imagined, best_line, options) = progress
     for _ in 1:max(search.budget ÷ (progress.decisions += 1), search.least_budget)
         progress.root.is_exhausted && break
+        pause()
         list_options!(options, imagine!(imagined, state), env)
         empty!(progress.line)
         simulate!(progress.root, progress, env, random)

@@ -58,6 +58,7 @@ Node() = Node(Dict{Int, Node}(), 0, 0, Inf, -Inf)
 function (search::TreeSearch)(state, env::Environment, random::Stream)
     root = Node()
     for _ in 1:search.simulations
+        pause()
         imagined = deepcopy(state)
         redraw_luck!(imagined, env, random)
         descend!(root, search, imagined, env, random, search.depth)

@@ -7,7 +7,7 @@ const REFERENCE_FLOWS = (; channel_flow, lid_driven_cavity, heated_cavity)
 "The request is the flow's name, its cells, and its relaxation time, Reynolds or Rayleigh number."
 function solve_reference_flow(_, request)
     name, cells, number = decode(request)
-    return keep(encode(REFERENCE_FLOWS[Symbol(name)](cells, number)))
+    return keep(Sliced(() -> keep(encode(REFERENCE_FLOWS[Symbol(name)](cells, number)))))
 end
 
 "The request is the solid cells, and the keywords of a `Fluid`."

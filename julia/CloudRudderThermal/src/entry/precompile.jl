@@ -24,6 +24,8 @@ function compiling(work)
     return
 end
 
+finished(sliced::Int) = invokelatest(run_slice, sliced, [1.0e6]) - 1
+
 "A server and a cooler, which blow in opposite directions through a box of eight cells."
 function smallest_mesh()
     pieces = (devices = [1, 1, 2, 2], cells = [1, 2, 8, 7], normals = [1, 2, 2, 1])
@@ -53,6 +55,18 @@ function compile_room()
         read_fields(hall, zeros(Float32, 8 * 5))
         read_populations(hall, saved)
         write_populations(hall, saved)
+    end
+end
+
+function compile_reference_flows()
+    compiling() do
+        for (name, number) in (
+                :channel_flow => 1.0,
+                :lid_driven_cavity => 10.0,
+                :heated_cavity => 1.0e3,
+            )
+            finished(solve_reference_flow(0, encode(Any[name, 8, number])))
+        end
     end
 end
 

@@ -8,7 +8,10 @@ square(cells::Int, fluid::Fluid) = Lattice(falses(cells, 1, cells), fluid)
 function steady_fields!(lattice::Lattice, period::Real, tolerance::Real)
     before = fields(lattice)
     for _ in 1:1000
-        all(_ -> advance!(lattice), 1:cld(period, 2)) || error("the flow diverged")
+        for _ in 1:cld(period, 2)
+            advance!(lattice) || error("the flow diverged")
+            pause()
+        end
         now = fields(lattice)
         speeds = view(now, :, :, :, 1:3)
         change = maximum(abs, speeds - view(before, :, :, :, 1:3))

@@ -1,8 +1,11 @@
 module SparkImage
 
 using CloudRudderEnvs
-using CloudRudderEnvs: compile_sample, query
+using CloudRudderEnvs: compile_gradients, compile_sample, query
 
-compile_sample(SparkScheduling(jobs = [query(1, 2)], batch = 2); also = [:GraphPolicy])
+let env = SparkScheduling(jobs = [query(1, 2)], batch = 2)
+    compile_sample(env; also = [:GraphPolicy])
+    compile_gradients(env)
+end
 
 end

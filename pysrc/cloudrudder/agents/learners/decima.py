@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from msgspec import Meta
 
+from cloudrudder import runtime
 from cloudrudder.agents.learners.learner import (
     CHOICES,
     Agent,
@@ -103,7 +104,8 @@ class Decima(Learner):
         """A step of Adam."""
         policy, gradient = self.network().built(), np.zeros_like(self._weights)
         objects = np.array([policy.number, *others])
-        self.batch.handle.call("graph_gradient", objects, seeds, np.array(method, float), gradient)
+        arrays = objects, seeds, np.array(method, float), gradient
+        runtime.call_in_slices("graph_gradient", *arrays, owner=self.batch.handle)
         self._updates += 1
         kept = np.array([[_MOMENTUM], [_MEMORY]])
         self._moments = kept * self._moments + (1 - kept) * [gradient, gradient**2]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from cloudrudder import airflow, runtime
 from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, option
-from cloudrudder.julia.values import ask, encode
+from cloudrudder.julia.values import encode, read_reply
 from cloudrudder.plots.style import COLORS
 from cloudrudder.runtime.package import AIRFLOW
 from cloudrudder.runtime.progress import working
@@ -52,7 +52,8 @@ def run(settings: Settings, data: Path | None) -> Findings:
 
 def _solved(flow: str, cells: int, number: float) -> Any:
     runtime.load_package(AIRFLOW)
-    return ask("solve_reference_flow", encode([flow, cells, float(number)]))
+    reply = runtime.call_in_slices("solve_reference_flow", encode([flow, cells, float(number)]))
+    return read_reply(runtime.Handle.numbered(reply))
 
 
 def centres(cells: int) -> Floats:

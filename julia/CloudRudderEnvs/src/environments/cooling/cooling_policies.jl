@@ -78,6 +78,7 @@ function differential_evolution(cost::F, guess::Vector{Float64}; size = 24, roun
         one, other = (members[position_at(uniform!(random), size)] for _ in 1:2)
         stride, best = 0.4 + 0.5uniform!(random), members[argmin(costs)]
         trial = @. clamp(members[i] + stride * (best - members[i] + one - other), -1, 1)
+        pause()
         found = cost(trial)
         found < costs[i] && ((members[i], costs[i]) = (trial, found))
     end

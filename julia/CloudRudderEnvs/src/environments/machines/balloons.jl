@@ -104,6 +104,7 @@ function trained(rule::Balloons, env::VmTuning)
     )
     episodes = cld(rule.training, TRAINING_EPISODE)
     for episode in 1:episodes
+        pause()
         own.learning_rate = rule.learning_rate * (1 - 0.95episode / episodes)
         host, own.tiles = new_host(env, random), zeros(Int, 0, 0)
         for step in 1:TRAINING_EPISODE

@@ -134,6 +134,7 @@ function best_levels(env::VmTuning, clients::Vector{Clients})
     for split in sortperm(map(worth, bounds); rev = true)
         (one_most, other_most), (one_budget, other_budget) = bounds[split], splits[split]
         worth(bounds[split] ./ SEARCH_TOLERANCE) > best[] || break
+        pause()
         needed = least_needed(rate -> worth((rate, other_most)) > best[], one_most)
         served, one = best_within(env, works[1], one_budget, needed)
         served > needed || continue

@@ -84,6 +84,7 @@ function warm_up!(rule::Stepper, env::VmTuning, random::Stream)
     shape(knob, level) = [sqrt(unit_of(env, knob, level)), unit_of(env, knob, level)]
     fill!(host.clients, Clients(sum(env.clients) ÷ 2, ntuple(Returns(sqrt(prod(env.mix))), 3)))
     for _ in 1:rule.samples
+        pause()
         copyto!(host.levels, typical_levels(env, random))
         monitor!(host, env, random), monitor!(host, env, random)
         for app in 1:APPLICATIONS

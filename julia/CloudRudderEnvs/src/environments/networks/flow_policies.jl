@@ -48,6 +48,7 @@ function threshold_cost(env::FlowScheduling, workloads::Vector{FlowSizes}, flows
     return sum(workloads) do sizes
         own, random = FlowScheduling(; fabric, workloads = [sizes], env.load, thresholds),
             Stream(0x7069_6173)
+        pause()
         state = start(own, random)
         run_until!(state, own, seconds, random)
         return env.objective == :completion ? state.seconds : state.slowdown

@@ -65,6 +65,7 @@ const TUNING_JOBS = 400
 function tuning_cost(rule::Sharing, env::SparkScheduling)
     random, total = Stream(0x7475_6e65), 0.0
     for _ in 1:cld(TUNING_JOBS, env.batch + env.streamed)
+        pause()
         state = start(env, random)
         while !is_done(state) && state.decisions < env.horizon
             step!(state, env, rule(state, env, random), random)
