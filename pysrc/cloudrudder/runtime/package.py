@@ -17,10 +17,8 @@ THERMAL = "CloudRudderThermal"
 AIRFLOW = "AirflowImage"
 NAMES = (NAME, THERMAL, ENVIRONMENTS)
 """Each package needs those before it."""
-FAMILIES = {
-    family: f"{family.title()}Image"
-    for family in ("services", "cooling", "packing", "spark", "networks", "machines", "power")
-}
+_FAMILIES = ("services", "cooling", "packing", "spark", "networks", "video", "machines", "power")
+FAMILIES = {family: f"{family.title()}Image" for family in _FAMILIES}
 """By family of environments, its image."""
 IMAGES = {AIRFLOW: THERMAL} | dict.fromkeys(FAMILIES.values(), ENVIRONMENTS)
 """Packages with no code of their own. Each holds a part of the named package, compiled."""

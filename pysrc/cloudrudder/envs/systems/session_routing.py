@@ -81,5 +81,5 @@ SYSTEM = system.System(
     "SessionRouting",
     "A CDN for each video view (Pytheas)",
     Settings(),
-    family="networks",
+    family="video",
 )

@@ -149,5 +149,5 @@ SYSTEM = system.System(
     "Bitrates for a video player (Pensieve)",
     Settings(),
     terminates=True,
-    family="networks",
+    family="video",
 )
