@@ -75,7 +75,8 @@ function require_methods(@nospecialize(env))
         refuse("step!(state, env, action, random)")
     applicable(observe, state, env) ||
         length(methods(observe!, Tuple{Any, typeof(state), T})) > 1 ||
-        which(observe!, Tuple{Any, typeof(state), T}).module != (@__MODULE__) ||
+        which(observe!, Tuple{Any, typeof(state), T}).sig !=
+            Tuple{typeof(observe!), Any, Any, Environment} ||
         refuse("observe(state, env)")
 end
 
