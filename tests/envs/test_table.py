@@ -26,7 +26,7 @@ def test_each_step_loads_only_what_it_needs():
 
     assert ids == [f"cloudrudder/{name}-v0" for name in BUILT_IN]
     ours = {one for one in imported if one.startswith("cloudrudder.")}
-    assert ours == {"cloudrudder.envs", "cloudrudder.envs.table"}
+    assert ours == {"cloudrudder.envs", "cloudrudder.envs.table", "cloudrudder.juliacall_hook"}
 
     systems = [one for one in BUILT_IN.values() if f"cloudrudder.envs.systems.{one}" in used]
     assert systems == ["autoscaling"]
