@@ -1,6 +1,17 @@
 # Changes that a user would make through juliacall. Objects come and go by their handles here.
 using CloudRudder: keep
 
+# In modules of their own, so that Python does not find these names in two files.
+module Example
+    using CloudRudder
+    include("../examples/slowdown.jl")
+end
+
+module Kinds
+    using CloudRudder
+    include("extensions.jl")
+end
+
 same(pair) = keep(pair)
 network_alone((network, _)) = keep((network, nothing))
 replica_names((network, _)) = Any[one.name for one in network.replicas]
@@ -55,7 +66,7 @@ in_flight((network, setting)) = stationary(network, setting).in_flight
 
 function through_files(from, to; fields...)
     is_example = occursin("Slowdown", read(from, String))
-    (; network, setting) = read_model(from; extensions = is_example ? Example : @__MODULE__)
+    (; network, setting) = read_model(from; extensions = is_example ? Example : Kinds)
     write_model(to, network, Setting(network, setting; fields...))
     return latency_quantile(Latency(network, setting), 0.95)
 end
@@ -71,11 +82,3 @@ function walled(hall)
     hall.air.mesh.solid[end] = !hall.air.mesh.solid[end]
     return keep(hall)
 end
-
-"The stored corrected model names this, which Python finds by its file."
-module Example
-using CloudRudder
-include("../examples/slowdown.jl")
-end
-
-include("extensions.jl")

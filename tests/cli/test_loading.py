@@ -38,7 +38,9 @@ def test_the_main_job_loads_nothing_of_the_research_half():
     helps = [f"{name} --help" for name in [*SECTIONS["Operating services"], *SECTIONS["Set-up"]]]
     after_help, after_demo, *_, after_all = loaded_after("--help", "demo", *helps)
     assert matching(r"cloudrudder\.cli\.", after_help) == ["cloudrudder.cli.output"]
-    assert not matching(r"cloudrudder\.(model|traces|runtime|julia)\b|rich|pandas|scipy", after_help)
+    assert not matching(
+        r"cloudrudder\.(model|traces|runtime|julia)\b|rich|pandas|scipy", after_help
+    )
     assert "cloudrudder.planning.rightsize" in after_demo
     assert not matching(r"cloudrudder\.(control|report|testbed\.running)|matplotlib", after_demo)
     assert not matching(RESEARCH, after_all)

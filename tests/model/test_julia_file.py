@@ -80,11 +80,11 @@ def corrected():
 
 
 @pytest.fixture(params=["fitted", "awkward", "limited", "extended", "corrected", 1, 2, 3])
-def model(request, fitted, in_julia):
+def model(request, fitted, ext):
     if isinstance(request.param, int):
         return cr.Model.from_dict(random_description(np.random.default_rng(request.param)))
-    extensions = {"share": {"b1": in_julia.Scaled(0.9)}, "cost": in_julia.Bill([1, 2, 3, 4])}
-    terms = {"b2": in_julia.Orbit(), "*": in_julia.Impatience(0.1)}
+    extensions = {"share": {"b1": ext.Scaled(0.9)}, "cost": ext.Bill([1, 2, 3, 4])}
+    terms = {"b2": ext.Orbit(), "*": ext.Impatience(0.1)}
     return {
         "fitted": lambda: fitted,
         "awkward": awkward,
@@ -183,10 +183,10 @@ def test_other_calls_lose_the_recording_and_say_so(fitted, in_julia):
     assert (back.recording, back.application.visits[callee]) == (None, 2)
 
 
-def test_the_fields_of_extensions_come_back(in_julia):
-    model = cr.examples.two_backends().replace(share={"b1": in_julia.Scaled(0.9)})
+def test_the_fields_of_extensions_come_back(in_julia, ext):
+    model = cr.examples.two_backends().replace(share={"b1": ext.Scaled(0.9)})
     back = taken_back(in_julia.at(handed(model), parameters=[0.7]))
-    expected = model.replace(share={"b1": in_julia.Scaled(0.7)})
+    expected = model.replace(share={"b1": ext.Scaled(0.7)})
     assert back.predict(method="fluid").latency == expected.predict(method="fluid").latency
 
 
