@@ -50,7 +50,9 @@ function advance_for!(job::Job, clock::Vector{Float64})
             end
         end
     end
-    length(under_way) > 1 ? on_threads(work, length(under_way)) : work()
+    # The image is made on one thread, and must hold the code for several.
+    needs_tasks = length(under_way) > 1 || Base.generating_output()
+    needs_tasks ? on_threads(work, length(under_way)) : work()
     left = Float64(max(count - job.taken[], 0))
     for own in under_way
         isnothing(own) || (left += 1 - part_done(last(own)))
