@@ -82,7 +82,6 @@ class _Runtime:
         self.packages: set[str] = set()
         self.forked = self.has_environment = False
         self.gil_thread: int | None = None
-        self.always_needs_gil = False
         # Finalisers run at any time and on any thread, so they only note what to free.
         self.unused_handles: list[int] = []
 
@@ -103,7 +102,7 @@ class _Runtime:
         return self.bridge
 
     def take(self, bridge: Bridge) -> None:
-        self.bridge, self.always_needs_gil = bridge, not bridge.is_ours
+        self.bridge = bridge
         self.add_entries(bridge.entries)
         if bridge.is_ours:
             if bridge.name == "juliacall" or (
@@ -112,11 +111,11 @@ class _Runtime:
                 use_environment(bridge.environment)
         elif (thread := juliacalls_thread()) is not None:
             note_juliacall(thread)
-            self.always_needs_gil = False
 
     def needs_gil(self) -> bool:
         """Tasks that wait on juliacall's thread may call Python, as a notebook's output does."""
-        return self.always_needs_gil or self.gil_thread == threading.get_ident()
+        is_borrowed = self.bridge is not None and self.bridge.only_thread is not None
+        return is_borrowed or self.gil_thread == threading.get_ident()
 
     def add_entries(self, addresses: dict[str, int]) -> None:
         types = ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p
