@@ -11,7 +11,7 @@ from cloudrudder.model.engine.exchange import model_text, open_model
 from cloudrudder.model.fitted import julia_file
 from cloudrudder.runtime import Handle
 from tests.matrix_model import random_description
-from tests.model.test_limits import waiting_on
+from tests.model.test_limits import with_every_limit
 from tests.pages import ROOT
 
 HERE = Path(__file__).parent
@@ -62,19 +62,6 @@ def awkward():
     return cr.Model.from_dict({"services": services, "links": links})
 
 
-def limited():
-    return waiting_on(
-        1,
-        workers={"size": 4, "queue": 2, "source": "estimated"},
-        connections={"db:5432": {"at_least": 3}},
-        calls={"db:5432": {"timeout": "2s", "attempts": 2, "pause": "5ms", "cancels": True}},
-        clients={"timeout": "9s"},
-        cpu_limit=0.5,
-        node="n",
-        shared={"dependencies": {"db:5432": {"slots": 3}}, "nodes": {"n": {"cores": 2}}},
-    )
-
-
 def corrected():
     return cr.load(HERE / "format1-corrected.model", extend=ROOT / "examples/slowdown.jl")
 
@@ -88,7 +75,7 @@ def model(request, fitted, ext):
     return {
         "fitted": lambda: fitted,
         "awkward": awkward,
-        "limited": limited,
+        "limited": with_every_limit,
         "extended": lambda: cr.examples.two_backends().replace(terms=terms, **extensions),
         "corrected": corrected,
     }[request.param]()
@@ -114,7 +101,7 @@ def test_a_network_that_python_never_had_is_a_written_model(model):
 
 
 def test_timeouts_and_disciplines_come_back_too():
-    for model in (limited(), awkward().replace(balancer="random")):
+    for model in (with_every_limit(), awkward().replace(balancer="random")):
         assert (
             without_origin(model).simulate(requests=2000).latency
             == model.simulate(requests=2000).latency

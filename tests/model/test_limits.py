@@ -110,8 +110,8 @@ def test_a_simulations_spans_show_its_failures(tmp_path):
     assert result.failed > math.exp(-3)
 
 
-def test_every_limit_survives_saving(tmp_path):
-    model = waiting_on(
+def with_every_limit():
+    return waiting_on(
         1,
         workers={"size": 4, "queue": 2, "source": "estimated"},
         connections={"db:5432": {"at_least": 3}},
@@ -121,6 +121,10 @@ def test_every_limit_survives_saving(tmp_path):
         node="n",
         shared={"dependencies": {"db:5432": {"slots": 3}}, "nodes": {"n": {"cores": 2}}},
     )
+
+
+def test_every_limit_survives_saving(tmp_path):
+    model = with_every_limit()
     for name in ("a.toml", "a.model"):
         model.save(tmp_path / name)
         again = cr.load(tmp_path / name).application
