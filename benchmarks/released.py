@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
 
-from benchmarks.timing import Row
+from benchmarks.timing import Row, asked
 from cloudrudder.runtime.bridges import ready_julia
 from cloudrudder.runtime.cache import cache_folder
 from cloudrudder.testbed.recording import RECORDING
@@ -28,8 +28,10 @@ _JOBS = {
 def _released_environment() -> dict[str, str]:
     """It has a cache of its own, so that the two do not compile over each other."""
     folder, checkout = cache_folder() / f"commit-{RELEASED}", Path(__file__).parents[1]
-    archive = subprocess.check_output(["git", "archive", RELEASED, "pysrc", "julia"], cwd=checkout)
     if not folder.exists():
+        archive = subprocess.check_output(
+            ["git", "archive", RELEASED, "pysrc", "julia"], cwd=checkout
+        )
         with tarfile.open(fileobj=BytesIO(archive)) as files:
             files.extractall(folder, filter="data")
     return os.environ | {
@@ -39,19 +41,13 @@ def _released_environment() -> dict[str, str]:
     }
 
 
-def _ask(worker: "subprocess.Popen[str]", job: str) -> list[float]:
-    assert worker.stdout
-    print(job, file=worker.stdin, flush=True)
-    return [float(word) for word in worker.stdout.readline().split()]
-
-
-def _whole_process(environment: dict[str, str]) -> list[float]:
+def _whole_process(environment: dict[str, str]) -> tuple[float, float]:
     began = time.perf_counter()
     output = subprocess.check_output(_WORKER, env=environment, input="optimize\n", text=True)
-    return [time.perf_counter() - began, float(output.split()[1])]
+    return time.perf_counter() - began, float(output.split()[1])
 
 
-def _row(name: str, turns: list[list[list[float]]]) -> Row:
+def _row(name: str, turns: list[list[tuple[float, float]]]) -> Row:
     """Each turn has the seconds and the p95 of each version. The first only warms up."""
     seconds, p95 = (
         [statistics.median(turn[version][column] for turn in turns[1:]) for version in (0, 1)]
@@ -76,7 +72,7 @@ def run() -> list[Row]:
                 for one in environments
             ]
             for job in jobs:
-                turns = [[_ask(worker, job) for worker in workers] for _ in rounds]
+                turns = [[asked(worker, job) for worker in workers] for _ in rounds]
                 rows.append(_row(f"{_JOBS[job]}, threads: {threads}", turns))
     turns = [[_whole_process(one) for one in environments] for _ in rounds]
     return [*rows, _row("the same in a new process", turns)]

@@ -18,7 +18,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 from benchmarks.simulator_peers import our_model, run_ciw, run_line
-from benchmarks.timing import Row
+from benchmarks.timing import Row, asked
 from cloudrudder.runtime.bridges import ready_julia
 
 _ROUNDS = 5
@@ -45,13 +45,6 @@ def serve() -> None:
         print(*_timed(ours, _OUR_REQUESTS, seed), flush=True)
 
 
-def _asked(child: "subprocess.Popen[str]", line: str) -> tuple[float, float]:
-    assert child.stdout
-    print(line, file=child.stdin, flush=True)
-    seconds, mean = map(float, child.stdout.readline().split())
-    return seconds, mean
-
-
 def run() -> list[Row]:
     peers: dict[tuple[str, str], tuple[Simulate, int]] = {("Ciw", "fcfs"): (run_ciw, 20_000)}
     if importlib.util.find_spec("line_solver"):
@@ -74,8 +67,8 @@ def run() -> list[Row]:
         for seed in range(1 + _ROUNDS):
             for kind in _DISCIPLINES:
                 for threads, child in ours.items():
-                    results[threads, kind].append(_asked(child, kind))
-                seconds, mean = _asked(loop, f"{kind} {_OUR_REQUESTS} {seed}")
+                    results[threads, kind].append(asked(child, kind))
+                seconds, mean = asked(loop, f"{kind} {_OUR_REQUESTS} {seed}")
                 results[_LOOP, kind].append((1e6 * seconds / _OUR_REQUESTS, mean))
             for name, (simulate, requests) in peers.items():
                 results[name].append(_timed(simulate, requests, seed))

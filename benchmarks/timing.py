@@ -1,6 +1,7 @@
 """What a benchmark reports, and how it times."""
 
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -31,6 +32,14 @@ def timings(function: Callable[[T], object], inputs: Iterable[T]) -> list[float]
         function(one)
         seconds.append(time.perf_counter() - began)
     return seconds
+
+
+def asked(child: "subprocess.Popen[str]", line: str) -> tuple[float, float]:
+    """A worker answers a line with the seconds that it took, and the figure that it found."""
+    assert child.stdout
+    print(line, file=child.stdin, flush=True)
+    seconds, figure = map(float, child.stdout.readline().split())
+    return seconds, figure
 
 
 def median_seconds(function: Callable[[], object], runs: int) -> float:
