@@ -62,7 +62,7 @@ def test_ctrl_c_stops_one_unbroken_simulation_and_the_next_is_as_ever(python):
     result = python(
         """
         import signal
-        from cloudrudder.model.engine import jobs
+        from cloudrudder.runtime import slices
         from cloudrudder.model.predict import simulate
         from contextlib import nullcontext
 
@@ -73,7 +73,7 @@ def test_ctrl_c_stops_one_unbroken_simulation_and_the_next_is_as_ever(python):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
         model = cr.examples.two_backends()
         before = model.simulate(requests=1000).latency
-        jobs._SECONDS_PER_SLICE = 0.01
+        slices._SECONDS_PER_SLICE = 0.01
         simulate.showing_progress = lambda _: nullcontext(press_ctrl_c)
         try:
             model.simulate(requests=20_000_000, clients=10)

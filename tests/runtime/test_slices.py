@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -30,9 +31,23 @@ def learned():
     return cr.evaluate("SparkScheduling", training.policy, episodes=1).returns.mean
 
 
+def planned():
+    (env := gymnasium.make("cloudrudder/DagPacking-v0")).reset(seed=0)
+    return env.unwrapped.baseline("tree-search")()
+
+
+def scheduled():
+    tasks = [{"name": f"t{i}", "duration": 1 + i % 7} for i in range(2000)]
+    return cr.schedule({"tasks": tasks}, budget=0).makespan
+
+
 @pytest.mark.parametrize(
     ("entry", "work"),
     [
+        ("start_runs", lambda: cr.examples.two_backends().simulate(requests=10**6).latency.p95),
+        ("advance_hall", lambda: cr.room(seconds=1).temperature),
+        ("write_actions", planned),
+        ("schedule_greedily", scheduled),
         ("play_batch", partial(searched, threads=1)),
         ("play_batch", partial(searched, threads=2)),
         ("create_player", tuned),

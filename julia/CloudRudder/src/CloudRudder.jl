@@ -28,6 +28,8 @@ export changed, read_model, write_model
 export add_correction, correction_scales, correction_weights, with_correction_weights
 public equations, pack, unpack_setting, sciml_gradient
 
+include("slices.jl")
+
 include("numerics/calculus.jl")
 include("numerics/dual.jl")
 include("numerics/tape.jl")
@@ -107,7 +109,6 @@ include("entry/user_files.jl")
 include("entry/failures.jl")
 include("entry/packages.jl")
 include("entry/exchange.jl")
-include("entry/jobs.jl")
 include("entry/fluid.jl")
 include("entry/steering.jl")
 include("entry/simulation.jl")

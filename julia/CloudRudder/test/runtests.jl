@@ -6,6 +6,7 @@ using Test
 include("networks.jl")
 
 @testset "CloudRudder" begin
+    @testset "slices" include("slices.jl")
     @testset "numerics" include("numerics.jl")
     @testset "stationary point and latency" include("fluid.jl")
     @testset "trajectories" include("trajectory.jl")

@@ -34,17 +34,16 @@ end
     @test all(_ -> CloudRudder.exponential!(ours) ≈ randexp(theirs), 1:200_000)
 end
 
-@testset "where a run pauses changes nothing" for seed in 1:5, events in (1, 37)
-    network, record = random_network(Xoshiro(seed)),
-        CloudRudder.Record(warmup = 50, requests = 1000)
-    parts = Simulator(network), Setting(network), Traffic(), record, nothing, seed
-    measurement, pauses = CloudRudder.Measurement(run = CloudRudder.Run(parts...)), 0
-    while !CloudRudder.advance!(measurement, events)
+@testset "where a run pauses changes nothing" for seed in 1:3
+    network = random_network(Xoshiro(seed))
+    run() = simulate(network; requests = 150_000, warmup = 50_000, seed)
+    sliced, pauses = CloudRudder.Sliced(run), 0
+    while !CloudRudder.take_turn!(sliced, 0.0)
         pauses += 1
     end
-    whole = simulate(network; requests = 1000, warmup = 50, seed)
-    @test pauses > 1000 / events
-    @test (record.latencies, measurement.means.in_flight) == (whole.latencies, whole.in_flight)
+    parts, whole = fetch(sliced.task), run()
+    @test pauses >= 4
+    @test (parts.latencies, parts.in_flight) == (whole.latencies, whole.in_flight)
 end
 
 @testset "samples are drawn in blocks, and scaled to the mean" begin

@@ -20,9 +20,9 @@ using CloudRudderThermal:
     MixedAir,
     Mixing,
     ServerModel
+using CloudRudder: Sliced, finished, on_threads, pause
 using CloudRudderThermal: AIR_HEAT_CAPACITY, Servers, SolvedAir, over_servers, server_fan_power
 using CloudRudderThermal: settle!, settle_servers!, smallest_mesh, steady_flow
-using CloudRudderThermal: Sliced, on_threads, pause
 using Random: randexp, randperm
 using Serialization: deserialize, serialize
 import TOML

@@ -6,7 +6,7 @@ A [`Hall`](@ref) moves in steps of a second. Its air is [`SolvedAir`](@ref), on 
 """
 module CloudRudderThermal
 
-import CloudRudder
+using CloudRudder: CloudRudder, Sliced, finished, pause
 
 export Lattice, Fluid, Face, Sliding, Heated, Open, attach!, advance!, fields, moved
 export Hall,
@@ -20,8 +20,6 @@ export Hall,
     Mixing,
     Diverged
 public channel_flow, lid_driven_cavity, heated_cavity, populations, settle!
-
-include("slices.jl")
 
 include("lattice/lanes.jl")
 include("lattice/collision.jl")
@@ -38,7 +36,6 @@ include("cooling/fitted_air.jl")
 
 include("entry/halls.jl")
 include("entry/lattices.jl")
-include("entry/slices.jl")
 include("entry/table.jl")
 include("entry/precompile.jl")
 

@@ -1,7 +1,6 @@
 # What only Julia can see. Published flows, rooms and environments are tested through Python.
 using CloudRudderThermal
 using CloudRudderThermal: MINUS_X, PLUS_X, PLUS_Z, populations, smallest_mesh
-using CloudRudderThermal: Sliced, on_threads, pause, take_turn!
 using Random: Xoshiro
 using Test
 
@@ -44,29 +43,6 @@ function small_hall(to)
 end
 
 @testset "CloudRudderThermal" begin
-    @testset "sliced work stops at a pause once its time is up, and only then" begin
-        done = Int[]
-        count_up() = sum(i -> (push!(done, i); pause(); i), 1:3)
-        sliced = Sliced(count_up)
-        @test isempty(done)
-        @test !take_turn!(sliced, 0.0) && done == [1]
-        @test take_turn!(sliced, 1.0e6) && fetch(sliced.task) == 6
-        @test count_up() == 6
-    end
-
-    @testset "the tasks of sliced work pause together, and pass on a failure" begin
-        done = Threads.Atomic{Int}(0)
-        twice() = foreach(_ -> (Threads.atomic_add!(done, 1); pause()), 1:2)
-        sliced, seen = Sliced(() -> on_threads(twice, 3)), Int[]
-        while !take_turn!(sliced, 0.0)
-            push!(seen, done[])
-        end
-        @test unique(seen) == [0, 3, 6]
-        failing = Sliced(() -> on_threads(() -> error("no"), 2))
-        @test take_turn!(failing, 1.0e6)
-        @test_throws TaskFailedException fetch(failing.task)
-    end
-
     @testset "in place and in registers, it is the textbook's scheme" for seed in 1:3
         solid = scattered(seed, 4 + 7seed, 8 - seed, 5)
         found = fields(after(10, with_warm_floor(solid)))[:, :, :, 1:4]

@@ -21,7 +21,7 @@ from cloudrudder.envs.systems.dag_packing import GREEDY
 from cloudrudder.envs.systems.inputs.jobs.files import read_jobs
 from cloudrudder.envs.systems.inputs.jobs.graphs import Job, as_one_job
 from cloudrudder.errors import InputError, option, unknown_name
-from cloudrudder.julia.values import ask, encode
+from cloudrudder.julia.values import ask, encode, read_reply
 from cloudrudder.runtime.package import FAMILIES
 from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.units import parse_duration, parse_number
@@ -222,12 +222,14 @@ def _search(job: Job, capacity: dict[str, float], seconds: float, seed: int) -> 
     greedy: dict[str, float] = {}
     for name in sorted(GREEDY):
         if not greedy or time.monotonic() - began < max(seconds, 1):
-            greedy[name] = ask("schedule_greedily", encode(name.replace("-", "_")), owner=search)
+            rule = encode(name.replace("-", "_"))
+            reply = runtime.call_in_slices("schedule_greedily", rule, owner=search)
+            greedy[name] = read_reply(runtime.Handle.numbered(reply))
     least, trials = np.array([np.inf]), 0
     with showing_progress("Searching") as report:
         while least[0] > bound and (left := seconds - (time.monotonic() - began)) > 0:
             plan = np.array([min(left, _SECONDS_PER_CALL), left / seconds, bound])
-            trials += search.call("improve_schedule", plan, least)
+            trials += runtime.call_in_slices("improve_schedule", plan, least, owner=search)
             report(1 - left / seconds, f"{least[0] / bound - 1:.1%} over the bound")
 
     def in_seconds(ticks: float) -> float:

@@ -22,7 +22,8 @@ class JuliaSolver(Solver):
 
     def _advance(self) -> list[float] | None:
         failure = np.empty(4)
-        return failure.tolist() if self._hall.call("advance_hall", failure) else None
+        has_diverged = runtime.call_in_slices("advance_hall", failure, owner=self._hall)
+        return failure.tolist() if has_diverged else None
 
     def _read(self, entry: str, count: int) -> Singles:
         out = np.empty((*self.mesh.solid.shape, count), np.float32, order="F")

@@ -55,7 +55,7 @@ class NativePlayer(Player):
         return self._player.handle.number
 
     def act(self) -> None:
-        self.batch.handle.call("write_actions", np.array([self.number]))
+        runtime.call_in_slices("write_actions", np.array([self.number]), owner=self.batch.handle)
 
     def play(self, steps: int) -> None:
         plan = np.array([self.number, steps])

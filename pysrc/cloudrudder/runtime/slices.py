@@ -1,4 +1,4 @@
-"""Long calls in slices, for Ctrl-C. CloudRudderThermal's `entry/slices.jl` is the other side."""
+"""Long calls in slices, for Ctrl-C. CloudRudder's `slices.jl` is the other side."""
 
 import time
 from typing import Any

@@ -20,67 +20,45 @@ struct Stretch
     seed::Int
 end
 
-"A stretch under way, a tick at a time. A pod that goes still answers the requests that it has."
-@kwdef mutable struct StretchRun
-    const run::Run
-    const setting::Setting{Float64}
-    const groups::Vector{PodGroup}
-    const stretch::Stretch
-    const scalings::Vector{Tuple{Scaling, Int}} # each with the ticks that it has left out
-    const ready::Vector{Int} = zeros(Int, length(groups))
-    steps::Int = 0
-    began::Float64 = 0.0
-    unmeasured::Int = 0
-end
-
-function StretchRun(
+"A pod that goes still answers the requests that it has."
+function run_stretch(
     simulator::Simulator,
     given::Setting{Float64},
     groups::Vector{PodGroup},
-    stretch::Stretch,
+    (; ticks, warmup, seconds, seed)::Stretch,
     all_rates::Vector{Float64},
     gaps::Vector{Float64},
     most_abandoned::Float64,
 )
-    (; ticks, seconds, seed) = stretch
     setting, rates = unpack_setting(simulator.network, pack(given)), all_rates[ticks]
     record = Record(; requests = ceil(Int, 2seconds * sum(rates) + 1000), most_abandoned)
     traffic = Traffic(; times = collect(seconds .* (eachindex(rates) .- 1)), rates, gaps)
     run = Run(simulator, setting, traffic, record, nothing, seed)
     scalings = [resumed(one.replayed, ticks, length(one.replicas)) for one in groups]
-    return StretchRun(; run, setting, groups, stretch, scalings)
-end
-
-part_done(own::StretchRun) = own.steps / length(own.stretch.ticks)
-
-function advance!(own::StretchRun)
-    (; run, setting, groups, scalings, ready), (; ticks, warmup, seconds) = own, own.stretch
-    now, tick, busy = seconds * own.steps, ticks[own.steps + 1], zeros(length(groups))
-    if own.steps == warmup
-        own.began, own.unmeasured = start_measuring!(run, now), run.requests
+    ready, busy, began, unmeasured = zeros(Int, length(groups)), zeros(length(groups)), 0.0, 0
+    for (step, tick) in enumerate(ticks)
+        now = seconds * (step - 1)
+        step == warmup + 1 && ((began, unmeasured) = (start_measuring!(run, now), run.requests))
+        for (g, (group, (scaling, skipped))) in enumerate(zip(groups, scalings))
+            count = seconds < HPA_PERIOD ?
+                group.replayed.ready[tick] :
+                scale!(scaling, tick - skipped)
+            count = min(count, length(group.replicas))
+            count == ready[g] || send_to_first!(run, setting, group, count)
+            ready[g], busy[g] = count, busy_seconds(run, group, count, now)
+        end
+        run_until!(run, record.requests, now + seconds)
+        for (g, (scaling, skipped)) in enumerate(scalings)
+            used = busy_seconds(run, groups[g], ready[g], now + seconds) - busy[g]
+            note_use!(scaling, tick - skipped, used / (seconds * ready[g]))
+        end
     end
-    for (g, (group, (scaling, skipped))) in enumerate(zip(groups, scalings))
-        count = seconds < HPA_PERIOD ? group.replayed.ready[tick] : scale!(scaling, tick - skipped)
-        count = min(count, length(group.replicas))
-        count == ready[g] || send_to_first!(run, setting, group, count)
-        ready[g], busy[g] = count, busy_seconds(run, group, count, now)
-    end
-    run_until!(run, run.record.requests, now + seconds)
-    for (g, (scaling, skipped)) in enumerate(scalings)
-        used = busy_seconds(run, groups[g], ready[g], now + seconds) - busy[g]
-        note_use!(scaling, tick - skipped, used / (seconds * ready[g]))
-    end
-    return (own.steps += 1) == length(ticks)
-end
-
-function conclusion!(own::StretchRun)
-    (; run, steps), (; seconds) = own, own.stretch
-    means, measured = averages(run, own.began, seconds * steps), (own.unmeasured + 1):run.requests
+    means, measured = averages(run, began, seconds * length(ticks)), (unmeasured + 1):run.requests
     # The last requests must meet later ones too, or they would be too fast.
-    run_until!(run, run.record.requests, seconds * (steps + 0.25))
+    run_until!(run, record.requests, seconds * (length(ticks) + 0.25))
     stop_arrivals!(run)
     run_until!(run, 0, Inf)
-    return (; run.record, measured, means, run.has_tipped)
+    return (; record, measured, means, run.has_tipped)
 end
 
 function send_to_first!(run::Run, setting::Setting{Float64}, group::PodGroup, count::Int)

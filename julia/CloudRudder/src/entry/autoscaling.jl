@@ -50,8 +50,8 @@ function replayed_pods(handle, counts)
 end
 
 """
-A [`Job`](@ref) of stretches. `most_abandoned` is the attempts that may be abandoned.
- `pods` is rows of a group and a replica, and `shares` and the handles of `replays` are by
+Sliced work that simulates stretches. `most_abandoned` is the attempts that may be abandoned.
+`pods` is rows of a group and a replica, and `shares` and the handles of `replays` are by
 group. A row of `stretches` is the first tick, the ticks of warm-up, the ticks in all, the seconds of
 each and the seed. `query` is pairs of an entry and a level. A row of `results` gets whether the run
 tipped over, the figures, and by group the mean requests present and their rate. That of a run which
@@ -77,17 +77,24 @@ function start_stretches(
         service = findfirst(own -> first(replicas) in own, simulator.network.services)::Int
         push!(groups, PodGroup(service, replicas, share, OBJECTS[replays[g]]::Scaling))
     end
-    count = length(stretches) ÷ 5
-    function start(number::Int)
+    function run_one(number::Int)
         first, warmup, size, seconds, seed = stretches[(5number - 4):(5number)]
         stretch = Stretch(Int(first):Int(first + size - 1), Int(warmup), seconds, Int(seed))
-        return StretchRun(simulator, setting, groups, stretch, rates, gaps, only(most_abandoned))
+        unless_runaway() do
+            found = run_stretch(
+                simulator,
+                setting,
+                groups,
+                stretch,
+                rates,
+                gaps,
+                only(most_abandoned),
+            )
+            row = stretch_row(found, groups, query)
+            copyto!(results, (number - 1) * length(row) + 1, row)
+        end
     end
-    function finish(number::Int, part::StretchRun)
-        row = stretch_row(conclusion!(part), groups, query)
-        copyto!(results, (number - 1) * length(row) + 1, row)
-    end
-    return keep(Job{StretchRun}(start, finish, count; needs_all = false))
+    return keep(Sliced(() -> (each_on_threads(run_one, length(stretches) ÷ 5); 0)))
 end
 
 function stretch_row((; record, measured, means, has_tipped), groups::Vector{PodGroup}, query)

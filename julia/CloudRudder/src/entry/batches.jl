@@ -7,14 +7,9 @@ row_of(table::Vector, row::Int, rows::Int) = (
 )
 
 function each_row(work, plan::Vector{Int})
-    taken = Threads.Atomic{Int}(0)
-    function take_rows()
-        while (row = Threads.atomic_add!(taken, 1) + 1) <= plan[1]
-            work(row, table -> row_of(table, row, plan[1]))
-        end
+    each_on_threads(plan[1], plan[2] == 1 ? usable_threads() : 1) do row
+        work(row, table -> row_of(table, row, plan[1]))
     end
-    threads = plan[2] == 1 ? min(plan[1], Threads.nthreads(:default)) : 1
-    threads > 1 ? on_threads(take_rows, threads) : take_rows()
     return 0
 end
 

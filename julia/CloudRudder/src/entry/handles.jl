@@ -14,6 +14,17 @@ function release(_, handles)
     return length(OBJECTS)
 end
 
+"A turn for [`Sliced`](@ref) work. Gives 0 until it has ended, and then 1 more than its result."
+function run_slice(handle, seconds)
+    sliced = OBJECTS[handle]::Sliced
+    return take_turn!(sliced, only(seconds)) ? fetch(sliced.task)::Int + 1 : 0
+end
+
+"The result of sliced work in one go, for what is run to be compiled."
+finished(sliced::Int) = invokelatest(run_slice, sliced, [1.0e6]) - 1
+
+thread_count(_) = usable_threads()
+
 function expect_length(buffer, expected)
     length(buffer) == expected ||
         throw(DimensionMismatch("a buffer holds $(length(buffer)) values, not $expected"))

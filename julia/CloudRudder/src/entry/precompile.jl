@@ -71,7 +71,7 @@ function run_sample(text::String)
     none, plan = Float64[], [0, Inf, Inf, 0, 0, 0]
     outputs = (zeros(2), zeros(2), zeros(Int, 2), zeros(UInt8, 2), zeros(100))
     runs = start_runs(session, ones(18), [0, 1], plan, none, none, none, outputs...)
-    advance_job(runs, [60.0])
+    finished(runs)
     hpa, rates = Float64[50, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0], ones(20)
     scaling = replay_deployment(0, ones(9), hpa, rates, zeros(Int, 20), rates, zeros(3), zeros(2))
     pods, stretches = ([1, 1], [1.0], [scaling]), Float64[1, 0, 2, 1, 0, 1, 0, 2, 1, 1]
@@ -86,7 +86,7 @@ function run_sample(text::String)
         none,
         zeros(6),
     )
-    advance_job(windows, [60.0])
+    finished(windows)
     release(0, [network, session, runs, scaling, windows])
 end
 

@@ -4,7 +4,7 @@ wait on the event loop. Returns the number of threads.
 """
 function self_check(_)
     churn() = sum(length(string(i)) + length(zeros(i % 1000)) for i in 1:20_000)
-    threads = thread_count(0)
+    threads = usable_threads()
     tasks = [Threads.@spawn(churn()) for _ in 2:threads]
     GC.gc(false)
     expected = churn()

@@ -17,10 +17,10 @@ function create_simulator(handle, roots, first_rank, ranks, first_call, calls)
 end
 
 """
-A [`Job`](@ref) of one run for each seed and row of `settings`. `plan` is the warm-up, the duration,
+Sliced work: a run for each seed and row of `settings`. `plan` is the warm-up, the duration,
 the attempts that may be abandoned, the clients and their thinking time, and the handle of a log for
 the first run's spans, or 0. Each run fills its row of the last five buffers; that of `means` holds
-its `Averages`.
+its `Averages`. The result is 1 if a run ran away.
 """
 function start_runs(
     handle,
@@ -40,7 +40,9 @@ function start_runs(
         Traffic(times, rates, gaps, Int(plan[4]), plan[5])
     width, requests = length(settings) ÷ length(seeds), length(latencies) ÷ length(seeds)
     log = plan[6] == 0 ? Float64[] : OBJECTS[Int(plan[6])]::Vector{Float64}
-    function start(number::Int)
+    has_run_away = Threads.Atomic{Bool}(false)
+    function run_one(number::Int)
+        has_run_away[] && return
         setting = unpack_setting(simulator.network, settings[(number - 1) * width .+ (1:width)])
         record = Record(;
             warmup = Int(plan[1]),
@@ -54,14 +56,13 @@ function start_runs(
             before = (number - 1) * requests,
         )
         spans = number == 1 && plan[6] > 0 ? log : nothing
-        return Measurement(run = Run(simulator, setting, traffic, record, spans, seeds[number]))
+        result = unless_runaway(
+            () -> complete!(Run(simulator, setting, traffic, record, spans, seeds[number])),
+        )
+        isnothing(result) ? (has_run_away[] = true) : store_averages!(means, number - 1, result)
+        return
     end
-    finish(number::Int, part::Measurement) = store_averages!(
-        means,
-        number - 1,
-        part.means::Averages,
-    )
-    return keep(Job{Measurement}(start, finish, length(seeds); needs_all = true))
+    return keep(Sliced(() -> (each_on_threads(run_one, length(seeds)); Int(has_run_away[]))))
 end
 
 function store_averages!(means::Vector{Float64}, before::Int, result::Averages)

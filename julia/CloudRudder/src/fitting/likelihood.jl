@@ -7,6 +7,7 @@
 # as the root in `cores.jl`. On a server that slows down gradually it is far too low.
 
 const BINS_PER_DEVIATION, DEVIATIONS, KERNEL_BINS = 20, 6, 3
+const KERNEL = [exp(-(step / KERNEL_BINS)^2 / 2) for step in (-4KERNEL_BINS):(4KERNEL_BINS)]
 
 "A replica's intervals, with what their likelihood needs besides."
 struct Workload
@@ -33,8 +34,11 @@ function cores_likelihood(
     cores::Vector{Float64};
     slow_spells = false,
 )
-    workload = Workload(occupancy, classes; slow_spells)
-    return [log_likelihood(workload, occupancy.gaps, k) for k in cores]
+    workload, values = Workload(occupancy, classes; slow_spells), zero(cores)
+    each_on_threads(length(cores)) do i
+        values[i] = log_likelihood(workload, occupancy.gaps, cores[i])
+    end
+    return values
 end
 
 "Where the replica ran for so long in each of the `gaps` between its events."
@@ -53,10 +57,11 @@ end
 "Σ log f of values that are centred within each class, up to a constant."
 function kernel_likelihood(values::Vector{Float64}, classes)
     scales, total = class_means(map(abs2, values), classes), 0.0
-    reach, middle = 4KERNEL_BINS, BINS_PER_DEVIATION * DEVIATIONS
+    reach, middle = length(KERNEL) ÷ 2, BINS_PER_DEVIATION * DEVIATIONS
     counts = zeros(2(middle + reach + 1), length(scales))
+    bins_per_unit = map(scale -> BINS_PER_DEVIATION / sqrt(scale + 1.0e-12), scales)
     for (value, class) in zip(values, classes)
-        place = clamp(BINS_PER_DEVIATION * value / sqrt(scales[class] + 1.0e-12), -middle, middle)
+        place = clamp(value * bins_per_unit[class], -middle, middle)
         bin = floor(Int, place)
         counts[middle + reach + 1 + bin, class] += 1 - (place - bin)
         counts[middle + reach + 2 + bin, class] += place - bin
@@ -65,7 +70,7 @@ function kernel_likelihood(values::Vector{Float64}, classes)
         counts[bin, class] > 0 || continue
         density = 4.0
         for step in -reach:reach
-            density += counts[bin + step, class] * exp(-(step / KERNEL_BINS)^2 / 2)
+            density += counts[bin + step, class] * KERNEL[reach + 1 + step]
         end
         total += counts[bin, class] * (log(density) - log(scales[class] + 1.0e-12) / 2)
     end

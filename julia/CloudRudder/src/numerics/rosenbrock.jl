@@ -26,7 +26,6 @@ const ROS34PW2 = (
         (-6.36817920012836, -6.795620944466837, 2.870098604331055),
     ),
     c = (0.0, 0.871733043016918, 0.731579957788852, 1.0),
-    advance = (4.184760482319163, -0.285192017355495, 2.294280360279042, 1.0),
     error = (0.277749947658293, -1.403239895175999, 1.772630127667551, 0.5),
 )
 
@@ -50,7 +49,7 @@ Stepper(x::Vector, tolerance) = Stepper(
 
 "Take one step of length `h` into `stepper.trial`."
 function take_step!(stepper::Stepper, system, x, t, h)
-    (; γ, a, C, c, advance) = ROS34PW2
+    (; γ, a, C, c) = ROS34PW2
     (; stages, trial) = stepper
     ntuple(Val(4)) do i
         @inline
@@ -58,7 +57,8 @@ function take_step!(stepper::Stepper, system, x, t, h)
         i == 1 ? linearise!(system) : combine!(stages[i], stages[i], C[i] ./ h, stages)
         solve_shifted!(stages[i], system, 1 / (γ * h))
     end
-    return combine!(trial, x, advance, stages)
+    # It is stiffly accurate: the result is where the last stage was taken, plus that stage.
+    return combine!(trial, trial, (1.0,), (last(stages),))
 end
 
 "The error of the last step, as a multiple of the allowed."

@@ -112,7 +112,7 @@ end
 
 function solve_shifted!(b, system::FluidSystem, shift)
     @inbounds for (phase, rate) in enumerate(system.frozen_rates)
-        b[phase] /= shift + rate
+        b[phase] *= inv(shift + rate)
         for (next, fraction) in system.phases.moves[phase]
             next > phase && (b[next] = muladd(primal(fraction) * rate, b[phase], b[next]))
         end

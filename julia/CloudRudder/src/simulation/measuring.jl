@@ -57,57 +57,22 @@ function averages(run::Run, began::Float64, ended::Float64)
     return means
 end
 
-@enum Stage WARMING_UP MEASURING OUTLASTING DRAINING
-
-"A run on its way to its `means`. Where it pauses makes no difference to them."
-@kwdef mutable struct Measurement
-    const run::Run
-    stage::Stage = WARMING_UP
-    began::Float64 = 0.0
-    last::Int = run.record.requests # that may arrive for now
-    means::Union{Averages, Nothing} = nothing
-end
-
-"Go on for so many events. Gives whether it has finished."
-function advance!(measurement::Measurement, events::Int = 100_000)
-    (; run), (; warmup, requests, duration) = measurement, measurement.run.record
+"Take a new run to its end."
+function complete!(run::Run)
+    (; warmup, requests, duration) = run.record
     # No arrival is due after a storm, or where all clients wait for each other.
     until(last) = (time = run_until!(run, last, duration); isfinite(time) ? time : run.now)
-    run.events_left = events
-    if measurement.stage == WARMING_UP
-        measurement.began = warmup > 0 ? until(0) : 0.0
-        is_paused(run) && return false
-        run.has_tipped || start_measuring!(run, measurement.began)
-        measurement.began, measurement.stage = run.has_tipped ? 0.0 : measurement.began, MEASURING
-    end
-    if measurement.stage == MEASURING
-        ended = until(requests)
-        is_paused(run) && return false
-        measurement.means, measurement.stage = averages(run, measurement.began, ended), OUTLASTING
-    end
+    began = warmup > 0 ? until(0) : 0.0
+    began = run.has_tipped ? 0.0 : start_measuring!(run, began)
+    means = averages(run, began, until(requests))
     # The last requests must meet later ones too, or they would be too fast. That is bounded, as
     # overload can starve a request for ever. Spans hold the measured requests alone.
-    while measurement.stage == OUTLASTING
-        measurement.last > requests && run_until!(run, measurement.last, Inf)
-        is_paused(run) && return false
-        goes_on = run.unanswered > 0 && isnothing(run.spans) && isinf(duration)
-        if !goes_on || (measurement.last += 1) > 2requests
-            stop_arrivals!(run)
-            measurement.stage = DRAINING
-        end
+    most = isnothing(run.spans) && isinf(duration) ? 2requests + warmup : 0
+    for last in (requests + 1):most
+        run.unanswered > 0 || break
+        run_until!(run, last, Inf)
     end
+    stop_arrivals!(run)
     run_until!(run, 0, Inf)
-    return !is_paused(run)
-end
-
-function complete!(run::Run)
-    measurement = Measurement(; run)
-    advance!(measurement, typemax(Int))
-    return measurement.means::Averages
-end
-
-"The part of its requests that have arrived, or of its duration."
-function part_done((; run)::Measurement)
-    (; warmup, requests, duration) = run.record
-    return min(max((run.requests + warmup) / (requests + warmup), run.now / duration), 1.0)
+    return means
 end

@@ -39,6 +39,16 @@ end
 "Thrown where queues have grown so long that the run would fill the memory."
 struct Runaway <: Exception end
 
+"What `work` gives, or `nothing` if it ran away."
+function unless_runaway(work::F) where {F}
+    try
+        return work()
+    catch exception
+        exception isa Runaway || rethrow()
+        return nothing
+    end
+end
+
 @noinline function add_visit!(run::Run)
     length(run.visits) < MOST_VISITS || throw(Runaway())
     return last(push!(run.visits, Visit(index = length(run.visits) + 1)))

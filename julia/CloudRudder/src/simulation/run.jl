@@ -17,7 +17,7 @@ the run early, once over `most_abandoned` attempts are under way that nobody wai
     const before::Int = 0
 end
 
-const MOST_VISITS = 4_000_000
+const MOST_VISITS, EVENTS_PER_PAUSE = 4_000_000, 50_000
 
 @kwdef mutable struct Run
     const simulator::Simulator
@@ -49,9 +49,9 @@ const MOST_VISITS = 4_000_000
     timeouts::Int = 0
     abandoned::Int = 0
     has_tipped::Bool = false
-    steered::Int = -1               # the service whose calls wait for `assign!`, or -1
-    asking::Int = 0                 # the visit that does so, or 0
-    events_left::Int = typemax(Int) # before it pauses
+    steered::Int = -1 # the service whose calls wait for `assign!`, or -1
+    asking::Int = 0   # the visit that does so, or 0
+    events_left::Int = EVENTS_PER_PAUSE
 end
 
 function Run(simulator::Simulator, setting::Setting{Float64}, traffic, record, spans, seed::Int)
@@ -113,13 +113,17 @@ function takes_turn!(run::Run, replica::Int)
     return true
 end
 
-is_paused(run::Run) = run.events_left < 0
-
-"Handle events until an arrival is due after request `last`, until `time`, a pause, or a call asks."
+"Handle events until an arrival is due after request `last`, until `time`, or until a call asks."
 function run_until!(run::Run, last::Int, time::Float64)
-    # The loop is compiled twice, so that a plain model pays nothing for the guards.
-    run.is_guarded && return handle_events!(run, last, time, Val(true))
-    return handle_events!(run, last, time, Val(false))
+    while true
+        # The loop is compiled twice, so that a plain model pays nothing for the guards.
+        reached = run.is_guarded ?
+            handle_events!(run, last, time, Val(true)) :
+            handle_events!(run, last, time, Val(false))
+        run.events_left >= 0 && return reached
+        run.events_left = EVENTS_PER_PAUSE
+        pause()
+    end
 end
 
 function handle_events!(run::Run, last::Int, time::Float64, guards::Val{G}) where {G}

@@ -127,7 +127,10 @@ function player_for(@nospecialize(batch), name, options, @nospecialize(search))
     return Player(policy, batch)
 end
 
-write_actions(handle, player) = (act!(batch_of(handle), OBJECTS[only(player)]); 0)
+function write_actions(handle, number)
+    batch, player = batch_of(handle), OBJECTS[only(number)]
+    return keep(Sliced(() -> (act!(batch, player); 0)))
+end
 
 "`plan` is a player and a number of steps."
 function play_batch(handle, plan)

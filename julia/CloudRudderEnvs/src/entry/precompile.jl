@@ -2,7 +2,7 @@
 # platform. Each family has its own in `julia/images`, whose samples are small wherever a baseline
 # searches or is tuned.
 
-using CloudRudderThermal: compiling, finished
+using CloudRudderThermal: compiling
 
 function sample_batch(@nospecialize(env::Environment), autoreset::Autoreset = SAME_STEP)
     handle, b = keep(env), Buffers(env, 2)
@@ -20,7 +20,7 @@ end
 function play_sample(batch::Int, names::Vector{Symbol})
     for name in names
         player = sample_player(batch, name)
-        write_actions(batch, [player])
+        finished(write_actions(batch, [player]))
         finished(play_batch(batch, [player, 3]))
     end
     step_batch(batch)
@@ -70,8 +70,8 @@ end
 function compile_schedule(env::DagPacking)
     compiling() do
         search = create_scheduling(keep(env), [0])
-        schedule_greedily(search, encode("graphene"))
-        improve_schedule(search, [0.0, 1.0, 0.0], [0.0])
+        finished(schedule_greedily(search, encode("graphene")))
+        finished(improve_schedule(search, [0.0, 1.0, 0.0], [0.0]))
         schedule_bound(search), best_schedule(search)
     end
 end

@@ -11,25 +11,31 @@ function create_scheduling(handle, seed)
     return keep(Scheduling(env, Annealing(only(env.jobs), env.capacity, only(seed))))
 end
 
-"Replies with the makespan of a greedy baseline."
+"Sliced work, which replies with the makespan of a greedy baseline."
 function schedule_greedily(handle, request)
-    (; env, search) = OBJECTS[handle]::Scheduling
-    (; runs, graph) = play_out!(start(env, Stream(0)), env, Greedy(Symbol(decode(request))))
-    return keep(encode(propose!(search, runs, graph)))
+    (; env, search), rule = OBJECTS[handle]::Scheduling, Greedy(Symbol(decode(request)))
+    return keep(
+        Sliced() do
+            (; runs, graph) = play_out!(start(env, Stream(0)), env, rule)
+            return keep(encode(propose!(search, runs, graph)))
+        end,
+    )
 end
 
-"`plan` is the seconds to search for, the heat, and a makespan to stop at. Gives the trials made."
+"Sliced work, which gives the trials made. `plan` is its seconds, the heat, and a makespan to stop at."
 function improve_schedule(handle, plan, least)
-    (; search), (seconds, heat, goal), began, trials = OBJECTS[handle]::Scheduling,
-        plan,
-        time_ns(),
-        0
-    while search.least > goal && time_ns() - began < 1.0e9seconds
-        anneal!(search, heat)
-        trials += 1
-    end
-    least[1] = search.least
-    return trials
+    (; search), (seconds, heat, goal) = OBJECTS[handle]::Scheduling, plan
+    return keep(
+        Sliced() do
+            began, trials = time_ns(), 0
+            while search.least > goal && time_ns() - began < 1.0e9seconds
+                anneal!(search, heat)
+                trials += 1
+            end
+            least[1] = search.least
+            return trials
+        end,
+    )
 end
 
 function schedule_bound(handle)

@@ -88,6 +88,7 @@ function advance!(hall::Hall{<:SolvedAir})
     (; servers, coolers, air) = hall
     foreach(mean -> fill!(mean, 0), (servers.inlet, servers.outlet, coolers.intake, coolers.heat))
     for pair in 1:air.mesh.pairs
+        pause()
         read_intakes!(air)
         pass_through_devices!(hall, pair)
         set_openings!(air)

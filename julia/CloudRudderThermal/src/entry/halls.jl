@@ -33,10 +33,15 @@ function describe_hall(handle)
     ]))
 end
 
-"Gives 1 if the flow diverged, and then writes the place and the part of the second."
-function advance_hall(handle, failure)
+"Sliced work, which gives 1 if the flow diverged, and then writes the place and the part of the second."
+advance_hall(handle, failure) = (
+    hall = OBJECTS[handle];
+    keep(Sliced(() -> advance_or_note!(hall, failure)))
+)
+
+function advance_or_note!(@nospecialize(hall), failure::Vector{Float64})
     try
-        advance!(OBJECTS[handle])
+        advance!(hall)
         return 0
     catch exception
         exception isa Diverged || rethrow()

@@ -24,8 +24,6 @@ function compiling(work)
     return
 end
 
-finished(sliced::Int) = invokelatest(run_slice, sliced, [1.0e6]) - 1
-
 "A server and a cooler, which blow in opposite directions through a box of eight cells."
 function smallest_mesh()
     pieces = (devices = [1, 1, 2, 2], cells = [1, 2, 8, 7], normals = [1, 2, 2, 1])
@@ -51,7 +49,7 @@ function compile_room()
     columns = [getfield(one, key) for one in equipment for key in propertynames(one)]
     compiling() do
         hall, saved = create_hall(0, request, columns...), zeros(Float32, 8SLOTS)
-        advance_hall(hall, zeros(4))
+        finished(advance_hall(hall, zeros(4)))
         read_fields(hall, zeros(Float32, 8 * 5))
         read_populations(hall, saved)
         write_populations(hall, saved)

@@ -11,7 +11,6 @@ const SIGNATURES = [
     :solve_reference_flow => "b",
     :create_lattice => "b",
     :advance_lattice => "i",
-    :run_slice => "f",
 ]
 
 CloudRudder.define_entries(@__MODULE__, [], SIGNATURES)

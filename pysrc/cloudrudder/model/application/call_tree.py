@@ -175,6 +175,13 @@ class Application:
         is_bounded = any(one.slots.queue < inf for one in self.semaphores)
         return is_bounded or any(policy.cancels for policy in self.policies.values())
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether requests only ever wait for their replica's cores, shared in the usual way."""
+        return not (
+            self.semaphores or self.timeouts or self.nodes or self.sheds_load or self.has_laws
+        )
+
     @cached_property
     def timeouts(self) -> list[float]:
         return [policy.timeout for policy in self.policies.values() if policy.timeout < inf]

@@ -64,26 +64,29 @@ def middle_90(draws: Floats) -> Floats:
     return ordered[[outside, -1 - outside]]
 
 
-def figures_with_errors(latencies: Floats, entries: Ints, questions: Questions) -> Floats:
-    """Two rows by question: the figures, and the standard errors of their logarithms.
+class Series:
+    """Latencies with their entries, where 0 marks a gap. It remembers what it was asked."""
 
-    NaN where an entry has no request. Entry 0 marks a gap in the series.
-    """
-    numbers, levels = np.array(questions).reshape(-1, 2).T
-    result = np.full((2, len(questions)), np.nan)
-    latencies, entries = latencies.ravel(), entries.ravel()
-    for number in dict.fromkeys(numbers.tolist()):
-        chosen = entries > 0 if number == ALL_ENTRIES else entries == number
-        series = latencies if chosen.all() else latencies[chosen]
-        if len(series):
-            count = _SECTIONS if len(series) >= _SECTIONS * _FEWEST_PER_SECTION else 1
-            # Single precision sorts twice as fast, and has far more digits than the noise leaves.
-            sections = [part.astype(np.float32) for part in np.array_split(series, count)]
-            for section in sections:
-                section.sort()
-            for question in np.flatnonzero(numbers == number):
-                result[:, question] = _figure(sections, float(levels[question]))
-    return result
+    def __init__(self, latencies: Floats, entries: Ints) -> None:
+        self._latencies, self._entries = latencies.ravel(), entries.ravel()
+        self._sections: dict[int, list[NDArray[np.float32]]] = {}
+        self._figures: dict[tuple[int, float], tuple[float, float]] = {}
+
+    def figures(self, questions: Questions) -> Floats:
+        """Two rows by question: the figures, and the standard errors of their logarithms.
+
+        NaN where an entry has no request.
+        """
+        for entry, level in set(questions) - self._figures.keys():
+            if entry not in self._sections:
+                own = _of_entry(self._latencies, self._entries, entry)
+                self._sections[entry] = _sorted_sections(own)
+            self._figures[entry, level] = _figure(self._sections[entry], level)
+        return np.array([self._figures[one] for one in questions]).reshape(-1, 2).T.copy()
+
+
+def figures_with_errors(latencies: Floats, entries: Ints, questions: Questions) -> Floats:
+    return Series(latencies, entries).figures(questions)
 
 
 def figures_by_run(latencies: Floats, entries: Ints, questions: Questions) -> Floats:
@@ -93,7 +96,7 @@ def figures_by_run(latencies: Floats, entries: Ints, questions: Questions) -> Fl
     for number in dict.fromkeys(numbers.tolist()):
         asked = np.flatnonzero(numbers == number)
         for row, times, own in zip(result, latencies, entries, strict=True):
-            series = np.sort(times[own > 0 if number == ALL_ENTRIES else own == number])
+            series = np.sort(_of_entry(times, own, number))
             if len(series) and np.isinf(series[-1]):  # a request was never answered
                 row[asked] = np.inf
             elif len(series):
@@ -104,6 +107,20 @@ def figures_by_run(latencies: Floats, entries: Ints, questions: Questions) -> Fl
     return result
 
 
+def _of_entry(latencies: Floats, entries: Ints, entry: int) -> Floats:
+    chosen = entries > 0 if entry == ALL_ENTRIES else entries == entry
+    return latencies if chosen.all() else latencies[chosen]
+
+
+def _sorted_sections(series: Floats) -> list[NDArray[np.float32]]:
+    count = _SECTIONS if len(series) >= _SECTIONS * _FEWEST_PER_SECTION else 1
+    # Single precision sorts twice as fast, and has far more digits than the noise leaves.
+    sections = np.array_split(series.astype(np.float32), count)
+    for section in sections:
+        section.sort()
+    return sections
+
+
 def _rank(level: float, count: int) -> int:
     """Percentiles are nearest-rank."""
     return max(math.ceil(level * count - 1e-9) - 1, 0)
@@ -111,6 +128,8 @@ def _rank(level: float, count: int) -> int:
 
 def _figure(sections: list[NDArray[np.float32]], level: float) -> tuple[float, float]:
     """The error is from the spread between sections, which are long enough to be independent."""
+    if not len(sections[0]):
+        return math.nan, math.nan
     if any(np.isinf(section[-1]) for section in sections):  # a request was never answered
         return math.inf, 0.0
     sizes = [len(section) for section in sections]

@@ -13,7 +13,6 @@ from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.model.application.autoscaler import Sizing
 from cloudrudder.model.engine.answers import Questions
 from cloudrudder.model.engine.hpa import packed_hpa
-from cloudrudder.model.engine.jobs import complete
 from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.engine.simulator import Simulator
 
@@ -126,7 +125,7 @@ class Fleet:
         rows[:, 0] += 1
         found = np.full((len(rows), 1 + len(query) + 2 * len(self.groups)), np.inf)
         arrays = *fixed, rows, rates, self.gaps, query, found
-        complete(runtime.Handle("start_stretches", *arrays, owner=self.simulator.handle))
+        runtime.call_in_slices("start_stretches", *arrays, owner=self.simulator.handle)
         ends = np.cumsum([1, len(query), len(self.groups)])
         tipped, *rest = np.split(found, ends, axis=1)
         return Simulated(tipped[:, 0] > 0, *rest)

@@ -12,7 +12,7 @@ from cloudrudder import runtime
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.errors import InputError
 from cloudrudder.model.application.call_tree import Application, Call, Compute
-from cloudrudder.model.engine.jobs import complete
+from cloudrudder.model.engine.answers import Series
 from cloudrudder.model.engine.network import branches
 from cloudrudder.model.engine.replay import Replay
 from cloudrudder.model.engine.setting import Setting
@@ -88,6 +88,10 @@ class Runs:
         slowest = self.latencies.max(where=~self.failed & np.isfinite(self.latencies), initial=0)
         return np.where(self.failed, np.maximum(self.latencies, slowest), self.latencies)
 
+    @cached_property
+    def series(self) -> Series:
+        return Series(self.ranked_latencies, self.entries)
+
     def means(self, application: Application) -> Means:
         row = np.average(self._means, axis=0, weights=self._means[:, 1])
         sizes = [len(application.replicas)] * 3 + [len(application.semaphores)] * 3
@@ -132,8 +136,13 @@ class Simulator:
             [schedule.warmup, schedule.duration, *loop, logged.number if logged else 0], float
         )
         inputs = rows, numbers, plan, schedule.times, schedule.rates, schedule.gaps
-        job = runtime.Handle("start_runs", *inputs, *results, failed, means, owner=self.handle)
-        if not complete(job, report):
+        arrays = *inputs, *results, failed, means
+
+        def tell(*_: object) -> None:
+            if report:
+                report(_part_done(results[0], schedule.duration), "of the requests")
+
+        if runtime.call_in_slices("start_runs", *arrays, owner=self.handle, report=tell):
             raise InputError(
                 "The simulation was stopped with 4 million calls under way at once. "
                 "Lower the rate, or shorten the overload."
@@ -143,6 +152,12 @@ class Simulator:
             logged.call("read_log", values := np.empty(logged.call("read_log", np.empty(0))))
             log = VisitLog(values)
         return Runs(*results, failed.view(bool), means, log)
+
+
+def _part_done(arrivals: Floats, duration: float) -> float:
+    """By a sample of the times that the runs have filled in so far."""
+    some = arrivals.ravel()[:: max(arrivals.size // 10_000, 1)]
+    return max(np.count_nonzero(some) / len(some), float(some.max()) / duration)
 
 
 def _events_per_request(application: Application) -> float:

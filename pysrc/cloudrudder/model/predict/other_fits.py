@@ -58,9 +58,8 @@ class OtherFits:
 
         None where the fluid model cannot tell which they are.
         """
-        predictor, setting, app = self.predictor, self.setting, self.predictor.application
-        has_limits = app.semaphores or app.timeouts or app.nodes or app.sheds_load
-        if has_limits or app.has_laws or self.schedule.gaps.size:
+        predictor, setting = self.predictor, self.setting
+        if not predictor.application.is_plain or self.schedule.gaps.size:
             return None
         means = [(entry, MEAN) for entry in sorted({ALL_ENTRIES, *dict(questions)})]
         # A simulation knows nothing of the smoothing.

@@ -134,7 +134,6 @@ function command!(coolers::Coolers, env::DataCenterCFD, action)
 end
 
 function advance_or_explain!(hall::Hall, steps::Int)
-    hall.air isa SolvedAir && pause()
     try
         Thermal.advance!(hall)
     catch exception

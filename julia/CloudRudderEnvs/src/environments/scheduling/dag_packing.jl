@@ -186,6 +186,7 @@ end
 "Let a policy finish the job."
 function play_out!(state::DagState, env::DagPacking, policy, random = nothing)
     while !is_done(state)
+        length(state.runs) % RUNS_PER_PAUSE == RUNS_PER_PAUSE - 1 && pause()
         step!(state, env, policy(state, env, random), random)
     end
     return state

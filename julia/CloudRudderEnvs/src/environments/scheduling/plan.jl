@@ -37,6 +37,8 @@ function mirror!(plan::Plan)
     return plan
 end
 
+const RUNS_PER_PAUSE = 256
+
 "Nothing starts before `from`."
 function place!(plan::Plan, order::Vector{Int}, from::Float64 = 0.0)
     (; graph, timeline, starts, finishes), before = plan, earlier(plan)
@@ -46,6 +48,7 @@ function place!(plan::Plan, order::Vector{Int}, from::Float64 = 0.0)
             graph.counts[stage]
         begins = maximum(one -> finishes[one], before[stage]; init = from)
         while left > 0
+            length(plan.runs) % RUNS_PER_PAUSE == RUNS_PER_PAUSE - 1 && pause()
             begins = earliest_fit(timeline, demand, duration, begins)
             push!(plan.runs, Run(stage, begins, reserve!(timeline, demand, duration, begins, left)))
             starts[stage], left = min(starts[stage], begins), left - last(plan.runs).count

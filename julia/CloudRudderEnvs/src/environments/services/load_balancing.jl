@@ -103,7 +103,10 @@ function list_touched!(footprint::Footprint, state::Balanced, env::LoadBalancing
     touch!(footprint, state.latencies, 0)
     touch!(footprint, run)
     touch_fields!(footprint, run)
-    foreach(station -> touch!(footprint, station), run.stations)
+    for station in run.stations
+        foreach(part -> touch!(footprint, part), (station, station.goals, station.waiting))
+        touch!(footprint, station.speeds, 1)
+    end
 end
 
 ended(state::Balanced) = state.answered + state.failed

@@ -32,7 +32,7 @@ function current_sliced()
 end
 
 "A place where [`Sliced`](@ref) work may stop for a while. In any other, it does nothing."
-function pause()
+@noinline function pause()
     sliced = current_sliced()
     (isnothing(sliced) || time_ns() < sliced.deadline) && return
     put!(sliced.reports, false)
@@ -46,10 +46,20 @@ function take_turn!(sliced::Sliced, seconds::Float64)
     return take!(sliced.reports)
 end
 
-"Run `work` in so many tasks. Within sliced work, they all pause together."
+"Without Julia's signal handlers, the first collection on several threads would crash."
+usable_threads() = Base.JLOptions().handle_signals == 1 ? Threads.nthreads(:default) : 1
+
+"""
+Run `work` this many times at once. Within sliced work, they all pause together. All have ended when
+it returns or throws, since they write into the caller's buffers.
+"""
 function on_threads(work::F, count::Int) where {F}
     whole = current_sliced()
-    isnothing(whole) && return CloudRudder.on_threads(work, count)
+    if isnothing(whole)
+        return @sync for _ in 1:count
+            Threads.@spawn work()
+        end
+    end
     parts = [Sliced(work; may_move = true) for _ in 1:count]
     going = copy(parts)
     while !isempty(going)
@@ -58,4 +68,19 @@ function on_threads(work::F, count::Int) where {F}
         filter!(part -> !take!(part.reports), going)
     end
     foreach(part -> wait(part.task), parts)
+end
+
+"Call `work(i)` for each `i` in `1:count`. Each thread takes the next as soon as it is free."
+function each_on_threads(work::F, count::Int, threads::Int = usable_threads()) where {F}
+    taken = Threads.Atomic{Int}(0)
+    function take_some()
+        while (i = Threads.atomic_add!(taken, 1) + 1) <= count
+            work(i)
+            pause()
+        end
+    end
+    # The image is made on one thread, and must hold the code for several.
+    needs_tasks = min(threads, count) > 1 || Base.generating_output()
+    needs_tasks ? on_threads(take_some, min(threads, count)) : take_some()
+    return
 end
