@@ -43,6 +43,7 @@ def test_the_main_job_loads_nothing_of_the_research_half():
     )
     assert "cloudrudder.planning.rightsize" in after_demo
     assert not matching(r"cloudrudder\.(control|report|testbed\.running)|matplotlib", after_demo)
+    assert not matching(r"scipy\.(special|optimize)", after_demo)
     assert not matching(RESEARCH, after_all)
 
 

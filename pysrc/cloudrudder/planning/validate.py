@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
-from scipy.special import ndtri
 
 from cloudrudder.arrays import Floats
 from cloudrudder.display import FIGURES, Block, Table, duration, notebook_html, number
@@ -27,7 +27,7 @@ from cloudrudder.validation import Texts
 if TYPE_CHECKING:
     import pandas as pd
 
-_STANDARD_ERRORS = float(ndtri(0.99))
+_STANDARD_ERRORS = NormalDist().inv_cdf(0.99)
 """Noise alone misses on each side one time in a hundred."""
 _LEAST_MARGIN = math.log(1.05)
 _WIDEST = math.log(1.5)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtrc
+import scipy
 
 from cloudrudder.arrays import Ints, Mask
 from cloudrudder.model.application.slots import Slots
@@ -123,7 +123,7 @@ def find_bounds(stays: Stays, refused_at: Ints, refused_by: Ints) -> Bounds:
             size = int(np.sort(full)[(len(full) - 1) // 2])
             possible = np.isin(refused_by, (place, ANYWHERE)).sum()
             is_full = own >= size
-            luck = bdtrc(is_full.sum() - 1, possible, chances[place][size])
+            luck = scipy.special.bdtrc(is_full.sum() - 1, possible, chances[place][size])
             is_sharp = is_full.sum() >= _NEARLY_ALL * (
                 is_full.sum() + (let_in[place] >= size).sum()
             )

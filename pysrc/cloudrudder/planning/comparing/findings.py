@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from cloudrudder.planning.comparing.costs import BLOCKS, Cells, Costs
 from cloudrudder.planning.comparing.pairing import Pairing, moved_traffic, pair_replicas
@@ -77,7 +77,7 @@ def find_changes(
 
     def judged(ratios: Mapping[K, Ratio], alarms: float, tests: int) -> dict[K, Change]:
         # Bonferroni's bound, with Student's t since the noise is itself estimated.
-        errors = -float(stdtrit(2 * (BLOCKS - 1), alarms / max(tests, 1)))
+        errors = -float(scipy.special.stdtrit(2 * (BLOCKS - 1), alarms / max(tests, 1)))
         return {key: _judged(ratio, errors, tolerance) for key, ratio in ratios.items()}
 
     def if_felt(time: Change, service: str, endpoint: str | None = None) -> Change:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from cloudrudder.arrays import Floats
 from cloudrudder.model.application.call_tree import Application
@@ -41,7 +41,7 @@ def find_origins(
         kin = [i for i, m in enumerate(members) if replicas[m].pool == pool] or [*named.values()]
         kin = [i for i in kin if not replicas[members[i]].is_odd] or kin
         free = [i for i in kin if i not in origins.values()]
-        rows, columns = linear_sum_assignment(distances[np.ix_(new, free)])
+        rows, columns = scipy.optimize.linear_sum_assignment(distances[np.ix_(new, free)])
         origins |= {new[row]: free[column] for row, column in zip(rows, columns, strict=True)}
         origins |= {row: kin[distances[row, kin].argmin()] for row in new if row not in origins}
         speeds = [_cores(replicas[members[i]].cores) / _work(application, members[i]) for i in kin]

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from cloudrudder.arrays import Floats, Mask
 from cloudrudder.metrics.requests import Histogram
@@ -62,7 +62,7 @@ class Percentiles:
     @property
     def variation(self) -> float:
         """The squared coefficient of variation of a lognormal through them, or else 1."""
-        scores = ndtri(self.levels)
+        scores = scipy.special.ndtri(self.levels)
         if len(scores) < 2 or np.ptp(scores) < 0.5:
             return 1.0
         sigma = np.polyfit(scores, np.log(self.seconds), 1, w=np.exp(-((scores - 0.5) ** 2) / 4))[0]

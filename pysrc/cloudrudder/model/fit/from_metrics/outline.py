@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from cloudrudder.metrics.calls import Edge
 from cloudrudder.model.application.call_tree import (
@@ -108,7 +108,9 @@ def _ordered(calls: list[_Timed], latency: float) -> tuple[list[Group], float]:
 
 def _lognormal(mean: float, variation: float) -> Distribution:
     """The simulation draws from its samples. The fluid model has up to three phases."""
-    scores = np.random.default_rng(0).permutation(ndtri((np.arange(_SAMPLES) + 0.5) / _SAMPLES))
+    scores = np.random.default_rng(0).permutation(
+        scipy.special.ndtri((np.arange(_SAMPLES) + 0.5) / _SAMPLES)
+    )
     samples = np.exp(math.sqrt(math.log1p(variation)) * scores)
     phases = Distribution.with_spread(mean, math.sqrt(max(variation, 1 / 3)))
     return replace(phases, samples=samples * mean / samples.mean())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtr, chdtrc
+import scipy
 
 from cloudrudder.arrays import Floats, Mask
 from cloudrudder.metrics.requests import Requests
@@ -102,7 +102,7 @@ class Use:
         squares = (np.diff(shares) ** 2 / usual).sum(axis=0) / (1 / totals[1:] + 1 / totals[:-1])
         freedom = len(squares) * (len(counts) - 1)
         scatter = float(np.minimum(squares, 10 * len(counts)).sum())
-        is_clear = chdtr(freedom, 2 * scatter) < 10 * _UNLIKELY
+        is_clear = scipy.special.chdtr(freedom, 2 * scatter) < 10 * _UNLIKELY
         return bool(is_clear and scatter < _TAKING_TURNS * freedom)
 
 
@@ -175,7 +175,10 @@ def _costs(cores: Floats, visits: list[int]) -> Floats:
 
     def fits(shares: Floats) -> bool:
         expected = counts.sum() * shares / shares.sum()
-        return bool(chdtrc(len(seen) - 1, ((counts - expected) ** 2 / expected).sum()) > _UNLIKELY)
+        return bool(
+            scipy.special.chdtrc(len(seen) - 1, ((counts - expected) ** 2 / expected).sum())
+            > _UNLIKELY
+        )
 
     even = np.ones(len(seen))
     shares = used if fits(used) and not fits(even) else even if fits(even) else counts

@@ -7,8 +7,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import gammaincc, gammaln
+import scipy
 
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.model.fit.slots.search import Holders, Stays
@@ -23,8 +22,8 @@ _BLURRED = 5
 def mean_waits(load: Floats | float, size: Floats | float) -> Floats:
     """Erlang's, in mean stays. The two are broadcast, and a size need not be whole."""
     offered = np.clip(load, 1e-300, np.multiply(size, 1 - 1e-12))
-    blocking = np.exp(size * np.log(offered) - offered - gammaln(size + 1))
-    blocking /= gammaincc(size + 1, offered)
+    blocking = np.exp(size * np.log(offered) - offered - scipy.special.gammaln(size + 1))
+    blocking /= scipy.special.gammaincc(size + 1, offered)
     waits = blocking / (1 - offered / size * (1 - blocking)) / (size - offered)
     return np.where(np.less(load, size), waits * np.greater(load, 0), np.inf)
 
@@ -100,7 +99,9 @@ def waits_inside(stays: Stays, holders: Holders, rate: Floats) -> Floats:
 def _in_use(present: float, size: int) -> float:
     """The mean number of slots, where so many stays hold one or wait for one."""
     fullest = size * (1 - 1e-9)
-    return float(brentq(lambda load: load * (1 + mean_wait(load, size)) - present, 0, fullest))
+    return float(
+        scipy.optimize.brentq(lambda load: load * (1 + mean_wait(load, size)) - present, 0, fullest)
+    )
 
 
 def _given(holders: Holders) -> Iterator[tuple[Ints, int]]:
