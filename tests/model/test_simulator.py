@@ -93,6 +93,14 @@ def test_a_pure_delay_never_queues():
     assert result.replicas["s"].in_flight == pytest.approx(500, rel=0.02)
 
 
+def test_a_long_call_tree_at_a_high_rate_is_measured_only_once_it_has_filled():
+    """Half of the work comes after a wait that outlasts the arrivals of the longest usual run."""
+    half = [{"mean": 0.7 / 20_000 / 120}] * 60
+    service = {"rate": 20_000, "steps": [*half, {"wait": "1s"}, *half]}
+    found = cr.Model.from_dict({"services": {"s": service}}).predict()
+    assert found.replicas["s"].in_flight == pytest.approx(0.7 / 0.3, rel=0.15)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_littles_law_holds_under_every_discipline_and_balancer(seed):
     random = np.random.default_rng(seed)

@@ -253,7 +253,8 @@ class Predictor:
             slots=self.loads(setting).slots if self.application.semaphores else np.empty(0),
         )
 
-    def answer(self, setting: Setting, questions: Questions) -> Answers:
+    def answer(self, setting: Setting, questions: Questions, *, is_hasty: bool = False) -> Answers:
+        """A hasty one may overlook a retry storm that takes hours to begin."""
         return self.fluid_answer(setting, questions)
 
     def interval(self, setting: Setting, questions: Questions, central: Answers) -> Floats:

@@ -14,7 +14,6 @@ from cloudrudder.model.engine.answers import (
     NORMAL_95,
     Answers,
     Questions,
-    figures_with_errors,
     standard_questions,
 )
 from cloudrudder.model.engine.replay import Replay
@@ -34,6 +33,8 @@ from cloudrudder.model.predict.stability import (
 RUNS = 8
 _EVENTS_PER_RUN = 120_000
 _SHORTEST_RUN, _LONGEST_RUN = 500, 25_000
+_LONGEST_FILLING = 2**23
+"""A run with half as many requests under way is stopped, with an error that says so."""
 _WANTED_NOISE, _MOST_RUNS, _MOST_EVENTS = 0.008, 48, 6_000_000
 """More runs follow until the p95 is this precise, within those bounds."""
 _PER_RECORDED = 10
@@ -81,18 +82,20 @@ class SimulatingPredictor(Predictor):
         settling = (
             state.in_flight / (1 - state.utilization) / np.maximum(visits * state.shares, 1e-9)
         )
+        # With fewer than are under way at once, the later stages would still be empty.
+        filling = min(2 * setting.rate * state.values[0], _LONGEST_FILLING)
         warmup = (
             100
             + 4 * settling[state.utilization > 0.05].max(initial=0)
             + 4 * np.max(state.slots / (1 - state.slots) ** 2, initial=0)
-            + 2 * setting.rate * state.values[0]
+            + filling
         )
         usual = min(
             _EVENTS_PER_RUN / self.simulator.events, _PER_RECORDED * self._recorded_requests
         )
         usual = int(np.clip(usual, _SHORTEST_RUN, _LONGEST_RUN))
         # Powers of two, so that nearby settings measure the very same requests.
-        warmup = 2 ** math.ceil(math.log2(min(warmup, 8 * usual)))
+        warmup = 2 ** math.ceil(math.log2(max(min(warmup, 8 * usual), filling)))
         return Schedule(
             max(usual, min(2 * warmup, 8 * usual)),
             warmup,
@@ -125,7 +128,7 @@ class SimulatingPredictor(Predictor):
 
     def _repeats(self, runs: Runs) -> int:
         """How many times as long they must be for a precise p95."""
-        noise = figures_with_errors(runs.ranked_latencies, runs.entries, [(ALL_ENTRIES, 0.95)])
+        noise = runs.series.figures([(ALL_ENTRIES, 0.95)])
         wanted = max(_WANTED_NOISE, 0.4 / math.sqrt(self._recorded_requests))
         return round(float(noise[1, 0] / wanted) ** 2)
 
@@ -138,11 +141,12 @@ class SimulatingPredictor(Predictor):
         loads = self.loads(setting)
         return bool(max(loads.processors.max(), loads.nodes.max(initial=0)) >= 1)
 
-    def answer(self, setting: Setting, questions: Questions) -> Answers:
+    def answer(self, setting: Setting, questions: Questions, *, is_hasty: bool = False) -> Answers:
         if self.is_overloaded(setting):
             return self.fluid_answer(setting, questions)
         runs = self.runs(setting)
-        summarise = partial(self.summarise, setting, runs, is_storm=self._tips_over(setting, runs))
+        is_storm = not is_hasty and self._tips_over(setting, runs)
+        summarise = partial(self.summarise, setting, runs, is_storm=is_storm)
         if not (calibration := self.estimate.calibration):
             return summarise(questions)
         both = summarise([*questions, *self._standard])
@@ -179,7 +183,7 @@ class SimulatingPredictor(Predictor):
         application = self.application
         is_storm |= has_tipped(application, runs) if steady else bool(runs.has_tipped.any())
         means = runs.means(application)
-        values, noise = figures_with_errors(runs.ranked_latencies, runs.entries, questions)
+        values, noise = runs.series.figures(questions)
         if (unseen := np.isnan(values)).any():  # an entry so rare that it had no request
             values[unseen] = self.fluid_answer(setting, questions).values[unseen]
             noise[unseen] = 0.5

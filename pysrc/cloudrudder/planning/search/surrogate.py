@@ -167,15 +167,19 @@ class Surrogate:
 
     def decide(self, setting: Setting) -> Check:
         """As `check`. Where one simulation misses, it is the result, and the others are spared."""
-        if (poor := self._poor_answers(setting)) is not None and not (
-            poor.is_stable and self._judged(setting, poor, np.zeros_like(poor.values)).is_met
-        ):
-            return self._judged(setting, poor, poor.values)
+        if missed := self._missed_by_poor_fit(setting, is_hasty=True):
+            return missed
         for predictor in dict.fromkeys([self._as_proven(setting), self.predictor]):
-            answers = predictor.answer(setting, self.questions)
+            answers = predictor.answer(setting, self.questions, is_hasty=True)
             if not (check := self._judged(setting, answers, answers.values)).is_met:
                 return check
-        return self.check(setting)
+        return self._missed_by_poor_fit(setting, is_hasty=False) or self.check(setting)
+
+    def _missed_by_poor_fit(self, setting: Setting, *, is_hasty: bool) -> Check | None:
+        if (poor := self._poor_answers(setting, is_hasty=is_hasty)) is None:
+            return None
+        is_met = poor.is_stable and self._judged(setting, poor, np.zeros_like(poor.values)).is_met
+        return None if is_met else self._judged(setting, poor, poor.values)
 
     def decide_as_proven(self, setting: Setting) -> Check:
         """Half the work of `decide`, and nearly always its verdict."""
@@ -189,12 +193,13 @@ class Surrogate:
         drawn.sort(key=lambda other: self.cautious.loads(other).peak)
         return drawn[min(math.ceil(self.confidence * (len(drawn) + 1)), len(drawn)) - 1]
 
-    def _poor_answers(self, setting: Setting) -> Answers | None:
+    def _poor_answers(self, setting: Setting, *, is_hasty: bool = False) -> Answers | None:
         """An interval knows only latency, so failures and storms get their margin from this."""
         if not can_fail(self.predictor) and self.is_latency.all():
             return None
-        poor = self.poor_fit(setting)
-        return None if poor is setting else self._as_proven(poor).answer(poor, self.questions)
+        if (poor := self.poor_fit(setting)) is setting:
+            return None
+        return self._as_proven(poor).answer(poor, self.questions, is_hasty=is_hasty)
 
     def _answers(self, setting: Setting) -> Answers:
         """The worse of both models. Fewer slots may also shorten a tail, by serving in order."""
