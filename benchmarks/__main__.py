@@ -26,6 +26,7 @@ BENCHMARKS = {
     "control": "the two policies of the controller, in simulation over 20 seeds",
     "control_memory": "the memory of a controller over 1,000 simulated windows",
     "envs": "steps a second of the environments, in a batch and alone",
+    "train": "the native PPO's time to a score, against that of Stable-Baselines3",
     "lattice": "the airflow solver, against lbmpy, the memory's speed and the clock",
     "gpu": "the airflow solver on a GPU, against its memory's speed and the clock",
     "testbed": "the live testbed against its model and a fit, at two time scales",

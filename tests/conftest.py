@@ -1,9 +1,11 @@
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,7 @@ from hypothesis import settings
 import cloudrudder as cr
 from benchmarks.reference.system import Application, Host, Service
 from benchmarks.reference.truth import Reference
+from cloudrudder.cli import main
 from cloudrudder.runtime.bridges import find_environment, ready_julia
 from cloudrudder.testbed.children import require_extra
 from tests.recording import two_tier, write_otlp
@@ -195,3 +198,19 @@ def installed():
         return found
 
     return check
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        strict = (
+            json.loads(out, parse_constant=pytest.fail) if "--json" in arguments and out else None
+        )
+        return SimpleNamespace(code=stop.value.code, out=out, err=err, json=strict)
+
+    return run

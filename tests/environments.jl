@@ -42,7 +42,13 @@ observation_space(env::Corridor) = Discrete(env.cells + 1)
 start(::Corridor, _) = Ref(1)
 observe(cell, ::Corridor) = cell[]
 allowed(cell, ::Corridor, action) = action < 3
-baselines(::Corridor) = (stop = (_...) -> 1, jump = (_...) -> 3)
+baselines(::Corridor) = (stop = (_...) -> 1, jump = (_...) -> 3, walk = Walk())
+
+Base.@kwdef struct Walk
+    until::Int = 1000
+end
+
+(rule::Walk)(cell, _, _) = cell[] < rule.until ? 2 : 1
 
 function step!(cell, env::Corridor, action, _)
     action == 2 || return (action == 1 ? 1.0 : 100.0), true

@@ -1,13 +1,19 @@
 """Results as sentences and tables, which the terminal, a notebook and the report all show."""
 
 import html
+import io
 import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cloudrudder.units import format_duration
 
+if TYPE_CHECKING:
+    from rich.table import Table as RichTable
+
+PIPE_WIDTH = 200
 FIGURES = ("mean", "p50", "p95", "p99")
 
 _UNPRINTABLE = re.compile(
@@ -51,6 +57,42 @@ def latency_cells(latency: object) -> list[str]:
 
 def replica_label(name: str, pool: str | None) -> str:
     return f"{pool} ({name})" if pool else name
+
+
+def rich_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], *, names: int
+) -> "RichTable":
+    """The first `names` columns are text, and the others numbers."""
+    from rich import box
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, heading in enumerate(headings):
+        table.add_column(
+            Text(heading), justify="left" if column < names else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
+
+
+def plain_text(blocks: Iterable[Block], warnings: Iterable[str] = ()) -> str:
+    """As a command writes them to a file."""
+    from rich.console import Console
+
+    parts = []
+    for block in [*blocks, *(f"Warning: {warning}" for warning in warnings)]:
+        if isinstance(block, Table):
+            console = Console(
+                file=(text := io.StringIO()),
+                width=PIPE_WIDTH,
+                force_jupyter=False,
+                color_system=None,
+            )
+            console.print(rich_table(block.headings, block.rows, names=block.names))
+        parts.append(text.getvalue().rstrip("\n") if isinstance(block, Table) else printable(block))
+    return "\n\n".join(parts)
 
 
 def notebook_html(blocks: Iterable[Block], warnings: Iterable[str] = ()) -> str:

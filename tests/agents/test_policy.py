@@ -65,7 +65,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda m: m.update(format_version=3), "format version 3.*Upgrade"),
         (lambda m: m.update(kind="cloudrudder model"), "not a policy"),
         (lambda m: m.pop("agent"), "damaged"),
         (lambda m: m["network"]["weights"].reverse(), "layers do not fit"),

@@ -19,7 +19,10 @@ from cloudrudder.envs.table import BUILT_IN
 from cloudrudder.envs.task import Task
 
 VARIANTS = {
-    "Autoscaling": [{"scenario": "changing", "day": 1, "arrivals": "poisson", "boot": 3}],
+    "Autoscaling": [
+        {"scenario": "changing", "day": 1, "arrivals": "poisson", "boot": 3},
+        {"boot": {"between": [1, 3]}, "max_replicas": {"one_of": [4, 9]}},
+    ],
     "LoadBalancing": [{"decide": "request", "slo": "p95=1s", "rate": 3}],
     "DataCenter": [{"job_chance": 0.5, "servers": 3, "compressor": "intake"}],
     "DataCenterCFD": [
@@ -31,7 +34,10 @@ VARIANTS = {
     "SparkScheduling": [{"batch": 1, "streamed": 2, "memory_classes": [1, 2], "queries": 1}],
     "PacketRouting": [{"load": 9, "failures": [{"link": [0, 1], "start": 0.1}]}],
     "DevicePower": [{"decide": "events", "arrivals": "poisson"}],
-    "ClusterPower": [{"local": "learned", "servers": 2, "jobs": 5, "utilization": 0.01}],
+    "ClusterPower": [
+        {"local": "learned", "servers": 2, "jobs": 5, "utilization": 0.01},
+        {"local": "chosen", "servers": 2, "utilization": 0.01},
+    ],
     "VideoStreaming": [{"chunks": 4, "missing_chance": 0.3, "bitrates": [200, 900, 2000]}],
     "FlowScheduling": [{"control": "thresholds", "observe": "flows", "objective": "throughput"}],
 }
@@ -52,10 +58,10 @@ class Case:
         self.name, self.settings, self.id = name, settings, f"cloudrudder/{name}-v0"
 
     def single(self, **more):
-        return gymnasium.make(self.id, masked="next", **self.settings | more)
+        return gymnasium.make(self.id, **self.settings | more)
 
     def vector(self, copies=5, **more):
-        return gymnasium.make_vec(self.id, copies, masked="next", **self.settings | more)
+        return gymnasium.make_vec(self.id, copies, **self.settings | more)
 
 
 @pytest.fixture(params=CASES, ids=lambda case: "-".join([case[0], *case[1]]))

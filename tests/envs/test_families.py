@@ -15,7 +15,7 @@ import json, sys, gymnasium, cloudrudder
 from cloudrudder.runtime import calls
 
 for name in sys.argv[1:]:
-    env = gymnasium.make(f"cloudrudder/{name}-v0", masked="next")
+    env = gymnasium.make(f"cloudrudder/{name}-v0")
     env.reset(seed=0)
     env.step(env.action_space.sample())
     print(json.dumps(sorted(calls._runtime.packages)))

@@ -177,3 +177,59 @@ def test_a_batch_is_not_mistaken_for_time_and_a_rule_is_not_ignored(ext):
         cr.learning.TorchModel(MODEL).trajectory(TIMES, [10, 12])
     with pytest.raises(cr.InputError, match="only the simulator knows Turns"):
         cr.learning.TorchModel(MODEL.replace(balancer=ext.Turns()))
+
+
+PARALLEL = cr.Model.from_dict(
+    {
+        "services": {
+            "web": {"rate": 5, "steps": [{"parallel": [{"call": "a"}, {"call": "b"}]}, "20ms"]},
+            "a": {"steps": [{"mean": "50ms", "cv": 0.6}]},
+            "b": {"steps": ["60ms"]},
+        }
+    }
+)
+
+
+@pytest.mark.parametrize("mode", ["forward", "adjoint"])
+def test_a_trajectory_in_two_parts_is_the_whole_one_with_its_gradient(torch, tensor, mode):
+    """The speeds change which of the parallel calls is the longer."""
+    function = cr.learning.TorchModel(PARALLEL, mode=mode)
+    rates, speeds = tensor([[4.0, 9.0, 9.0], [6.0, 2.0, 2.0]]), tensor([1.0, 0.5, 0.5])
+    whole = function.trajectory([0, 0.3, 0.7], rates, speed={"a": speeds})
+    first = function.trajectory([0, 0.3], rates[:, :1], speed={"a": speeds[0]})
+    second = function.trajectory([0.3, 0.7], rates[:, 1:2], speed={"a": speeds[1]}, start=first.end)
+    results = [
+        path.in_flight["web"][:, -1] + path.in_flight["a"][:, -1] for path in (whole, second)
+    ]
+    assert torch.allclose(*results, rtol=1e-5)
+    slopes = [torch.autograd.grad(one.sum(), [rates, speeds], retain_graph=True) for one in results]
+    for expected, found in zip(*slopes, strict=True):
+        assert expected[..., :2].abs().min() > 1e-5
+        assert torch.allclose(expected, found, rtol=1e-3, atol=1e-6)
+    cut = function.trajectory([0, 1], start=first.end.detach())
+    assert not cut.in_flight["a"].requires_grad
+
+
+def test_given_requests_drain_as_the_closed_form_says(torch, tensor):
+    model = cr.Model.from_dict(
+        {"services": {"s": {"rate": 3, "discipline": "delay", "steps": ["500ms"]}}}
+    )
+    count, times = tensor([10.0, 4.0]), torch.tensor([0, 0.2, 1.0], dtype=torch.float64)
+    path = cr.learning.TorchModel(model).trajectory(times, start={"s": count})
+    assert torch.allclose(
+        path.in_flight["s"], 1.5 + (count[:, None] - 1.5) * (-2 * times).exp(), rtol=1e-4
+    )
+    path.in_flight["s"][:, -1].sum().backward()
+    assert count.grad.tolist() == pytest.approx([np.exp(-2)] * 2, rel=1e-3)
+
+
+def test_a_wrong_start_is_refused(torch):
+    function, other = cr.learning.TorchModel(MODEL), cr.learning.TorchModel(PARALLEL)
+    for start, message in [
+        (other.trajectory(TIMES).end, "this model's"),
+        ({"b9": 1}, "no replica named"),
+        ({"b1": -1}, "a count from 0"),
+        ({"b1": torch.ones(3)}, "do not fit together"),
+    ]:
+        with pytest.raises(cr.InputError, match=message):
+            function.trajectory(TIMES, torch.ones(2, 1), start=start)

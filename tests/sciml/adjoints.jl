@@ -15,7 +15,16 @@ const HORIZON, TOLERANCES = 1.0, (abstol = 1.0e-10, reltol = 1.0e-9)
     problem = ODEProblem(network, setting, (0, HORIZON); parameters = :correction)
     prices = rand(Xoshiro(2), length(problem.u0))
 
-    course = Course(network, [0.0, HORIZON], false, 1.0e-9, 10^6, collect(eachindex(prices)))
+    course = Course(
+        network,
+        [0.0, HORIZON],
+        false,
+        1.0e-9,
+        10^6,
+        0,
+        false,
+        collect(eachindex(prices)),
+    )
     ours = with_tape() do tape
         course_adjoint(tape, course, pack(setting), Int[], [zero(prices); prices])
         return tape.by_weight[network.correction.dynamics]

@@ -1,12 +1,16 @@
 # Long work in slices, between which its caller can act on Ctrl-C. The work runs as a task, which stops
 # at the first `pause()` after its time is up. If it never gets another turn, it is garbage.
 
+@enum Progress WORKING PAUSED ENDED
+
 mutable struct Sliced
     const turns::Channel{UInt64} # deadlines
-    const reports::Channel{Bool} # whether it has ended
+    const reports::Channel{Progress}
+    const helpers::Vector{Sliced} # on other threads. They pause when it does
     deadline::UInt64
+    progress::Progress # as far as whoever gives it turns knows
     task::Task
-    Sliced() = new(Channel{UInt64}(1), Channel{Bool}(1), 0)
+    Sliced() = new(Channel{UInt64}(1), Channel{Progress}(1), Sliced[], 0, PAUSED)
 end
 
 "It does not begin before its first turn. Unless it `may_move`, it stays on this thread."
@@ -18,11 +22,24 @@ function Sliced(@nospecialize(work); may_move::Bool = false)
         try
             return work()
         finally
-            put!(sliced.reports, true)
+            put!(sliced.reports, ENDED)
         end
     end
     sliced.task = may_move ? Threads.@spawn(run()) : schedule(Task(run))
     return sliced
+end
+
+function resume!(sliced::Sliced, deadline::UInt64)
+    sliced.progress == PAUSED || return
+    sliced.progress = WORKING
+    put!(sliced.turns, deadline)
+    return
+end
+
+"Waits until it has paused or ended."
+function has_ended!(sliced::Sliced)
+    sliced.progress == WORKING && (sliced.progress = take!(sliced.reports))
+    return sliced.progress == ENDED
 end
 
 function current_sliced()
@@ -35,39 +52,46 @@ end
 @noinline function pause()
     sliced = current_sliced()
     (isnothing(sliced) || time_ns() < sliced.deadline) && return
-    put!(sliced.reports, false)
+    foreach(has_ended!, sliced.helpers)
+    put!(sliced.reports, PAUSED)
     sliced.deadline = take!(sliced.turns)
+    foreach(helper -> resume!(helper, sliced.deadline), sliced.helpers)
     return
 end
 
 "Gives whether the work has ended. `fetch(sliced.task)` then has its result or its exception."
 function take_turn!(sliced::Sliced, seconds::Float64)
-    put!(sliced.turns, time_ns() + round(UInt64, 1.0e9seconds))
-    return take!(sliced.reports)
+    resume!(sliced, time_ns() + round(UInt64, 1.0e9seconds))
+    return has_ended!(sliced)
 end
 
 "Without Julia's signal handlers, the first collection on several threads would crash."
 usable_threads() = Base.JLOptions().handle_signals == 1 ? Threads.nthreads(:default) : 1
 
 """
-Run `work` this many times at once. Within sliced work, they all pause together. All have ended when
-it returns or throws, since they write into the caller's buffers.
+Run `work` this many times at once. One of them is in this task, since a thread that has gone to sleep
+may take a millisecond to wake. Within sliced work, they all pause together. All have ended when it
+returns or throws, since they write into the caller's buffers.
 """
 function on_threads(work::F, count::Int) where {F}
     whole = current_sliced()
     if isnothing(whole)
-        return @sync for _ in 1:count
-            Threads.@spawn work()
+        endless = Sliced(() -> on_threads(work, count))
+        take_turn!(endless, 1.0e9)
+        return wait(endless.task)
+    end
+    helpers = [Sliced(work; may_move = true) for _ in 2:count]
+    foreach(helper -> resume!(helper, whole.deadline), helpers)
+    append!(whole.helpers, helpers)
+    try
+        work()
+    finally
+        while !all(has_ended!, helpers)
+            pause()
         end
+        resize!(whole.helpers, length(whole.helpers) - length(helpers))
     end
-    parts = [Sliced(work; may_move = true) for _ in 1:count]
-    going = copy(parts)
-    while !isempty(going)
-        pause()
-        foreach(part -> put!(part.turns, whole.deadline), going)
-        filter!(part -> !take!(part.reports), going)
-    end
-    foreach(part -> wait(part.task), parts)
+    return foreach(helper -> wait(helper.task), helpers)
 end
 
 "Call `work(i)` for each `i` in `1:count`. Each thread takes the next as soon as it is free."
@@ -80,7 +104,7 @@ function each_on_threads(work::F, count::Int, threads::Int = usable_threads()) w
         end
     end
     # The image is made on one thread, and must hold the code for several.
-    needs_tasks = min(threads, count) > 1 || Base.generating_output()
-    needs_tasks ? on_threads(take_some, min(threads, count)) : take_some()
+    tasks = Base.generating_output() ? 2 : min(threads, count)
+    tasks > 1 ? on_threads(take_some, tasks) : take_some()
     return
 end

@@ -17,10 +17,20 @@ end
     while !take_turn!(sliced, 0.0)
         push!(seen, done[])
     end
-    @test unique(seen) == [0, 3, 6]
+    @test unique(seen) == [3, 6]
     failing = Sliced(() -> on_threads(() -> error("no"), 2))
     @test take_turn!(failing, 1.0e6)
     @test_throws TaskFailedException fetch(failing.task)
+end
+
+@testset "helpers of helpers pause too" begin
+    done = Threads.Atomic{Int}(0)
+    twice() = foreach(_ -> (Threads.atomic_add!(done, 1); pause()), 1:2)
+    sliced, seen = Sliced(() -> on_threads(() -> on_threads(twice, 2), 2)), Int[]
+    while !take_turn!(sliced, 0.0)
+        push!(seen, done[])
+    end
+    @test unique(seen) == [4, 8]
 end
 
 @testset "each item is taken once" for threads in (1, 3), count in (0, 2, 50)

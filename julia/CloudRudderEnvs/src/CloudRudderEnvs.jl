@@ -7,6 +7,7 @@ every keyword, which is that of Python's unless its docstring says otherwise.
 """
 module CloudRudderEnvs
 
+using Base.Cartesian: @nexprs
 import CloudRudder as Queueing
 import CloudRudderThermal as Thermal
 using CloudRudder: Heap, Stream, bits!, least_key, pick!, position_at, take_least!
@@ -20,7 +21,8 @@ using CloudRudderThermal:
     MixedAir,
     Mixing,
     ServerModel
-using CloudRudder: Sliced, finished, on_threads, pause
+using CloudRudder: Sliced, each_on_threads, finished, on_threads, pause, usable_threads
+using CloudRudderThermal: Floats, LANES, load, store!
 using CloudRudderThermal: AIR_HEAT_CAPACITY, Servers, SolvedAir, over_servers, server_fan_power
 using CloudRudderThermal: settle!, settle_servers!, smallest_mesh, steady_flow
 using Random: randexp, randperm
@@ -39,6 +41,7 @@ public allowed,
     allow!,
     horizon,
     metrics,
+    costs,
     baselines,
     draw!,
     adapt!,
@@ -119,9 +122,16 @@ include("policies/plan_search.jl")
 include("policies/graph_policy.jl")
 include("policies/graph_learning.jl")
 
+include("ppo/dense.jl")
+include("ppo/networks.jl")
+include("ppo/actions.jl")
+include("ppo/rollout.jl")
+include("ppo/update.jl")
+
 include("entry/environments.jl")
 include("entry/batches.jl")
 include("entry/learners.jl")
+include("entry/ppo.jl")
 include("entry/schedules.jl")
 include("entry/table.jl")
 include("entry/precompile.jl")

@@ -1,17 +1,19 @@
 """What can be named as a policy: a baseline, a trained one, a tree search or a function."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cloudrudder.agents.network import Network
-from cloudrudder.agents.policy import Policy, load_policy, network_of
+from cloudrudder.agents.outside_policies import OutsidePlayer, is_library_model, library_player
+from cloudrudder.agents.policy import Policy, fitted_network, load_policy, network_of
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import NativePlayer, Player, baseline_player
-from cloudrudder.envs.settings import Amount, Count, Fraction, changed, setting, values_of
+from cloudrudder.envs.settings import Amount, Count, Fraction, as_table, changed, setting, values_of
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, listing, option, unknown_name
@@ -45,7 +47,9 @@ class TreeSearch:
     rollout: str = setting("random", "The baseline that plays below the tree")
 
 
-Named = str | os.PathLike[str] | Policy | TreeSearch | Callable[[Any], Any]
+Named = str | os.PathLike[str] | Policy | TreeSearch | Callable[..., Any] | Any
+"""The last is a model of Stable-Baselines3."""
+_WITH_PARAMETERS = re.compile(r"([\w-]+):(\s*[\w-]+\s*=.*)")
 
 
 @dataclass(frozen=True)
@@ -53,16 +57,11 @@ class Contender:
     name: str
     player: Callable[[Batch], Player]
     settings: Mapping[str, Any] = field(default_factory=dict)
-    has_parameters: bool = False
-
-
-class _FunctionPlayer(Player):
-    def __init__(self, batch: Batch, function: Callable[[Any], Any]) -> None:
-        super().__init__(batch)
-        self._function = function
-
-    def act(self) -> None:
-        self.batch.write(self._function(self.batch.seen()), (self.batch.count,))
+    parameters: tuple[str, ...] = ()
+    """The names of those that it has."""
+    policy: Policy | None = None
+    is_outsider: bool = False
+    """Whether it may not know the masks, so that a masked choice is replaced."""
 
 
 def pretrained_file(task: Task) -> Path:
@@ -72,9 +71,8 @@ def pretrained_file(task: Task) -> Path:
 
 def has_pretrained(task: Task) -> bool:
     file = pretrained_file(task)
-    return (
-        not task.system.file and file.is_file() and network_of(load_policy(file)).fits(task.outline)
-    )
+    is_there = not task.system.file and file.is_file()
+    return is_there and network_of(load_policy(file)).for_task(task) is not None
 
 
 def policy_names(task: Task) -> dict[str, str]:
@@ -90,20 +88,31 @@ def policy_names(task: Task) -> dict[str, str]:
 def is_policy_file(policy: Named) -> bool:
     """A name wins over a file that is called the same, unless that is written as a path."""
     return isinstance(policy, os.PathLike) or (
-        isinstance(policy, str) and any(sign in policy for sign in "./\\")
+        isinstance(policy, str)
+        and any(sign in policy for sign in "./\\")
+        and not _WITH_PARAMETERS.fullmatch(policy)
     )
 
 
 def contender(task: Task, policy: Named, param: Mapping[str, Any] | None = None) -> Contender:
-    """`param` is for a policy that has parameters. Any other leaves it aside."""
+    """It takes those of `param` that it has."""
     given = param or {}
+    if isinstance(policy, str) and (parts := _WITH_PARAMETERS.fullmatch(policy)):
+        if not isinstance(own := as_table(f"{{{parts[2]}}}"), dict):
+            raise InputError(f"{option('policy', policy)}: write it as hpa:target=0.6,window=60.")
+        found = contender(task, parts[1], {**given, **own})
+        require_taken(own, [found])
+        return replace(found, name=policy)
     if isinstance(policy, Policy):
         return trained(task, policy, policy.agent, given)
     if isinstance(policy, TreeSearch):
         return _searching(task, changed(TreeSearch(), values_of(policy), TREE_SEARCH))
+    if is_library_model(policy):
+        player = partial(library_player, model=policy)
+        return Contender(type(policy).__name__, player, is_outsider=True)
     if callable(policy):
         name = getattr(policy, "__name__", type(policy).__name__)
-        return Contender(name, partial(_FunctionPlayer, function=policy))
+        return Contender(name, partial(OutsidePlayer, function=policy), is_outsider=True)
     if is_policy_file(policy):
         return trained(task, load_policy(policy), os.fspath(policy), given)
     if baseline := task.baselines.get(name := str(policy)):
@@ -114,14 +123,33 @@ def contender(task: Task, policy: Named, param: Mapping[str, Any] | None = None)
         raise InputError(f"{error} Or give the path of a file, such as ./{name}.")
     if name == PRETRAINED:
         return trained(task, load_policy(pretrained_file(task)), name, given)
-    return replace(_searching(task, changed(TreeSearch(), given, TREE_SEARCH)), has_parameters=True)
+    search = _with_own(TreeSearch(), given, TREE_SEARCH)
+    return replace(_searching(task, search), parameters=tuple(vars(search)))
+
+
+def _with_own(parameters: Any, given: Mapping[str, Any], name: str) -> Any:
+    own = {key: one for key, one in given.items() if key.replace("-", "_") in vars(parameters)}
+    return changed(parameters, own, name)
+
+
+def require_taken(param: Mapping[str, Any], takers: Sequence[Contender]) -> None:
+    known = list(dict.fromkeys(name for one in takers for name in one.parameters))
+    for key in filter(lambda key: key.replace("-", "_") not in known, param):
+        if known:
+            raise unknown_name(option("param"), "parameter", key, known, most=len(known))
+        raise InputError(
+            f"{option('param')} is for {option('policy', TREE_SEARCH)}, and others that have "
+            f"parameters. Give settings with {option('set')}."
+        )
 
 
 def _baseline(name: str, baseline: Baseline, param: Mapping[str, Any], **more: Any) -> Contender:
     if baseline.parameters:
-        baseline = replace(baseline, parameters=changed(baseline.parameters, param, name))
+        baseline = replace(baseline, parameters=_with_own(baseline.parameters, param, name))
     player = partial(baseline_player, name=name, baseline=baseline, **more)
-    return Contender(name, player, baseline.settings, bool(baseline.parameters))
+    return Contender(
+        name, player, baseline.settings, tuple(getattr(baseline.parameters, "__dict__", ()))
+    )
 
 
 def require_same_system(task: Task, policy: Policy, name: str) -> None:
@@ -135,17 +163,11 @@ def require_same_system(task: Task, policy: Policy, name: str) -> None:
 
 def trained(task: Task, policy: Policy, name: str, param: Mapping[str, Any]) -> Contender:
     require_same_system(task, policy, name)
-    network, outline = network_of(policy), task.outline
-    if not network.fits(outline):
-        raise InputError(
-            f"{name}: it observes {network.observation} and chooses {network.action}. With these "
-            f"settings, {task.system.name} has {outline.observation} and {outline.action}. Use the "
-            "settings that it was trained with."
-        )
+    network = fitted_network(policy, task, name)
     if policy.agent == _GUIDES_SEARCH and isinstance(network, Network):
         search = _baseline(TREE_SEARCH, task.baselines[TREE_SEARCH], param, **network.as_layers())
-        return replace(search, name=name)
-    return Contender(name, network.player)
+        return replace(search, name=name, policy=policy)
+    return Contender(name, network.player, policy=policy)
 
 
 def _searching(task: Task, search: TreeSearch) -> Contender:

@@ -25,14 +25,16 @@ class Point:
     """NaN if no episode ended."""
     others: dict[str, float]
     """The reward per step of the policies beside an online run."""
+    losses: dict[str, float]
 
 
 def curve_frame(curve: Sequence[Point]) -> "pd.DataFrame":
     import pandas as pd
 
     rows = [
-        {key: value for key, value in vars(point).items() if key != "others"}
+        {key: value for key, value in vars(point).items() if not isinstance(value, dict)}
         | {f"reward_per_step.{name}": value for name, value in point.others.items()}
+        | {f"loss.{name}": value for name, value in point.losses.items()}
         for point in curve
     ]
     return pd.DataFrame(rows).set_index("steps")

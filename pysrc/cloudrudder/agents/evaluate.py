@@ -1,21 +1,25 @@
 """`evaluate`: policies compared on identical random inputs."""
 
-import math
+import glob
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cloudrudder.agents import contenders
 from cloudrudder.agents.contenders import Contender, Named
+from cloudrudder.agents.coverage import outside_training
+from cloudrudder.agents.datasets import Dataset
+from cloudrudder.agents.intervals import Interval, middle_mean
 from cloudrudder.agents.policy import Policy, load_policy
 from cloudrudder.agents.seeds import EVALUATION, first_seed, parse_seed
 from cloudrudder.arrays import Floats, Ints
-from cloudrudder.display import Block, Table, notebook_html
+from cloudrudder.display import Block, Table, notebook_html, plain_text
 from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.players import Player
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, option
 from cloudrudder.runtime.progress import Report, showing_progress
@@ -29,55 +33,41 @@ _AT_ONCE = 512
 _SECONDS_PER_CALL = 0.2
 
 
-@dataclass(frozen=True)
-class Interval:
-    """A mean over episodes with its 95% interval, by Student's t. One episode gives NaN bounds."""
-
-    mean: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, values: Floats) -> "Interval":
-        from scipy.special import stdtrit
-
-        mean, count, reach = float(values.mean()), len(values), math.nan
-        if count > 1:
-            reach = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / math.sqrt(count))
-        return cls(mean, mean - reach, mean + reach)
-
-    def cells(self, sign: str = "") -> tuple[str, str]:
-        reach = self.high - self.mean
-        is_spread = reach > 1e-9 * abs(self.mean)  # not by rounding alone
-        size = reach if is_spread else abs(self.mean) / 1000 or 1
-        form = f"{sign},.{min(max(1 - math.floor(math.log10(size)), 0), 6)}f"
-        bounds = "" if math.isnan(reach) else f"{self.low:{form}} to {self.high:{form}}"
-        return f"{self.mean:{form}}", bounds
+Policies = Named | Sequence[Named | Sequence[Named]] | Mapping[str, Named | Sequence[Named]]
 
 
 @dataclass(frozen=True)
 class Score:
-    """`difference` is this policy's return less the first one's, paired by episode."""
+    """`difference` is this policy's return less the first one's, paired by episode.
+
+    With several training `seeds`, each figure is the interquartile mean over them.
+    """
 
     name: str
     returns: Interval
     difference: Interval | None
     metrics: dict[str, float]
+    seeds: int = 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
-    """What `evaluate` gives.
+    """What `evaluate` gives. It prints as the command's table.
 
     Attributes:
         policies: The score of each, in the order given.
+        warnings: Of a policy that is used outside its training, or that made masked choices.
+        dataset: The folder of the Minari data set, if one was written.
     """
 
     env: str
     episodes: int
     seed: int
     policies: tuple[Score, ...]
-    _columns: tuple[dict[str, Floats], ...] = field(repr=False, compare=False)
+    warnings: tuple[str, ...]
+    _columns: tuple[dict[str, Floats], ...] = field(compare=False)
+    """By policy. Each has a row for each seed, and a column for each episode."""
+    dataset: str | None = None
 
     @property
     def returns(self) -> Interval:
@@ -90,11 +80,22 @@ class Evaluation:
         return self.policies[0].metrics
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per policy and episode, with the return and the metrics."""
+        """One row per policy and episode, with the return and the metrics.
+
+        If any policy has several seeds, the seed's place is a further level of the index.
+        """
         import pandas as pd
 
         names = [score.name for score in self.policies]
-        return pd.concat(map(pd.DataFrame, self._columns), keys=names, names=["policy", "episode"])
+        frames = [
+            pd.DataFrame(
+                {key: table.ravel() for key, table in own.items()},
+                pd.MultiIndex.from_product([range(size) for size in own["return"].shape]),
+            )
+            for own in self._columns
+        ]
+        frame = pd.concat(frames, keys=names, names=["policy", "seed", "episode"])
+        return frame if any(one.seeds > 1 for one in self.policies) else frame.droplevel("seed")
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -109,10 +110,15 @@ class Evaluation:
             "seed": self.seed,
             **first,
             "policies": rows,
+            "warnings": self.warnings,
+            "dataset": self.dataset,
         }
 
+    def __repr__(self) -> str:
+        return plain_text(evaluation_blocks(self), self.warnings)
+
     def _repr_html_(self) -> str:
-        return notebook_html(evaluation_blocks(self))
+        return notebook_html(evaluation_blocks(self), self.warnings)
 
 
 def evaluation_blocks(result: Evaluation) -> list[Block]:
@@ -125,8 +131,16 @@ def evaluation_blocks(result: Evaluation) -> list[Block]:
             row += one.difference.cells("+") if one.difference else ("", "")
     metrics = [[one.name, *(f"{value:.4g}" for value in one.metrics.values())] for one in scores]
     episodes = "1 episode" if result.episodes == 1 else f"{result.episodes:,} episodes"
+    opening = f"{result.env}: {episodes}{', the same for every policy' if is_paired else ''}."
+    if any(one.seeds > 1 for one in scores):
+        opening += (
+            " Over several seeds a figure is the interquartile mean, and its interval covers them."
+        )
+        headings.insert(1, "seeds")
+        for row, one in zip(rows, scores, strict=True):
+            row.insert(1, str(one.seeds))
     return [
-        f"{result.env}: {episodes}{', the same for every policy' if is_paired else ''}.",
+        opening,
         Table(headings, rows),
         Table(["policy", *(name.replace("_", "\n") for name in result.metrics)], metrics),
     ]
@@ -134,24 +148,28 @@ def evaluation_blocks(result: Evaluation) -> list[Block]:
 
 def evaluate(
     env: str,
-    policy: Named | Sequence[Named] | None = None,
+    policy: Policies | None = None,
     *,
     set: Mapping[str, Any] | None = None,
     param: Mapping[str, Any] | None = None,
     episodes: int | None = None,
     seed: int = 0,
+    dataset: str | None = None,
 ) -> Evaluation:
     """Play whole episodes with each policy. All meet the same arrivals and random numbers.
 
     Args:
         env: The environment's NAME.
-        policy: One or several: a baseline's name, `"pretrained"`, `"tree-search"`, a policy or its
-            file, a `TreeSearch`, or a function from a row of observations for each episode to their
-            actions. By default, every quick baseline and the pretrained policy.
+        policy: One, a list, or a dictionary by name. Each is a baseline's name, `"pretrained"`,
+            `"tree-search"`, a policy or its file, a `TreeSearch`, a model of Stable-Baselines3, or
+            a function from a row of observations for each episode to their actions. That also gets
+            `action_mask` and `episode_start`, if it names them. An inner list, or a path with `*`,
+            is one agent's training seeds. By default, the quick baselines and `"pretrained"`.
         set: Settings. Those left out are as the first trained policy has them, or the defaults.
-        param: For each of the policies that has parameters, such as `"tree-search"`.
+        param: Each goes to the policies that have a parameter of that name.
         episodes: By default as many as suit the system.
         seed: The same seed gives the same episodes. Training never meets them.
+        dataset: An id such as `"autoscaling/hpa-v0"`, under which Minari gets the episodes.
 
     Returns:
         Each policy's return and metrics, and its difference from the first.
@@ -159,21 +177,52 @@ def evaluate(
     Raises:
         InputError: If a name or a setting is wrong, or a policy does not fit the environment.
     """
-    is_list = isinstance(policy, Sequence) and not isinstance(policy, str)
-    named: list[Any] = list(policy) if is_list else [] if policy is None else [policy]  # type: ignore[arg-type]
-    task = _task(env, named, set or {})
+    groups = _groups(policy)
+    task = _task(env, [one for _, seeds in groups for one in seeds], set or {})
     count, seed = episode_count(task, episodes), parse_seed(seed)
-    if not named:
-        named = [name for name, baseline in task.baselines.items() if not baseline.player]
-        if contenders.has_pretrained(task):
-            named.append(contenders.PRETRAINED)
-    players = [contenders.contender(task, one, param) for one in named]
-    if param and not any(one.has_parameters for one in players):
-        raise InputError(
-            f"{option('param')} is for {option('policy', contenders.TREE_SEARCH)}, and others that "
-            f"have parameters. Give settings with {option('set')}."
-        )
-    return compare(task, players, count, seed)
+    if not groups:
+        names = [name for name, baseline in task.baselines.items() if not baseline.player]
+        groups = _groups(names + [contenders.PRETRAINED] * contenders.has_pretrained(task))
+    teams = [_team(task, name, seeds, param) for name, seeds in groups]
+    contenders.require_taken(param or {}, [one for team in teams for one in team])
+    if dataset is None:
+        return compare(task, teams, count, seed)
+    if len(teams) > 1:
+        raise InputError(f"{option('dataset')} holds the episodes of one policy. Name it.")
+    written, (first, *_) = Dataset(dataset), teams[0]
+    result = compare(task, [list(map(written.watching, teams[0]))], count, seed)
+    written.write(task.changed(first.settings), first.name, episode_seeds(task, count, seed))
+    return replace(result, dataset=str(written.folder))
+
+
+def _is_list(policy: object) -> bool:
+    return isinstance(policy, Sequence) and not isinstance(policy, str)
+
+
+def _groups(policy: Any) -> list[tuple[str | None, list[Named]]]:
+    """Each policy's name if it is given one, and its seeds."""
+    if isinstance(policy, Mapping):
+        pairs: list[tuple[Any, Any]] = [(str(name), one) for name, one in policy.items()]
+    else:
+        pairs = [
+            (None, one) for one in (policy if _is_list(policy) else [policy]) if one is not None
+        ]
+    groups = []
+    for name, one in pairs:
+        seeds = list(one) if _is_list(one) else [one]
+        if contenders.is_policy_file(one) and "*" in (pattern := os.fspath(one)):
+            name, seeds = name or pattern, sorted(glob.glob(pattern))  # noqa: PTH207
+        if not seeds:
+            raise InputError(f"{option('policy', name or '[]')}: there is none. Check it.")
+        groups.append((name, seeds))
+    return groups
+
+
+def _team(
+    task: Task, name: str | None, seeds: list[Named], param: Mapping[str, Any] | None
+) -> list[Contender]:
+    team = [contenders.contender(task, one, param) for one in seeds]
+    return [replace(one, name=name or team[0].name) for one in team]
 
 
 def episode_count(task: Task, episodes: int | None) -> int:
@@ -199,30 +248,55 @@ def _task(env: str, named: list[Named], given: Mapping[str, Any]) -> Task:
 
 
 def compare(
-    task: Task, players: Sequence[Contender], episodes: int, seed: int, *, quiet: bool = False
+    task: Task,
+    teams: Sequence[Sequence[Contender]],
+    episodes: int,
+    seed: int,
+    *,
+    quiet: bool = False,
 ) -> Evaluation:
-    seeds, columns, scores = episode_seeds(task, episodes, seed), [], list[Score]()
-    for one in players:
-        own, parts = task.changed(one.settings), []
-        with showing_progress(f"Evaluating {one.name}", quiet=quiet) as report:
-            for first in range(0, episodes, _AT_ONCE):
-                batch = Batch(own, len(seeds[first : first + _AT_ONCE]))
-                batch.reset(seeds[first : first + _AT_ONCE])
-                play_out(batch, one, report, first, episodes)
-                parts.append({"return": batch.outcomes[:, 0].copy()} | batch.metrics())
-        columns.append({key: np.concatenate([part[key] for part in parts]) for key in parts[0]})
+    """A team is one policy, or its training seeds."""
+    seeds, columns, scores, warnings = episode_seeds(task, episodes, seed), [], list[Score](), []
+    for team in teams:
+        played = [_played(task, one, seeds, quiet=quiet) for one in team]
+        columns.append({key: np.array([own[key] for own, _ in played]) for key in played[0][0]})
+        warnings += [warning for _, own in played for warning in own]
         returns = columns[-1]["return"]
-        difference = Interval.of(returns - columns[0]["return"]) if scores else None
-        metrics = {
-            key: float(column.mean()) for key, column in columns[-1].items() if key != "return"
-        }
-        scores.append(Score(one.name, Interval.of(returns), difference, metrics))
-    return Evaluation(task.system.name, episodes, seed, tuple(scores), tuple(columns))
+        difference = Interval.over_seeds(returns, columns[0]["return"]) if scores else None
+        means = {key: float(middle_mean(table.mean(axis=1))) for key, table in columns[-1].items()}
+        del means["return"]
+        scores.append(
+            Score(team[0].name, Interval.over_seeds(returns), difference, means, len(team))
+        )
+    said = tuple(dict.fromkeys(warnings))
+    return Evaluation(task.system.name, episodes, seed, tuple(scores), said, tuple(columns))
+
+
+def _played(
+    task: Task, contender: Contender, seeds: Ints, *, quiet: bool
+) -> tuple[dict[str, Floats], list[str]]:
+    """The return and the metrics of each episode, and any warnings."""
+    own, parts, replaced, steps = task.changed(contender.settings), [], 0, 0.0
+    at_once = max(_AT_ONCE // own.slots, 1) * own.slots
+    with showing_progress(f"Evaluating {contender.name}", quiet=quiet) as report:
+        for first in range(0, len(seeds), at_once):
+            some = seeds[first : first + at_once]
+            (batch := Batch(own, len(some), replaces_masked=contender.is_outsider)).reset(some)
+            replaced += play_out(batch, contender, report, first, len(seeds)).replaced
+            parts.append({"return": batch.outcomes[:, 0].copy()} | batch.metrics())
+            steps += batch.totals[:, 1].sum()
+    warnings = outside_training(contender.policy, own, contender.name) if contender.policy else []
+    if replaced:
+        warnings.append(
+            f"{contender.name} made a masked choice in {replaced:,} of {steps:,.0f} steps, which "
+            "the next allowed option replaced. A function gets the masks if it names action_mask."
+        )
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}, warnings
 
 
 def play_out(
     batch: Batch, contender: Contender, report: Report, before: int, episodes: int
-) -> None:
+) -> Player:
     player, horizon, taken, stretch = contender.player(batch), batch.outline.horizon, 0, 1
     while not batch.totals[:, 3].all():
         began = time.monotonic()
@@ -232,3 +306,4 @@ def play_out(
             stretch *= 2
         done = max(batch.count * taken / horizon, batch.totals[:, 3].sum())
         report((before + done) / episodes, f"step {taken:,}")
+    return player

@@ -1,6 +1,7 @@
 """What a policy comes down to: dense layers from an observation to its best action, or a network
 of another shape, which runs in Julia."""
 
+import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from cloudrudder import runtime
 from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.players import NativePlayer, Player
 from cloudrudder.envs.spaces import Layout
-from cloudrudder.envs.task import Outline
+from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError
 from cloudrudder.julia.values import encode
 from cloudrudder.runtime.package import FAMILIES
@@ -33,6 +35,8 @@ class Network:
 
     The outputs are a score for each option and then the action's numbers. Those are clipped to
     -1..1, or if `squashes` taken through tanh, and then stretched to their bounds.
+
+    With `items`, each of them goes through the layers. An output is then one item's, or their mean.
     """
 
     observation: Layout
@@ -44,15 +48,21 @@ class Network:
     squashes: bool = False
     mean: Array | None = None
     deviation: Array | None = None
+    shared: bool | int = False
+    """As for `items_of`."""
+    items: Items | None = None
 
     def __post_init__(self) -> None:
-        width = sum(self.observation.counts) + len(self.observation.low)
+        width, outputs = self.observation.size, self.action.size
+        if self.items:
+            width = self.items.columns(np.zeros((1, width))).shape[2]
+            outputs = self.items.owners(outputs)[0].max() + 1
         shapes = [None if one is None else one.shape for one in (self.mean, self.deviation)]
         fits = shapes in ([None, None], [(width,), (width,)]) and self.activation in ACTIVATIONS
         for weight, bias in zip(self.weights, self.biases, strict=True):
             fits &= bias.ndim == 1 and weight.shape == (width, len(bias))
             width = len(bias)
-        if not (fits and self.weights and width == sum(self.action.counts) + len(self.action.low)):
+        if not (fits and self.weights and width == outputs):
             raise ValueError("its layers do not fit together")
 
     @property
@@ -60,9 +70,17 @@ class Network:
         scale = [one for one in (self.mean, self.deviation) if one is not None]
         return [*self.weights, *self.biases, *scale]
 
-    def fits(self, outline: Outline) -> bool:
-        sizes = [(one.counts, one.width) for one in (self.observation, outline.observation)]
-        return sizes[0] == sizes[1] and self.action == outline.action
+    def for_task(self, task: Task) -> "Network | None":
+        """None if it does not fit. One that shares its weights fits any number of items."""
+        seen, chosen = task.outline.observation, task.outline.action
+        if not self.shared:
+            return self if self.observation.joined_with(seen) and self.action == chosen else None
+        try:
+            items = items_of(task.variants[0], self.shared)
+            resized = replace(self, observation=seen, action=chosen, items=items)
+        except (InputError, ValueError):
+            return None
+        return resized if chosen.kind == self.action.kind else None
 
     def player(self, batch: Batch) -> Player:
         return _NetworkPlayer(batch, self)
@@ -80,37 +98,73 @@ class Network:
         if self.observation.counts:
             signal = self.weights[0][observations] + self.biases[0]
         else:
+            if self.items:
+                observations = self.items.columns(observations)
             if self.mean is not None:
                 observations = np.clip((observations - self.mean) / self.deviation, -CLIP, CLIP)
             signal = observations @ self.weights[0] + self.biases[0]
         for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
             signal = ACTIVATIONS[self.activation](signal) @ weight + bias
-        return np.asarray(signal)
+        if not self.items:
+            return np.asarray(signal)
+        rows, owners = self.items.owners(self.action.size)
+        return np.concatenate([signal, signal.mean(axis=1, keepdims=True)], 1)[:, owners, rows]
 
     def actions(self, observations: Array, masks: Array | None) -> tuple[Array, Array]:
         """The choices, from 0, and the numbers."""
         outputs, counts = self.outputs(observations), self.action.counts
         scores, numbers = outputs[:, : sum(counts)], outputs[:, sum(counts) :]
-        if masks is not None and counts:
-            scores = np.where(masks, scores, -np.inf)
-        choices, first = np.empty((len(outputs), len(counts)), np.int64), 0
-        for column, count in enumerate(counts):
-            choices[:, column] = scores[:, first : (first := first + count)].argmax(axis=1)
+        choices = self.action.best_choices(scores, masks)
         middle, reach = self.action.extent
         bounded = np.tanh(numbers) if self.squashes else np.minimum(np.maximum(numbers, -1), 1)
         return choices, middle + reach * bounded
 
 
+def items_of(task: Task, shared: bool | int) -> Items | None:
+    """With `True` the system's own. A number is how many lists by option begin the observation."""
+    if not shared:
+        return None
+    if shared is True:
+        if (items := task.settings.like_parts()) is None:
+            raise InputError(
+                f"shared: this {task.system.name} names no servers, jobs or services to share "
+                "over. Leave it out, or give the number of lists that begin the observation."
+            )
+        return items
+    counts, seen = task.outline.action.counts, task.outline.observation
+    if len(counts) != 1 or shared * counts[0] > len(seen.low):
+        raise InputError(
+            f"shared: it needs one choice, and {shared} observed numbers for each of its options. "
+            "Lower it."
+        )
+    return Items(in_lists(counts[0], shared), in_lists(counts[0], 1))
+
+
 class _NetworkPlayer(Player):
+    """The items of a shared network may differ by episode, in their constants and links."""
+
     def __init__(self, batch: Batch, network: Network) -> None:
         super().__init__(batch)
-        self._network = network
+        self._network, self._variants = network, np.empty(0, np.int64)
+        self._groups: list[tuple[Network, Any]] = [(network, slice(None))]
+
+    def _regroup(self) -> None:
+        batch, groups = self.batch, dict[bytes, tuple[Network, list[int]]]()
+        for copy in range(batch.count):
+            items = items_of(batch.episode_task(copy), self._network.shared)
+            own = replace(self._network, items=items)
+            groups.setdefault(pickle.dumps(items), (own, []))[1].append(copy)
+        self._groups, self._variants = list(groups.values()), batch.variants.copy()
 
     def act(self) -> None:
-        batch = self.batch
-        masks = batch.masks if batch.outline.has_masks else None
-        choices, batch.values[:] = self._network.actions(batch.seen(), masks)
-        batch.choices[:] = choices + 1
+        batch, seen = self.batch, self.batch.seen()
+        is_mixed = self._network.shared and batch.task.varied
+        if is_mixed and not np.array_equal(self._variants, batch.variants):
+            self._regroup()
+        for network, copies in self._groups:
+            masks = batch.masks[copies] if batch.outline.has_masks else None
+            choices, batch.values[copies] = network.actions(seen[copies], masks)
+            batch.choices[copies] = choices + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +180,8 @@ class NativeNetwork:
     def arrays(self) -> list[Array]:
         return [np.asarray(one) for one in self.options.values()]
 
-    def fits(self, outline: Outline) -> bool:
-        return True
+    def for_task(self, task: Task) -> "NativeNetwork":
+        return self
 
     def with_weights(self, weights: Array) -> "NativeNetwork":
         return replace(self, options={**self.options, "weights": weights})

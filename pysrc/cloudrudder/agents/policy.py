@@ -1,7 +1,7 @@
 """A trained policy, and its file: one JSON manifest and `.npy` arrays in a zip."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from cloudrudder.agents.network import Array, NativeNetwork, Network
 from cloudrudder.documents import Archive, read_bytes
+from cloudrudder.envs.items import Items
 from cloudrudder.envs.spaces import Layout
+from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError
 
 POLICY_FILE = Archive(
-    "policy", 1, "Make one with `cloudrudder train`.", "Copy it again, or train it again."
+    "policy", 2, "Make one with `cloudrudder train`.", "Copy it again, or train it again."
 )
 
 
@@ -24,7 +26,8 @@ class Policy:
 
     Attributes:
         env: The environment's NAME. `gymnasium.make(policy.env_id, **policy.settings)` makes it.
-        settings: All of the environment's, with any model or rate file that they named.
+        settings: All of the environment's, with any model or rate file that they named, and the
+            ranges of those that varied.
         extends: The name of the Julia file that defines the environment, if that is a user's.
         agent: The name of the agent that learned it, with its `parameters`, `steps` and `seed`.
     """
@@ -66,6 +69,15 @@ class Policy:
         scores = self._network.outputs(rows)[:, : sum(self._network.action.counts)]
         return np.asarray(scores[0] if is_single else scores)
 
+    def adapted_to(self, env: Any) -> "Policy":
+        """One with shared weights, for a Gymnasium environment of another size.
+
+        Raises:
+            InputError: If it does not fit that environment.
+        """
+        task = Task.named(self.env, env.unwrapped.settings)
+        return replace(self, _network=fitted_network(self, task, "policy"))
+
     def _rows(self, observation: ArrayLike) -> tuple[Array, bool]:
         seen, layout = np.asarray(observation), self._network.observation
         if layout.counts:
@@ -94,6 +106,17 @@ class Policy:
 def network_of(policy: Policy) -> Network | NativeNetwork:
     """The inside of a policy, for the rest of the package."""
     return policy._network
+
+
+def fitted_network(policy: Policy, task: Task, name: str) -> Network | NativeNetwork:
+    own, outline = policy._network, task.outline
+    if (network := own.for_task(task)) is None:
+        raise InputError(
+            f"{name}: it observes {own.observation} and chooses {own.action}. With these "
+            f"settings, {task.system.name} has {outline.observation} and {outline.action}. Use the "
+            "settings that it was trained with."
+        )
+    return network
 
 
 def to_bytes(policy: Policy) -> bytes:
@@ -125,8 +148,11 @@ def _network(table: dict[str, Any]) -> Network | NativeNetwork:
     if "kind" in table:
         network = NativeNetwork(seen, chosen, str(table["kind"]), dict(table["options"]))
     else:
-        rest = (table[key] for key in ("activation", "squashes", "mean", "deviation"))
-        network = Network(seen, chosen, tuple(table["weights"]), tuple(table["biases"]), *rest)
+        rest = {key: table[key] for key in ("activation", "squashes", "mean", "deviation")}
+        layers = tuple(table["weights"]), tuple(table["biases"])
+        if table.get("shared"):  # since format 2
+            rest |= {"shared": table["shared"], "items": Items(**table["items"])}
+        network = Network(seen, chosen, *layers, **rest)
     if not all(np.isfinite(array).all() for array in network.arrays):
         raise ValueError("some of its numbers are not finite")
     return network

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 from cloudrudder import documents
 from cloudrudder.agents.contenders import Contender
 from cloudrudder.agents.curves import FROZEN, Point, curve_figure, curve_frame
-from cloudrudder.agents.learners.learner import Agent, Parameters
+from cloudrudder.agents.learners.learner import Agent, DivergenceError, Parameters
 from cloudrudder.agents.policy import POLICY_FILE, Policy
 from cloudrudder.documents import replacing, unreadable
 from cloudrudder.envs.batch import ENDLESS, Batch, Changes
@@ -106,6 +106,8 @@ class Run:
         learner.progress = done / self.goal
         try:
             learner.learn(min(stop for stop in stops if stop > done) - done)
+        except DivergenceError:
+            raise self._divergence() from None
         except InputError:
             if np.isnan(learner.batch.values).any():
                 raise self._divergence() from None
@@ -118,7 +120,10 @@ class Run:
             self._others[FROZEN] = learner.network().player(twin)
         seconds = time.monotonic() - began + (self.curve[-1].seconds if self.curve else 0)
         mean_return = returns / episodes if episodes else math.nan
-        self.curve.append(Point(learner.steps, seconds, reward / steps, mean_return, others))
+        losses = learner.take_losses()
+        self.curve.append(
+            Point(learner.steps, seconds, reward / steps, mean_return, others, losses)
+        )
         return self.curve[-1]
 
     def _divergence(self) -> CloudRudderError:

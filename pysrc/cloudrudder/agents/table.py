@@ -31,12 +31,10 @@ AGENTS: dict[str, Agent] = {
 
 
 def choose_agent(task: Task, name: str | None) -> Agent:
-    """By default the one that the system is tuned for, or the PPO that suits it."""
+    """By default the one that the system is tuned for, or else the native PPO."""
     suited = [one.name for one in AGENTS.values() if one.suits(task)]
     if name is None:
-        usual = ["masked-ppo", *suited] if task.outline.has_masks else suited
-        preferred = [*task.settings.tuning(), *usual]
-        name = next(one for one in preferred if one in suited)
+        name = next(one for one in [*task.settings.tuning(), "mixed-ppo"] if one in suited)
     if name not in AGENTS:
         raise unknown_name(option("agent"), "agent", name, suited, most=len(suited))
     if name not in suited:

@@ -3,12 +3,13 @@
 import math
 import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cloudrudder.agents import boards
 from cloudrudder.agents.contenders import Named, contender
 from cloudrudder.agents.curves import FROZEN, Point, curve_frame
 from cloudrudder.agents.policy import Policy
@@ -45,7 +46,7 @@ class Training:
     files: tuple[str, ...]
 
     def to_frame(self) -> "pd.DataFrame":
-        """The learning curve: by steps, the mean reward since the row before."""
+        """The learning curve: by steps, the mean reward and losses since the row before."""
         return curve_frame(self.curve)
 
 
@@ -61,6 +62,7 @@ def train(
     force: bool = False,
     resume: bool = False,
     checkpoint_every: float = 30,
+    tensorboard: bool = False,
     online: bool = False,
     change: Changes | None = None,
     freeze: int | None = None,
@@ -80,6 +82,7 @@ def train(
         resume: Go on from the checkpoint there, if there is one. That is a pickle, so it must be
             your own. Other arguments may be left out, and only `steps` may differ.
         checkpoint_every: Seconds between checkpoints.
+        tensorboard: Also write the curve and the losses for TensorBoard, into `output`.
         online: Learn from one copy that is never reset.
         change: For `online`: settings that hold after so many steps, as `{5000: {"cost": 1}}`.
         freeze: For `online`: the step at which a copy of the policy stops learning, and goes on
@@ -98,8 +101,12 @@ def train(
             f"{option('change')}, {option('freeze')} and {option('beside')} are for one unbroken "
             f"run. Add {option('online', True)}."
         )
-    if resume and output is None:
-        raise InputError("resume: give the run's folder as output.")
+    if (resume or tensorboard) and output is None:
+        raise InputError(
+            f"{'resume' if resume else 'tensorboard'}: give the run's folder as output."
+        )
+    if tensorboard:
+        boards.require_tensorboard()
     given = dict(param or {}) | ({} if steps is None else {"steps": steps})
     period = parse_number(checkpoint_every, option("checkpoint_every"), zero=True)
     changes = {
@@ -130,7 +137,7 @@ def train(
         if folder:
             claim_folder(folder, resume=is_resumed, force=force)
         try:
-            files = complete(run, folder, period)
+            files = _completed(run, folder, period, tensorboard)
         except KeyboardInterrupt:
             if folder and (folder / CHECKPOINT).exists():
                 resuming = option("resume", True)
@@ -184,14 +191,26 @@ def _difference(
     return None
 
 
+def _completed(run: Run, folder: Path | None, period: float, tensorboard: bool) -> list[Path]:
+    if not (folder and tensorboard):
+        return complete(run, folder, period)
+    with closing(boards.Board(folder / boards.FOLDER, run.curve)) as board:
+        return [*complete(run, folder, period, on_point=board.add), folder / boards.FOLDER]
+
+
 def complete(
-    run: Run, folder: Path | None = None, period: float = 30, *, quiet: bool = False
+    run: Run,
+    folder: Path | None = None,
+    period: float = 30,
+    *,
+    quiet: bool = False,
+    on_point: Callable[[Point], None] = lambda _: None,
 ) -> list[Path]:
     """Take the run to its end. Gives the files written."""
     saved = time.monotonic()
     with showing_progress(f"Training {run.agent.name}", quiet=quiet) as report:
         while not run.is_done:
-            point = run.advance()
+            on_point(point := run.advance())
             words = f"{point.steps:,} steps, reward per step {point.reward_per_step:.4g}"
             if run.task.system.terminates and not math.isnan(point.episode_return):
                 words = f"{point.steps:,} steps, return {point.episode_return:.4g}"

@@ -124,7 +124,9 @@ def run_trial(config: dict[str, Any], experiment: Experiment) -> dict[str, Any]:
             complete(run, quiet=True)
             policy = run.policy()
             players, episodes = [contender(task, policy)], experiment.episodes
-            tested = compare(task, players, episodes, experiment.evaluation_seed, quiet=True)
+            tested = compare(
+                task, [[one] for one in players], episodes, experiment.evaluation_seed, quiet=True
+            )
         except CloudRudderError as error:
             return result | {"failure": str(error)}
     return result | {

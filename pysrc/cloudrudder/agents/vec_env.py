@@ -25,7 +25,7 @@ class BatchVecEnv(VecEnv):
         self, batch: Batch, reward_scale: float = 1.0, *, is_centred: bool = False
     ) -> None:
         self._batch, self._reward_scale, self.render_mode = batch, reward_scale, None
-        self._is_centred, action = is_centred, batch.outline.action
+        self._is_centred, action = is_centred, batch.outline.action.flat()
         if is_centred:
             action = replace(action, low=(-1.0,) * len(action.low), high=(1.0,) * len(action.low))
         super().__init__(batch.count, batch.outline.observation.space(), action.space())
@@ -36,7 +36,9 @@ class BatchVecEnv(VecEnv):
         return self._batch.seen()
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._batch.write(actions, (self.num_envs,))
+        layout = self._batch.outline.action
+        own = layout.from_flat(actions, self._batch.masks) if layout.kind == "Mixed" else actions
+        self._batch.write(own, (self.num_envs,))
         if self._is_centred:
             middle, reach = self._batch.outline.action.extent
             self._batch.values[:] = middle + reach * self._batch.values
@@ -97,7 +99,8 @@ class PicklingNormalize(VecNormalize):
 def make_vec_env(env: str, num_envs: int = 1, **settings: Any) -> VecEnv:
     """An environment for any algorithm of Stable-Baselines3 or sb3-contrib.
 
-    One call into Julia steps all copies. A masked choice becomes the next allowed one.
+    One call into Julia steps all copies. A masked choice becomes the next allowed one, and a `Dict`
+    action is a `Box` as in `FlatActions`.
 
     Args:
         env: The environment's NAME.

@@ -10,10 +10,9 @@ from rich.live import Live
 from rich.text import Text
 
 from cloudrudder.cli.output import warn
-from cloudrudder.cli.tables import rich_table
 from cloudrudder.control import telling
 from cloudrudder.control.entries import Action, AnyEntry, Window
-from cloudrudder.display import printable
+from cloudrudder.display import printable, rich_table
 
 _ROWS = 8
 _STYLES = {"hold": "yellow", "rollback": "red", "evacuate": "red", "failed": "red"}

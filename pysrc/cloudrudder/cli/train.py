@@ -23,6 +23,7 @@ def train(
     ] = None,
     resume: Annotated[bool, switch("--resume", "Go on from the checkpoint.")] = False,
     checkpoint_every: Annotated[float, flag("SECONDS", "Between checkpoints.")] = 30,
+    tensorboard: Annotated[bool, switch("--tensorboard", "Write the curve for it too.")] = False,
     online: Annotated[bool, switch("--online", "Learn through one unbroken run.")] = False,
     change: Annotated[Texts, flag("STEP:KEY=VALUE", "A setting that changes in that run.")] = None,
     freeze: Annotated[
@@ -45,6 +46,7 @@ def train(
         force=force,
         resume=resume,
         checkpoint_every=checkpoint_every,
+        tensorboard=tensorboard,
         online=online,
         change=_changes(change),
         freeze=freeze,

@@ -1,6 +1,7 @@
 from .batch import State
+from .flat import FlatActions
 from .registry import from_julia, register
 from .single import Env
 from .vector import VectorEnv
 
-__all__ = ["Env", "State", "VectorEnv", "from_julia", "register"]
+__all__ = ["Env", "FlatActions", "State", "VectorEnv", "from_julia", "register"]

@@ -2,11 +2,12 @@
 
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import ResetNeeded
-from gymnasium.spaces import Box, Space
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
@@ -14,18 +15,20 @@ from cloudrudder import runtime
 from cloudrudder.envs.batch import NEXT_EPISODE, Batch, State
 from cloudrudder.envs.players import baseline_player
 from cloudrudder.envs.settings import values_of
+from cloudrudder.envs.spaces import Layout
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import ExtensionError, InputError, unknown_name
 
 RENDERING = {"render_modes": ["rgb_array"], "render_fps": 4}
 WIDTH, HEIGHT = 640, 400
-_MASKED = ("refuse", "next")
+_MASKED = ("next", "refuse")
 
 
 class BaseEnv:
     """`_row` picks from an array with a row for each copy what the environment shows."""
 
     _row: int | slice
+    _spec: EnvSpec | None = None
 
     def __init__(
         self,
@@ -48,13 +51,6 @@ class BaseEnv:
         self.render_mode, self._is_seeded = render_mode, False
         self._shape = task.settings.observation_shape()
 
-    def _space(self) -> Space[Any]:
-        """Of one copy's observations."""
-        space = self._batch.outline.observation.space()
-        if self._shape and isinstance(space, Box):
-            return Box(space.low.reshape(self._shape), space.high.reshape(self._shape))
-        return space
-
     def _seen(self, *, final: bool = False) -> Any:
         rows = self._batch.seen(final=final)
         return (rows.reshape(-1, *self._shape) if self._shape else rows)[self._row]
@@ -62,11 +58,31 @@ class BaseEnv:
     @property
     def settings(self) -> dict[str, Any]:
         """All of them, defaults included."""
-        return values_of(self._batch.task.settings)
+        return self._batch.task.given_values()
+
+    @property
+    def episode_settings(self) -> Any:
+        """Those of the episode under way, as drawn or as given to `reset`. A vector has a list."""
+        self._require_reset()
+        each = [self._batch.episode_task(copy) for copy in range(self._batch.count)]
+        return [values_of(task.settings) for task in each][self._row]
+
+    @property
+    def spec(self) -> EnvSpec | None:
+        """Gymnasium's, with the horizon of these settings as its `max_episode_steps`."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, given: EnvSpec | None) -> None:
+        self._spec = given and replace(given, max_episode_steps=self.horizon)
+
+    @property
+    def action_layout(self) -> Layout:
+        return self._batch.outline.action
 
     @property
     def horizon(self) -> int:
-        """The steps after which an episode is truncated."""
+        """The steps after which an episode is truncated. If that varies, the most."""
         return self._batch.outline.horizon
 
     def to_julia(self) -> Any:
@@ -114,6 +130,12 @@ class BaseEnv:
             )
 
         return act
+
+    def _task_with(self, options: Mapping[str, Any] | None) -> Task | None:
+        """The options of `reset` are settings."""
+        if not isinstance(options or {}, Mapping):
+            raise InputError("reset: give options as a dictionary of settings.")
+        return self._batch.task.changed(options) if options else None
 
     def _seed_or_next(self, seed: int | None) -> int:
         if seed is None:

@@ -33,6 +33,7 @@ class State:
     """
 
     _task: Task  # first, so that unpickling has loaded the task's types before it meets them
+    _given: tuple[Task | None, ...]
     _snapshot: Packed
     _arrays: tuple[NDArray[Any], ...]
 
@@ -79,26 +80,46 @@ class Batch:
         """Of the last whole episode: its return, its length and its metrics."""
         self.totals = rows(4, np.float64)
         """Of all time: the reward, the steps, the returns and the episodes."""
+        self.costs = rows(len(outline.costs), np.float64)
+        self.replaced = np.zeros(self.count, bool)
+        self.variants = np.zeros(self.count, np.int64)
+        """Of each episode, from 1. One of those given to `reset` is negative."""
+        self._given: list[Task | None] = [None] * self.count
+        self.starts_again = autoreset is AutoresetMode.SAME_STEP
         self._arrays = (
             *(self.choices, self.values, self.observations, self.final_observations, self.rewards),
             *(flags.view(np.uint8) for flags in (self.terminated, self.truncated, self.masks)),
-            *(self.outcomes, self.totals),
+            *(self.outcomes, self.totals, self.costs, self.replaced.view(np.uint8), self.variants),
         )
         tasks = parse_count(threads, "threads", 0, 1024) if runtime.thread_count() > 1 else 1
-        plan = [_MODES.index(autoreset), horizon or outline.horizon, tasks, replaces_masked]
+        plan = [_MODES.index(autoreset), horizon or 0, tasks, replaces_masked, *_variants(task)]
         later = _phases(task, changes or {})
         self.handle = runtime.Handle(
             "create_batch",
             np.array(plan, np.int64),
             encode([[after, one.handle] for after, one in later.items()]),
             *self._arrays,
-            owner=task.handle,
+            owner=task.variants[0].handle,
         )
         self._step = self.handle.bound("step_batch")
 
-    def reset(self, seeds: Sequence[int] | NDArray[Any]) -> None:
-        """A seed for each copy, or `NEXT_EPISODE` or `LEAVE_ALONE`."""
-        self.handle.call("reset_batch", np.array(seeds, np.int64).reshape(self.count))
+    def reset(self, seeds: Sequence[int] | NDArray[Any], task: Task | None = None) -> None:
+        """A seed for each copy, or `NEXT_EPISODE` or `LEAVE_ALONE`. A `task` is for these only."""
+        numbers = np.array(seeds, np.int64).reshape(self.count)
+        if task and self.outline.joined(task.outline) != self.outline:
+            raise InputError(
+                f"{task.system.name}, reset: those options change the spaces, or lengthen the "
+                "episode. Give them to gymnasium.make."
+            )
+        self.handle.call(
+            "reset_batch", numbers, np.array(_variants(task) if task else [], np.int64)
+        )
+        for copy in np.flatnonzero(numbers != LEAVE_ALONE) if task else ():
+            self._given[copy] = task
+
+    def episode_task(self, copy: int) -> Task:
+        given, variant = self._given[copy], int(self.variants[copy])
+        return (given if given and variant < 0 else self.task).variants[abs(variant) - 1]
 
     def write(self, actions: Any, rows: tuple[int, ...]) -> None:
         """Actions as Gymnasium has them. `rows` is the count, or empty for a single action."""
@@ -163,7 +184,8 @@ class Batch:
 
     def state(self) -> State:
         snapshot = Packed(runtime.Handle("take_snapshot", owner=self.handle))
-        return State(self.task, snapshot, tuple(array.copy() for array in self._arrays))
+        arrays = tuple(array.copy() for array in self._arrays)
+        return State(self.task, tuple(self._given), snapshot, arrays)
 
     def restore(self, state: State) -> None:
         is_ours = isinstance(state, State) and len(state._arrays[0]) == self.count
@@ -175,6 +197,7 @@ class Batch:
                 "and number of copies."
             )
         self.handle.call("restore_snapshot", np.array([state._snapshot.handle.number]))
+        self._given = list(state._given)
         for array, saved in zip(self._arrays, state._arrays, strict=True):
             array[...] = saved
 
@@ -184,6 +207,11 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self._again, self.state())
+
+
+def _variants(task: Task) -> list[int]:
+    """Its slots, and their handles."""
+    return [task.slots, *(one.handle.number for one in task.variants)]
 
 
 def _restored(make: "partial[Batch]", state: State) -> Batch:
@@ -196,6 +224,8 @@ def _phases(task: Task, changes: Changes) -> dict[int, Task]:
     phases, system, latest = {}, task.system, task
     for after in sorted(changes):
         latest = phases[after] = latest.changed(changes[after])
+        if task.varied or latest.varied:
+            raise InputError(f"{option('change')}: one unbroken run has no settings that vary.")
         for key in {key.replace("-", "_") for key in changes[after]} - set(system.changeable):
             raise InputError(
                 f"{option('change')}: {key} cannot change during a run of {system.name}. These "

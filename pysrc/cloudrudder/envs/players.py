@@ -11,6 +11,7 @@ from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.settings import values_of
 from cloudrudder.envs.system import Baseline
+from cloudrudder.errors import InputError
 from cloudrudder.julia.values import encode
 from cloudrudder.runtime.progress import showing_progress
 
@@ -20,6 +21,11 @@ class Player:
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
+
+    @property
+    def replaced(self) -> int:
+        """The steps in which a choice of its was masked. Ours make none."""
+        return 0
 
     def act(self) -> None:
         """Write an action for every copy into the batch's arrays."""
@@ -66,7 +72,13 @@ def baseline_player(batch: Batch, name: str, baseline: Baseline, **more: Any) ->
     """`more` are further fields of its Julia struct."""
     if baseline.player:
         kind: type[Player] = resolve_name(baseline.player)
+        if batch.task.varied:
+            raise InputError(f"The baseline {name} needs settings that do not vary.")
         return kind(batch)
     given = values_of(baseline.parameters) if baseline.parameters else {}
-    options = {key: value for key, value in given.items() if value is not None} | more
-    return NativePlayer(batch, baseline.native or name.replace("-", "_"), options)
+    options = {
+        key: np.array(value) if isinstance(value, tuple) else value
+        for key, value in given.items()
+        if value is not None
+    }
+    return NativePlayer(batch, baseline.native or name.replace("-", "_"), options | more)

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -80,13 +81,30 @@ def system_of(dynamics: Packed, name: str) -> System:
     runtime.load_package(ENVIRONMENTS)
     rows, baselines = ask("list_settings", owner=dynamics.handle)
     # The others keep their values, which no check of a setting could know to be right.
-    plain = [
+    plain = [row for row in _single_values(rows) if row[0] not in _TAKEN]
+    return dataclasses.replace(_system("", name, plain, baselines), dynamics=dynamics)
+
+
+def _single_values(rows: list[list[Any]]) -> list[list[Any]]:
+    return [
         [key, kind, value]
         for key, kind, value in rows
-        if key not in _TAKEN
-        and (kind in ("bool", "int", "str") or (kind == "float" and abs(value) <= 1e15))
+        if kind in ("bool", "int", "str") or (kind == "float" and abs(value) <= 1e15)
     ]
-    return dataclasses.replace(_system("", name, plain, baselines), dynamics=dynamics)
+
+
+def _fields(rows: list[list[Any]]) -> list[tuple[str, Any, Any]]:
+    return [
+        (key, _KINDS[kind][0], setting(_hashable(default), _KINDS[kind][1]))
+        for key, kind, default in rows
+    ]
+
+
+def _parameters(rows: list[list[Any]]) -> Any:
+    own = _fields(
+        [row for row in _single_values(rows) if row[0].isidentifier() and not iskeyword(row[0])]
+    )
+    return dataclasses.make_dataclass("Parameters", own, frozen=True)() if own else None
 
 
 def system_names() -> list[str]:
@@ -122,13 +140,12 @@ def _systems_in(path: str | os.PathLike[str], *, prints_to_stderr: bool) -> list
     return [_system(file, name, *found[name]) for name in sorted(found)]
 
 
-def _system(file: str, name: str, rows: list[list[Any]], baselines: list[str]) -> System:
+def _system(file: str, name: str, rows: list[list[Any]], baselines: list[list[Any]]) -> System:
     source = f"From {PurePath(file).name or 'Julia'}"
-    fields = [
-        (key, _KINDS[kind][0], setting(_hashable(default), _KINDS[kind][1]))
-        for key, kind, default in rows
-    ]
-    named = {one.replace("_", "-"): Baseline(source, native=one) for one in baselines}
+    named = {
+        one.replace("_", "-"): Baseline(source, native=one, parameters=_parameters(own))
+        for one, own in baselines
+    }
     namespace = {
         "baselines": lambda _: dict(named),
         "arguments": lambda self: {
@@ -139,7 +156,7 @@ def _system(file: str, name: str, rows: list[list[Any]], baselines: list[str]) -
     for key in {key for key, _, _ in rows} & _TAKEN:
         raise InputError(f"{file}: a setting cannot be called {key}. Rename that field of {name}.")
     kind = dataclasses.make_dataclass(
-        name, fields, bases=(Settings,), namespace=namespace, frozen=True
+        name, _fields(rows), bases=(Settings,), namespace=namespace, frozen=True
     )
     changeable = tuple(key for key, _, _ in rows if key != "horizon")
     return System(name, source, kind(), changeable, file)

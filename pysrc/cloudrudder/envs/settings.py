@@ -43,35 +43,57 @@ def setting(
 
 def changed(settings: S, given: Mapping[str, Any], owner: str) -> S:
     """A copy with these values, each checked. Text is read as TOML where no text is wanted."""
-    fields = {field.name: field for field in dataclasses.fields(settings)}  # type: ignore[arg-type]
-    values = {}
-    for key, value in given.items():
-        if (field := fields.get(name := key.replace("-", "_"))) is None:
-            raise unknown_name(owner, "setting", key, fields, most=len(fields))
-        is_unset = value is None and field.default is None
-        if read := field.metadata["read"]:
-            values[name] = None if is_unset else read(value, f"{owner}, {name}")
-        else:
-            values[name] = _converted(value, field, f"{owner}, {name}")
+    fields = {key: field_named(settings, key, owner) for key in given}
+    values = {field.name: _checked(given[key], field, owner) for key, field in fields.items()}
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]
+
+
+def field_named(settings: Any, key: str, owner: str) -> dataclasses.Field[Any]:
+    fields = {field.name: field for field in dataclasses.fields(settings)}
+    if (field := fields.get(str(key).replace("-", "_"))) is None:
+        raise unknown_name(owner, "setting", key, fields, most=len(fields))
+    return field
+
+
+def _checked(value: Any, field: dataclasses.Field[Any], owner: str) -> Any:
+    if read := field.metadata["read"]:
+        is_unset = value is None and field.default is None
+        return None if is_unset else read(value, f"{owner}, {field.name}")
+    return _converted(value, field, f"{owner}, {field.name}")
+
+
+def checked_value(value: Any, field: dataclasses.Field[Any], owner: str) -> Any:
+    """As `values_of` would give it."""
+    return _as_given(_checked(value, field, owner), field)
+
+
+def _as_given(value: Any, field: dataclasses.Field[Any]) -> Any:
+    return value if field.metadata["read"] else msgspec.to_builtins(value)
 
 
 def values_of(settings: Any) -> dict[str, Any]:
     """What `changed` would take to make these settings."""
     return {
-        field.name: value if field.metadata["read"] else msgspec.to_builtins(value)
-        for field in dataclasses.fields(settings)
-        for value in [getattr(settings, field.name)]
+        one.name: _as_given(getattr(settings, one.name), one)
+        for one in dataclasses.fields(settings)
     }
 
 
-def stored_values(settings: Any) -> dict[str, Any]:
-    """The same as plain data and arrays."""
-    values = values_of(settings)
-    for field in dataclasses.fields(settings):
-        if field.metadata["store"] and values[field.name] is not None:
-            values[field.name] = field.metadata["store"](values[field.name])
-    return values
+def stored_value(value: Any, field: dataclasses.Field[Any]) -> Any:
+    """One of those as plain data and arrays."""
+    return (
+        field.metadata["store"](value) if field.metadata["store"] and value is not None else value
+    )
+
+
+def as_table(value: Any) -> Any:
+    """Text such as `{between = [1, 2]}` as what it spells. Anything else stays as it is."""
+    is_table = isinstance(value, str) and value.lstrip().startswith("{")
+    return (
+        next((one for one in _readings(value) if isinstance(one, dict)), value)
+        if is_table
+        else value
+    )
 
 
 def described(settings: Any) -> list[dict[str, Any]]:

@@ -13,14 +13,14 @@ from cloudrudder.envs.batch import State
 class Env(BaseEnv, gymnasium.Env[Any, Any]):
     """Get one from `gymnasium.make("cloudrudder/NAME-v0", **settings)`.
 
-    `info` has `action_mask` where the system has masks, and `metrics` at the end of an episode. An
-    action outside the space raises `InputError` and changes nothing. So does a masked one, unless
-    `masked="next"` has it replaced by the next allowed option.
+    `info` always has the step's `costs`, and `metrics`, which are 0 until an episode's last step.
+    Where the system has masks it has `action_mask`, and says whether a masked choice was `replaced`
+    by the next allowed option. An action outside the space raises `InputError` and changes nothing.
 
     Args:
         system: The environment's NAME, which Gymnasium passes.
         render_mode: `"rgb_array"`, or None.
-        masked: `"refuse"` or `"next"`.
+        masked: `"next"`, or `"refuse"` to raise `InputError` for a masked choice.
         **settings: Those that `cloudrudder envs NAME` lists.
     """
 
@@ -32,21 +32,25 @@ class Env(BaseEnv, gymnasium.Env[Any, Any]):
         system: str,
         *,
         render_mode: str | None = None,
-        masked: str = "refuse",
+        masked: str = "next",
         **settings: Any,
     ) -> None:
         super().__init__(system, settings, 1, AutoresetMode.DISABLED, render_mode, masked)
-        self.observation_space = self._space()
+        self.observation_space = self._batch.task.observation_space()
         self.action_space = self._batch.outline.action.space()
-        self._is_over = True
+        self._is_over, self._no_metrics = True, dict.fromkeys(self._batch.metrics(), 0.0)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Begin an episode. Without a seed, it is the next one after the last seed's."""
-        self._batch.reset([self._seed_or_next(seed)])
+        """Begin an episode. Without a seed, it is the next one after the last seed's.
+
+        `options` are settings for this episode alone.
+        """
+        self._batch.reset([self._seed_or_next(seed)], self._task_with(options))
         gymnasium.Env.reset(self, seed=None if seed is None else int(seed))
-        self._batch.terminated[0] = self._batch.truncated[0] = False
+        self._batch.terminated[0] = self._batch.truncated[0] = self._batch.replaced[0] = False
+        self._batch.costs[0] = 0
         self._is_seeded, self._is_over = True, False
         return self._seen(), self._info()
 
@@ -64,9 +68,21 @@ class Env(BaseEnv, gymnasium.Env[Any, Any]):
         return self._seen(), batch.rewards.item(), *ends, self._info() | {"metrics": metrics}
 
     def _info(self) -> dict[str, Any]:
-        if not self._batch.outline.has_masks:
-            return {}
-        return {"action_mask": self._batch.masks[0].astype("int8")}
+        batch, outline = self._batch, self._batch.outline
+        info: dict[str, Any] = {"metrics": self._no_metrics.copy()}
+        if outline.costs:
+            info["costs"] = dict(zip(outline.costs, batch.costs[0].tolist(), strict=True))
+        if outline.has_masks:
+            info["action_mask"], info["replaced"] = (
+                batch.masks[0].astype("int8"),
+                batch.replaced.item(),
+            )
+        return info
+
+    def details(self) -> dict[str, Any]:
+        """What the system tells of its state beyond the observation."""
+        self._require_reset()
+        return self._batch.details(0)
 
     def set_state(self, state: State) -> Any:
         """Go to a state that `get_state` gave, and give the observation there."""

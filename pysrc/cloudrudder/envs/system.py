@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cloudrudder import runtime
+from cloudrudder.envs.items import Items
 from cloudrudder.envs.packed import Packed
 from cloudrudder.runtime.package import ENVIRONMENTS, FAMILIES
 
@@ -35,6 +36,10 @@ class Settings:
 
     def observation_shape(self) -> tuple[int, ...] | None:
         """In which Gymnasium gets the numbers, if that is no list."""
+        return None
+
+    def like_parts(self) -> Items | None:
+        """Its servers, jobs or services, if one network could serve each of them."""
         return None
 
     def baselines(self) -> dict[str, Baseline]:

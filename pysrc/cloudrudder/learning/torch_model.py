@@ -1,8 +1,9 @@
 """A model's fluid equations as a differentiable function of tensors."""
 
 import math
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from torch.autograd.function import once_differentiable
 from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.learning.arguments import Arguments, Values, stacked
 from cloudrudder.model.engine.answers import FIGURES
-from cloudrudder.model.engine.batches import BySetting, Course, Differentiable, Stationary
+from cloudrudder.model.engine.batches import BySetting, Course, Differentiable, Phases, Stationary
 from cloudrudder.model.engine.fluid import Outputs
+from cloudrudder.model.engine.setting import Setting
 from cloudrudder.model.model import Model
 from cloudrudder.model.predict.by_fluid import Predictor
 from cloudrudder.model.predict.gradient import MOST_FORWARD, percentile_level
@@ -65,12 +67,34 @@ class TensorState:
 
 
 @dataclass(frozen=True, eq=False)
+class FluidState:
+    """Where a trajectory ended. Another goes on from it, and gradients flow through both.
+
+    Attributes:
+        values: The batch's axes, and then the requests in each phase and the terms' states.
+    """
+
+    values: Tensor
+    _ordering: Tensor = field(repr=False)
+    """The setting by which parallel calls were ranked, which decides what each phase is."""
+
+    def detach(self) -> "FluidState":
+        """The same state, at which gradients stop."""
+        return FluidState(self.values.detach(), self._ordering)
+
+
+@dataclass(frozen=True, eq=False)
 class TensorTrajectory:
-    """The fields are as in `TensorState`. Each tensor has the batch's axes, then one for time."""
+    """The fields are as in `TensorState`. Each tensor has the batch's axes, then one for time.
+
+    Attributes:
+        end: The whole state at the last time, to `start` from.
+    """
 
     in_flight: dict[str, Tensor]
     in_transit: Tensor
     states: dict[str, Tensor]
+    end: FluidState
 
 
 class TorchModel:
@@ -160,17 +184,18 @@ class TorchModel:
         speed: Values = None,
         service_time: Values = None,
         fields: Values = None,
-        start: str = "empty",
+        start: str | FluidState | Mapping[str, Any] = "empty",
         tolerance: float = 1e-6,
     ) -> TensorTrajectory:
         """Mean requests in flight at `times`, from an `"empty"` or `"stationary"` start.
 
+        `start` may also be the `end` of another trajectory, or the requests in flight by replica.
+
         The last axis of the batch is time. It has one value for all `times`, or one for each,
         which holds until the next. Without a stationary point to start from, all is infinite.
         """
-        seconds = checked_times(
-            times.detach().cpu().numpy() if isinstance(times, Tensor) else times, start
-        )
+        moments = times.detach().cpu().numpy() if isinstance(times, Tensor) else times
+        seconds = checked_times(moments, start if isinstance(start, str) else "empty")
         arguments = self._arguments(rate, weights, cores, speed, service_time, fields)
         values = torch.atleast_2d(stacked(list(arguments.changes.values())))  # type: ignore[no-untyped-call]
         *batch, steps, count = values.shape
@@ -180,23 +205,76 @@ class TorchModel:
                 "For a batch of constant settings, add one: rate[:, None]."
             )
         fluid, labels = self._predictor.fluid, self._predictor.application.names.labels
+        given = None if isinstance(start, str) else self._state(start)
+        if given:
+            batch = list(_broadcast(batch, given.values.shape[:-1]))
+            values = values.expand(*batch, steps, count)
+            parts = given._ordering, given.values.to("cpu", torch.float64)
+            first = torch.cat([one.expand(*batch, -1) for one in parts], dim=-1)
+            ordering = given._ordering.expand(*batch, -1)
+        else:
+            first = values.new_empty((*batch, 0))
+            ordering = torch.from_numpy(arguments.own.packed()).repeat(*batch, 1)
+            ordering[..., list(arguments.changes)] = values.detach()[..., 0, :]
+        size = len(self._phases.empty)
         course = Course(
             fluid.network,
             seconds,
             None,
-            from_stationary=start == "stationary",
+            from_stationary=isinstance(start, str) and start == "stationary",
             tolerance=parse_number(tolerance, "tolerance"),
             most_steps=_MOST_STEPS,
+            given=size if given else 0,
+            kept=size,
         )
-        cases = values.reshape(math.prod(batch), steps, count)
-        outputs = self._run(cases, arguments, course)
-        shaped = outputs.reshape(*batch, len(seconds), outputs.shape[-1] // len(seconds))
+        cases = math.prod(batch)
+        rows = values.reshape(cases, steps, count), first.reshape(cases, first.shape[-1])
+        outputs = _InJulia.apply(*rows, arguments, course, self._mode)  # type: ignore[no-untyped-call]
+        path, end = outputs.split([outputs.shape[-1] - size, size], dim=-1)
+        shaped = path.reshape(*batch, len(seconds), path.shape[-1] // len(seconds))
         found = course.populations(_as_given(shaped, arguments).movedim(-1, 0), len(labels))
         return TensorTrajectory(
             dict(zip(labels, found.in_flight, strict=True)),
             found.in_transit,
             dict(zip(fluid.state_names, found.states, strict=True)),
+            FluidState(end.reshape(*batch, size), ordering),
         )
+
+    @cached_property
+    def _even(self) -> Setting:
+        """With these weights, every replica's phases have some traffic."""
+        fluid, names = self._predictor.fluid, self._predictor.application.names
+        weights = [1 / len(names.services[service]) for service in names.service_of]
+        return fluid.setting(fluid.own.rate, np.array(weights))
+
+    @cached_property
+    def _phases(self) -> Phases:
+        return Phases.of(self._predictor.fluid, self._even)
+
+    def _state(self, start: FluidState | Mapping[str, Any]) -> FluidState:
+        """Requests in flight are spread over a replica's phases as they are in the long run."""
+        phases, labels = self._phases, self._predictor.application.names.labels
+        if isinstance(start, FluidState) and start.values.shape[-1] == len(phases.empty):
+            return start
+        if not isinstance(start, Mapping):
+            raise InputError(
+                "start: give the end of one of this model's trajectories, the requests in flight "
+                "by replica, empty or stationary."
+            )
+        values = torch.tensor(phases.empty)
+        for name, given in start.items():
+            if name not in labels:
+                raise unknown_name("start", "replica", name, labels)
+            count = torch.as_tensor(given, dtype=torch.float64).cpu()
+            shares = np.where(phases.replicas == list(labels).index(name), phases.seconds, 0)
+            if not (count.isfinite() & (count >= 0)).all() or (count.any() and not shares.any()):
+                raise InputError(
+                    f"start, {name}: give a count from 0, for a replica that computes."
+                )
+            shares = np.pad(shares / (shares.sum() or 1), (0, values.shape[-1] - len(shares)))
+            _broadcast(values.shape[:-1], count.shape)
+            values = values + count[..., None] * torch.from_numpy(shares)
+        return FluidState(values, torch.from_numpy(self._even.packed()))
 
     def _arguments(
         self, rate: Any, weights: Values, cores: Values, speed: Values, time: Values, fields: Values
@@ -216,13 +294,20 @@ class TorchModel:
         questions = Stationary(self._predictor.fluid, [(number, one) for one in levels])
         values = stacked(list(arguments.changes.values()))
         *batch, count = values.shape
-        answers = self._run(values.reshape(math.prod(batch), 1, count), arguments, questions)
+        rows = values.reshape(cases := math.prod(batch), 1, count), values.new_empty((cases, 0))
+        answers = _InJulia.apply(*rows, arguments, questions, self._mode)  # type: ignore[no-untyped-call]
         shaped = _as_given(answers.reshape(*batch, answers.shape[-1]), arguments)
         return self._predictor.fluid.named(shaped.movedim(-1, 0))
 
-    def _run(self, values: Tensor, arguments: Arguments, function: Differentiable) -> Tensor:
-        outputs: Tensor = _InJulia.apply(values, arguments, function, self._mode)  # type: ignore[no-untyped-call]
-        return outputs
+
+def _broadcast(one: Sequence[int], other: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(tuple(one), tuple(other))
+    except ValueError:
+        raise InputError(
+            f"start: batches of the shapes {tuple(one)} and {tuple(other)} do not fit together. "
+            "Give the other arguments a last axis for time, as in rate[:, None]."
+        ) from None
 
 
 def _as_given(result: Tensor, arguments: Arguments) -> Tensor:
@@ -237,18 +322,25 @@ class _InJulia(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, values: Tensor, arguments: Arguments, function: Differentiable, mode: str
+        context: Any,
+        values: Tensor,
+        start: Tensor,
+        arguments: Arguments,
+        function: Differentiable,
+        mode: str,
     ) -> Tensor:
         """`values` is [case, time, change], in the order of `arguments.changes`."""
-        batch = BySetting(function, arguments.own, list(arguments.changes), values.detach().numpy())
+        arrays = values.detach().numpy(), start.detach().numpy()
+        batch = BySetting(function, arguments.own, list(arguments.changes), *arrays)
         is_needed = np.array([one.requires_grad for one in arguments.changes.values()], bool)
-        is_few = bool(values.shape[1] * is_needed.sum() <= MOST_FORWARD)
+        is_few = bool(values.shape[1] * is_needed.sum() <= MOST_FORWARD) and not start.requires_grad
         context.call = batch, is_needed, is_few if mode == "auto" else mode == "forward"
         return torch.from_numpy(batch.outputs())
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        batch, is_needed, is_forward = context.call
-        slopes = batch.gradient(weights.contiguous().numpy(), is_needed, is_forward=is_forward)
-        return torch.from_numpy(slopes), None, None, None
+        (batch, is_needed, is_forward), by_start = context.call, context.needs_input_grad[1]
+        own = weights.contiguous().numpy()
+        slopes = batch.gradient(own, is_needed, is_forward=is_forward, by_start=by_start)
+        return *map(torch.from_numpy, slopes), None, None, None

@@ -89,7 +89,8 @@ class _Runtime:
         if self.forked:
             raise SetupError(
                 "Julia cannot be used in a process that was forked after it started. Use the "
-                "'spawn' start method: multiprocessing.get_context('spawn')."
+                "'spawn' start method: multiprocessing.get_context('spawn'), or for Gymnasium's "
+                "make_vec, vector_kwargs={'context': 'spawn'}."
             )
         if self.bridge is None and chosen_bridge() == "juliacall":
             with redirect_stdout(sys.stderr):

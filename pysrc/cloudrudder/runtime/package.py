@@ -14,19 +14,20 @@ from cloudrudder.text import from_utf8
 NAME = "CloudRudder"
 ENVIRONMENTS = "CloudRudderEnvs"
 THERMAL = "CloudRudderThermal"
-AIRFLOW = "AirflowImage"
+AIRFLOW, PPO = "AirflowImage", "PpoImage"
 NAMES = (NAME, THERMAL, ENVIRONMENTS)
 """Each package needs those before it."""
 _FAMILIES = ("services", "cooling", "packing", "spark", "networks", "video", "machines", "power")
 FAMILIES = {family: f"{family.title()}Image" for family in _FAMILIES}
 """By family of environments, its image."""
-IMAGES = {AIRFLOW: THERMAL} | dict.fromkeys(FAMILIES.values(), ENVIRONMENTS)
+IMAGES = {AIRFLOW: THERMAL, PPO: ENVIRONMENTS} | dict.fromkeys(FAMILIES.values(), ENVIRONMENTS)
 """Packages with no code of their own. Each holds a part of the named package, compiled."""
 _TITLES = {
     NAME: "the Julia core",
     THERMAL: "the models of heat",
     ENVIRONMENTS: "what all environments share",
     AIRFLOW: "the airflow solver",
+    PPO: "PPO",
 } | {image: f"the {family} environments" for family, image in FAMILIES.items()}
 
 

@@ -88,7 +88,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
         "thresholds": _thresholds_figure(learned[0]),
         "completion": bars_figure(thin, "mean completion time, ms", [_AUTO]),
     }
-    return Findings(claims, figures)
+    return Findings(claims, figures, [both, *learned])
 
 
 def _scores(

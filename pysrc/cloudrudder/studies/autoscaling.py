@@ -98,7 +98,11 @@ def run(settings: Settings, data: Path | None) -> Findings:
             online[0].curve, "Changing workloads, in one unbroken run", "SAC", changes
         ),
     }
-    return Findings([*_steady_claims(compared), *_changing_claims(online, settings)], figures)
+    return Findings(
+        [*_steady_claims(compared), *_changing_claims(online, settings)],
+        figures,
+        [one.policy for one in runs],
+    )
 
 
 def _plans(settings: Settings) -> list[dict[str, Any]]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from cloudrudder.agents.policy import Policy
+
 HEADINGS = ("Claim", "Published", "Measured", "Holds")
 
 
@@ -34,6 +36,8 @@ class Findings:
     claims: list[Claim]
     figures: dict[str, "Figure"]
     """By the stem of their file."""
+    policies: Sequence["Policy"] = ()
+    """All that the study trained."""
 
 
 def change_claim(name: str, published: str, before: float, after: float) -> Claim:

@@ -66,7 +66,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
         for title, own in found.items()
         if own
     }
-    return Findings(claims, figures)
+    return Findings(claims, figures, [one.policy for one in runs])
 
 
 def _scores(settings: Settings, policies: Sequence[Named], given: Mapping[str, Any]) -> ByMetric:

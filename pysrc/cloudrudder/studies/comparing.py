@@ -9,12 +9,12 @@ import numpy as np
 from cloudrudder.agents.contenders import Named, contender
 from cloudrudder.agents.evaluate import (
     Evaluation,
-    Interval,
     Score,
     episode_seeds,
     evaluate,
     play_out,
 )
+from cloudrudder.agents.intervals import Interval
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.task import Task

@@ -46,7 +46,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
     )
     log_scale(learning.axes[0])
     figures = {"learning": learning, "cooling": cooling_figure(compared)}
-    return Findings(list(_claims(compared)), figures)
+    return Findings(list(_claims(compared)), figures, policies)
 
 
 def _claims(compared: Comparison) -> Iterator[Claim]:

@@ -78,7 +78,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
     batches = panels.get("batches of 20", {})
     name = "TPC-H: after a long run on it, 21% below the best heuristic"
     claims.append(_lead(name, "at least 21%", batches, _AGENT, _HEURISTICS, _PUBLISHED_SAVING))
-    return Findings([*claims, *_reference_claims(batches)], figures)
+    return Findings([*claims, *_reference_claims(batches)], figures, [one.policy for one in runs])
 
 
 def _plan(given: Mapping[str, Any], steps: int) -> dict[str, Any]:

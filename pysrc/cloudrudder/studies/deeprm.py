@@ -58,7 +58,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
         trained[_HIGH], levels, scale=-1, ylabel="total slowdown of a job set", ylim=(0, None)
     )
     figures = {"slowdown": bars_figure(panels, "mean slowdown", [_AGENT]), "learning": learning}
-    return Findings(list(_claims(results)), figures)
+    return Findings(list(_claims(results)), figures, [one.policy for one in runs])
 
 
 def _claims(results: dict[float, Evaluation]) -> Iterator[Claim]:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.evaluate import Interval
+from cloudrudder.agents.intervals import Interval
 from cloudrudder.agents.train import Training
 from cloudrudder.arrays import Floats
 from cloudrudder.plots.style import COLORS, SERIES

@@ -13,7 +13,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cloudrudder.agents.contenders import PRETRAINED, Named
-from cloudrudder.agents.evaluate import Interval, evaluate
+from cloudrudder.agents.evaluate import evaluate
+from cloudrudder.agents.intervals import Interval
 from cloudrudder.agents.learners.pensieve import PensieveParameters
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
@@ -72,7 +73,11 @@ def run(settings: Settings, data: Path | None) -> Findings:
         "traces": _spread_figure({_PPO: chosen} | {name: scores[name] for name in _RULES}),
         "learning": learning,
     }
-    return Findings([*_norway_claims(scores, chosen, reference), *_claims(scores, chosen)], figures)
+    return Findings(
+        [*_norway_claims(scores, chosen, reference), *_claims(scores, chosen)],
+        figures,
+        [one.policy for one in runs],
+    )
 
 
 def _splits(data: Path) -> tuple[dict[str, Any], ...]:

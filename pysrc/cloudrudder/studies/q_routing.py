@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.evaluate import Interval, evaluate
+from cloudrudder.agents.evaluate import evaluate
+from cloudrudder.agents.intervals import Interval
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import Scores, by_policy, lower_claim, played

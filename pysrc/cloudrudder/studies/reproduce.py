@@ -1,6 +1,7 @@
-"""Runs a study by its name, and writes its plots and its table."""
+"""Runs a study by its name, and writes its table, its plots and its policies."""
 
 import importlib
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -8,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cloudrudder import documents
+from cloudrudder.agents.policy import POLICY_FILE, to_bytes
 from cloudrudder.documents import replacing
 from cloudrudder.errors import InputError, option, unknown_name
 from cloudrudder.learning.needs import require_torch
+from cloudrudder.spreadsheets import to_csv
 from cloudrudder.studies.claims import Claim, Findings, as_markdown, is_markdown
 from cloudrudder.studies.inputs import with_settings, wrong_data
 from cloudrudder.text import as_text
@@ -42,6 +45,10 @@ STUDIES = {
 """Each is the module of the same name."""
 _TABLE = "claims.md"
 _CLAIMS = documents.Kind("a table of claims", lambda path: is_markdown(as_text(path.read_bytes())))
+_KINDS = {
+    "*.csv": documents.opening_with("a plot's numbers", rb"panel,series,kind,x,y,value\r?\n"),
+    "*.policy": POLICY_FILE,
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ class Reproduction:
     Attributes:
         settings: Those that the study ran with.
         claims: Each with what is published, what was measured, and whether it holds.
-        files: The table of claims, and then the plots.
+        files: The table of claims, and then the plots, their numbers as CSV, and the policies.
     """
 
     study: str
@@ -85,7 +92,7 @@ def reproduce(
         data: The folder with real data. Without it, claims that need any are None.
         set: Other values for the study's settings.
         output: The folder for the plots and the table. By default `reproduced/STUDY`.
-        force: Write there even if it has a `claims.md` or pictures that are not ours.
+        force: Write there even if it has files of those kinds that are not ours.
 
     Returns:
         The claims, each with its verdict. One that does not hold raises nothing.
@@ -118,17 +125,28 @@ def reproduce(
             f"Give another with {option('output')}."
         ) from error
 
-    # A study names its plots only as it ends, so any picture there may be in the way.
+    # A study names its files only as it ends, so any of their kinds there may be in the way.
     pictures = {path.name: documents.PLOT for path in sorted(folder.glob("*.png"))}
-    documents.check_folder(folder, {_TABLE: _CLAIMS}, pictures, force=force)
-
-    files = [folder / _TABLE]
+    others = {path.name: kind for pattern, kind in _KINDS.items() for path in folder.glob(pattern)}
+    documents.check_folder(folder, {_TABLE: _CLAIMS} | others, pictures, force=force)
     with style():
         findings: Findings = module.run(settings, None if data is None else Path(data))
-        with replacing(files[0]) as file:
-            file.write(as_markdown(findings.claims).encode())
-        for stem, figure in findings.figures.items():
-            files.append(folder / f"{stem}.png")
-            with replacing(files[-1]) as file:
-                figure.savefig(file, format="png")
+        files = _write(folder, findings)
     return Reproduction(study, asdict(settings), tuple(findings.claims), tuple(map(str, files)))
+
+
+def _write(folder: Path, findings: Findings) -> list[Path]:
+    from cloudrudder.studies.plotted import plotted_numbers
+
+    contents = {_TABLE: as_markdown(findings.claims).encode()}
+    for stem, figure in findings.figures.items():
+        figure.savefig(picture := io.BytesIO(), format="png")
+        contents[f"{stem}.png"] = picture.getvalue()
+    for stem, figure in findings.figures.items():
+        contents[f"{stem}.csv"] = to_csv(plotted_numbers(figure).set_index("panel"), "%.8g")
+    for number, policy in enumerate(findings.policies, 1):
+        contents[f"{policy.agent}-{number}-seed{policy.seed}.policy"] = to_bytes(policy)
+    for name, content in contents.items():
+        with replacing(folder / name) as file:
+            file.write(content)
+    return [folder / name for name in contents]

@@ -17,7 +17,6 @@ FREQUENT = SMALL | {"rollout": 4, "copies": 32, "steps": 25_000}
 RECIPES = {
     "ppo": ON_POLICY,
     "masked-ppo": ON_POLICY,
-    "mixed-ppo": ON_POLICY,
     "trpo": ON_POLICY | {"target_kl": 0.05},
     "a2c": FREQUENT,
     "actor-critic": FREQUENT,
@@ -32,10 +31,10 @@ RECIPES = {
 @pytest.mark.parametrize(
     ("agent", "env"),
     [
-        *((agent, "SayBoth") for agent in ("mixed-ppo", "reinforce", "actor-critic", "a3c")),
+        *((agent, "SayBoth") for agent in ("reinforce", "actor-critic", "a3c")),
         *((agent, "SayNumber") for agent in ("ppo", "trpo", "ddpg", "sac")),
         *((agent, "SaySign") for agent in ("a2c", "dqn")),
-        *((agent, "SayTwice") for agent in ("masked-ppo", "mixed-ppo")),
+        ("masked-ppo", "SayTwice"),
     ],
 )
 def test_an_agent_learns_to_echo(agent, env):
@@ -44,24 +43,11 @@ def test_an_agent_learns_to_echo(agent, env):
     assert cr.evaluate(env, policy, episodes=200).metrics["reward_per_step"] > 0.88
 
 
-@pytest.mark.parametrize("agent", ["masked-ppo", "mixed-ppo", "reinforce", "actor-critic", "a3c"])
+@pytest.mark.parametrize("agent", ["masked-ppo", "reinforce", "actor-critic", "a3c"])
 def test_an_agent_waits_for_a_late_reward_and_heeds_masks(agent):
     param = RECIPES[agent] | {"discount": 0.95, "steps": 8000}
     policy = cr.train("Corridor", agent, set={"cells": 3}, param=param).policy
     assert cr.evaluate("Corridor", policy).returns.low == 10
-
-
-def test_options_that_share_weights_are_scored_by_their_own_numbers_alone():
-    settings, param = {"servers": 3, "job_duration": 45}, {"steps": 20_000, "copies": 16}
-    network = cr.train("DataCenter", set=settings, param=param).policy._network
-    outlets, loads, job = np.split(network.weights[0][:, :3], [3, 6])
-    assert loads[0, 0] < 0
-    for weights in (outlets, loads):
-        assert weights == pytest.approx(weights[0, 0] * np.eye(3), abs=1e-6)
-    assert not job.any()
-    for wrong, message in [({"shared": 3}, "3 observed numbers"), ({"hidden": [4]}, "linear")]:
-        with pytest.raises(cr.InputError, match=message):
-            cr.train("DataCenter", set=settings, param=wrong)
 
 
 def test_reinforces_baseline_cancels_noise_that_comes_with_the_inputs():
@@ -127,4 +113,4 @@ def test_training_leaves_the_global_generators_alone():
 
 def test_divergence_is_reported():
     with pytest.raises(cr.CloudRudderError, match="diverged.*Lower learning_rate"):
-        cr.train("SayNumber", "mixed-ppo", param=RECIPES["ppo"] | {"learning_rate": 1e12})
+        cr.train("SayNumber", "actor-critic", param=FREQUENT | {"learning_rate": 1e12})

@@ -57,8 +57,21 @@ function create_course(handle, times, options, readout)
         options[1] == 1,
         options[2],
         Int(options[3]),
+        Int(options[4]),
+        options[5] == 1,
         copy(readout),
     ))
+end
+
+"Replies with the empty state, and for each phase its replica or 0 and the time that a request spends in it."
+function describe_phases(handle, packed)
+    network = OBJECTS[handle]::Network
+    phases = Phases(network, unpack_setting(network, packed))
+    return keep(encode(Any[
+        empty_state(network, phases),
+        phases.queue,
+        phases.throughput ./ phases.rate,
+    ]))
 end
 
 course_width(handle) = output_count(OBJECTS[handle]::Course)

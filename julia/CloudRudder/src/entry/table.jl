@@ -65,6 +65,7 @@ const FURTHER_SIGNATURES = [
     :pull_back_batch => "iffifF",
     :create_course => "ffi",
     :course_width => "",
+    :describe_phases => "f",
     :follow_batch => "ifF",
     :pull_back_course => "ififFF",
     :describe_correction => "i",

@@ -7,6 +7,9 @@
 All that the trajectories of a batch share. State i is added to the output `readout[i]`. If that
 is empty, the outputs are the requests in transit, those at each replica, and the terms' states.
 Settings come packed one after another: one for all times, or one that holds from each time to the next.
+
+If so many states are `given`, two more parts follow: the setting that put the phases in order, and the
+state at the first time. If it `ends_with_state`, the state at the last time follows the outputs.
 """
 struct Course
     network::Network
@@ -14,6 +17,8 @@ struct Course
     from_stationary::Bool
     tolerance::Float64
     most_steps::Int # between two times
+    given::Int
+    ends_with_state::Bool
     readout::Vector{Int}
 end
 
@@ -30,17 +35,29 @@ end
 "The time, the length and the state before it."
 const StepTaken = Tuple{Float64, Float64, Vector{Float64}}
 
-function setting_at(course::Course, packed::Vector, i::Int)
-    width = setting_width(course.network)
-    return unpack_setting(course.network, packed[min(i * width, end) .+ ((1 - width):0)])
+setting_count(course::Course, packed::Vector) = (length(packed) - course.given) ÷
+    setting_width(course.network) -
+    (course.given > 0)
+
+function nth_setting((; network)::Course, packed::Vector, n::Int)
+    return unpack_setting(
+        network,
+        packed[(n - 1) * setting_width(network) .+ (1:setting_width(network))],
+    )
+end
+
+function phase_order(course::Course, packed::Vector)
+    n = course.given > 0 ? setting_count(course, packed) + 1 : 1
+    return call_order(course.network, nth_setting(course, packed, n))
 end
 
 function system_at(course::Course, packed::Vector, i::Int, order::Latency)
-    setting = setting_at(course, packed, i)
+    setting = nth_setting(course, packed, min(i, setting_count(course, packed)))
     return FluidSystem(course.network, setting, Phases(course.network, setting, order))
 end
 
-function first_state(course::Course, system::FluidSystem)
+function first_state(course::Course, system::FluidSystem, packed::Vector)
+    course.given > 0 && return last(packed, course.given)
     (; network), (; phases, setting) = course, system
     return course.from_stationary ?
         stationary_state(network, phases, setting) :
@@ -50,9 +67,10 @@ end
 "The outputs at each time, in one vector. They are `Inf` from where the integration fails."
 function follow_course(course::Course, packed::Vector{T}, steps = nothing) where {T}
     (; network, times) = course
-    order, width = call_order(network, setting_at(course, packed, 1)), output_count(course)
-    outputs, system = fill(T(Inf), width * length(times)), system_at(course, packed, 1, order)
-    x = first_state(course, system)
+    order, width = phase_order(course, packed), output_count(course)
+    system = system_at(course, packed, 1, order)
+    states = course.ends_with_state * (length(system.phases.rate) + state_count(network))
+    outputs, x = fill(T(Inf), width * length(times) + states), first_state(course, system, packed)
     isnothing(x) && return outputs
     stepper, readout = Stepper(x, course.tolerance), readout_of(course, system)
     for i in eachindex(times)
@@ -60,10 +78,8 @@ function follow_course(course::Course, packed::Vector{T}, steps = nothing) where
         for (position, value) in zip(readout, x)
             outputs[(i - 1) * width + position] += value
         end
-        i == length(times) && break
-        i > 1 &&
-            length(packed) > setting_width(network) &&
-            (system = system_at(course, packed, i, order))
+        i == length(times) && return copyto!(outputs, width * i + 1, x, 1, states)
+        i > 1 && setting_count(course, packed) > 1 && (system = system_at(course, packed, i, order))
         taken = isnothing(steps) ? nothing : last(push!(steps, StepTaken[]))
         advance!(x, stepper, system, times[i], times[i + 1], course.most_steps, taken) || break
     end
@@ -93,18 +109,18 @@ function course_adjoint(
     wrt::Vector{Int},
     weights,
 )
-    (; network) = course
     steps, is_complete = steps_for(course, packed, wrt)
     is_complete || return zero(packed)
-    inputs, order = inputs!(tape, packed, wrt), call_order(network, setting_at(course, packed, 1))
+    inputs, order = inputs!(tape, packed, wrt), phase_order(course, packed)
     outset, width = tape.length, output_count(course)
     readout = readout_of(course, system_at(course, packed, 1, order))
     by_state, stepper = zeros(length(readout)), Stepper(zeros(Traced, length(readout)), 1.0)
+    course.ends_with_state && (by_state .= last(weights, length(by_state)))
     for i in length(steps):-1:0
         by_state .+= weights[i * width .+ readout]
         system = system_at(course, inputs, max(i, 1), order)
         if i == 0
-            foreach(seed!, first_state(course, system), by_state)
+            foreach(seed!, first_state(course, system, inputs), by_state)
         else
             foreach(step -> step_back!(by_state, tape, stepper, system, step), reverse(steps[i]))
         end

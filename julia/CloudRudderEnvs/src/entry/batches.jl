@@ -6,7 +6,17 @@ struct Session{B <: Batch, E}
     first_env::E
 end
 
-"`plan` is the autoreset mode, the horizon, the tasks, and whether masked choices are replaced."
+"The environments of these handles. `like` has their type."
+function variants_of(handles::Vector{Int}, ::E) where {E}
+    all(handle -> OBJECTS[handle] isa E, handles) ||
+        throw(ExtensionError("Those settings make different kinds of system. Vary others."))
+    return E[OBJECTS[handle] for handle in handles]
+end
+
+"""
+`plan` is the autoreset mode, the horizon, the tasks, whether masked choices are replaced, the slots,
+and then the variants.
+"""
 function create_batch(
     handle,
     plan,
@@ -21,6 +31,9 @@ function create_batch(
     masks,
     outcomes,
     totals,
+    costs,
+    replaced,
+    variants,
 )
     env, count = OBJECTS[handle], length(rewards)
     table(buffer) = reshape(buffer, length(buffer) ÷ count, count)
@@ -35,10 +48,14 @@ function create_batch(
         table(masks),
         table(outcomes),
         table(totals),
+        table(costs),
+        replaced,
+        variants,
     )
     batch = Batch(
-        env,
+        variants_of(plan[6:end], env),
         count;
+        slots = plan[5],
         autoreset = Autoreset(plan[1]),
         horizon = plan[2],
         tasks = plan[3],
@@ -51,11 +68,17 @@ end
 
 batch_of(handle) = (OBJECTS[handle]::Session).batch
 
-"A seed of -1 starts a copy's next episode, and one of -2 leaves the copy alone."
-function reset_batch(handle, seeds)
+"""
+A seed of -1 starts a copy's next episode, and one of -2 leaves the copy alone.
+`given` is empty, or the slots and the variants for those episodes.
+"""
+function reset_batch(handle, seeds, given)
     batch = batch_of(handle)
+    variants, slots = isempty(given) ?
+        (nothing, 1) :
+        (variants_of(given[2:end], first(batch.envs)), given[1])
     for (i, seed) in enumerate(seeds)
-        seed == -2 || reset!(batch, i, seed == -1 ? nothing : seed)
+        seed == -2 || reset!(batch, i, seed == -1 ? nothing : seed; variants, slots)
     end
     return 0
 end
@@ -112,19 +135,19 @@ end
 "The request is a policy's name and options, and any settings of a tree search that rolls out with it."
 function create_player(handle, request)
     batch, (name, options, search) = batch_of(handle), decode(request)
-    return keep(Sliced(() -> keep(player_for(batch, name, options, search))))
+    return keep(Sliced(() -> keep(player_by(Recipe(name, options, search), batch))))
 end
 
-function player_for(@nospecialize(batch), name, options, @nospecialize(search))
-    policy = prepared(policy_named(batch.env, name, options), batch.env)
-    if !isnothing(search)
-        policy = TreeSearch(
-            batch.env;
-            rollout = policy,
-            (Symbol(key) => value for (key, value) in search)...
-        )
-    end
-    return Player(policy, batch)
+struct Recipe
+    name::String
+    options::Dict{String, Any}
+    search::Union{Dict{String, Any}, Nothing}
+end
+
+function ((; name, options, search)::Recipe)(@nospecialize(env))
+    policy = prepared(policy_named(env, name, options), env)
+    isnothing(search) && return policy
+    return TreeSearch(env; rollout = policy, (Symbol(key) => value for (key, value) in search)...)
 end
 
 function write_actions(handle, number)
@@ -152,11 +175,13 @@ end
 "Replies with the shapes of one copy."
 function draw_copy(handle, position)
     batch, picture = batch_of(handle), Picture()
-    draw!(picture, batch.copies[only(position)].state, batch.env)
+    own = batch.copies[only(position)]
+    draw!(picture, own.state, env_of(batch, own))
     return keep(encode(picture.shapes))
 end
 
 function copy_details(handle, position)
     batch = batch_of(handle)
-    return keep(encode(details(batch.copies[only(position)].state, batch.env)))
+    own = batch.copies[only(position)]
+    return keep(encode(details(own.state, env_of(batch, own))))
 end

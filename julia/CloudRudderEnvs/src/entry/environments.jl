@@ -35,7 +35,7 @@ end
 
 plain(space) = Any[string(nameof(typeof(space))), option_counts(space), bounds(space)...]
 
-"Replies with the spaces, the horizon, the metrics' names, and whether there are masks."
+"Replies with the spaces, the horizon, the names of the metrics and the costs, and whether there are masks."
 function describe_environment(handle)
     env = OBJECTS[handle]
     state, seen, chosen = start(env, Stream(0)), observation_space(env), action_space(env)
@@ -46,7 +46,17 @@ function describe_environment(handle)
             "action_space must give a finite Box, a Discrete, a MultiDiscrete or a Mixed.",
         ))
     names = Any[metric_names(metrics(state, env))...]
-    return keep(encode(Any[plain(seen), plain(chosen), horizon(env), names, has_masks(state, env)]))
+    totals = costs(state, env)
+    totals isa NamedTuple && all(total -> total isa Real, totals) ||
+        throw(ExtensionError("costs must give a named tuple of numbers."))
+    return keep(encode(Any[
+        plain(seen),
+        plain(chosen),
+        horizon(env),
+        names,
+        Any[keys(totals)...],
+        has_masks(state, env),
+    ]))
 end
 
 const SETTING_KINDS = (
@@ -96,13 +106,27 @@ end
 
 function settings_and_baselines(@nospecialize(env))
     parentmodule(typeof(env)) == (@__MODULE__) || require_methods(env)
-    settings = Any[]
-    for field in fieldnames(typeof(env))
-        kind = findfirst(((K, _),) -> getfield(env, field) isa K, SETTING_KINDS)
+    policies = Any[Any[name, parameters_of(policy)] for (name, policy) in pairs(baselines(env))]
+    return Any[plain_fields(env), policies]
+end
+
+"The name, the kind and the value of each field that a setting can hold."
+function plain_fields(@nospecialize(object))
+    rows = Any[]
+    for field in fieldnames(typeof(object))
+        kind = findfirst(((K, _),) -> getfield(object, field) isa K, SETTING_KINDS)
         isnothing(kind) ||
-            push!(settings, Any[field, last(SETTING_KINDS[kind]), getfield(env, field)])
+            push!(rows, Any[field, last(SETTING_KINDS[kind]), getfield(object, field)])
     end
-    return Any[settings, Any[keys(baselines(env))...]]
+    return rows
+end
+
+"A baseline can be made anew with other values if it takes all of its fields as keywords."
+function parameters_of(@nospecialize(policy))
+    T = typeof(policy)
+    return !(policy isa Function) && hasmethod(T, Tuple{}, fieldnames(T)) ?
+        plain_fields(policy) :
+        Any[]
 end
 
 "Replies with the same for an environment that the user's Julia code made."

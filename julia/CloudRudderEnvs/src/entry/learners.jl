@@ -82,7 +82,7 @@ end
 "`objects` are the policy and any teacher. `method` is the cutoff, and the gradient's other settings."
 function graph_gradient(handle, objects, seeds, method, gradient)
     batch, policy = batch_of(handle), OBJECTS[objects[1]]
-    teacher = length(objects) == 1 ? nothing : OBJECTS[objects[2]].policy
+    teacher = length(objects) == 1 ? nothing : OBJECTS[objects[2]]
     function work()
         gradient .= isnothing(teacher) ?
             policy_gradient(policy, batch, seeds, method...) :

@@ -8,8 +8,9 @@ function sample_batch(@nospecialize(env::Environment), autoreset::Autoreset = SA
     handle, b = keep(env), Buffers(env, 2)
     Queueing.read_reply(describe_environment(handle), UInt8[])
     arrays = (vec(getfield(b, field)) for field in fieldnames(Buffers))
-    batch = create_batch(handle, [Int(autoreset), 2, 2, 0], encode(Any[]), arrays...)
-    reset_batch(batch, [0, -1])
+    batch = create_batch(handle, [Int(autoreset), 2, 2, 0, 1, handle], encode(Any[]), arrays...)
+    reset_batch(batch, [0, -1], [1, handle])
+    reset_batch(batch, [0, -1], Int[])
     return batch
 end
 
@@ -24,6 +25,7 @@ function play_sample(batch::Int, names::Vector{Symbol})
         finished(play_batch(batch, [player, 3]))
     end
     step_batch(batch)
+    step_copies!(batch_of(batch), 1:0)
     packed = OBJECTS[pack_object(take_snapshot(batch))]
     restore_snapshot(batch, [take_snapshot(batch)])
     unpack_object(0, packed)
@@ -73,6 +75,31 @@ function compile_schedule(env::DagPacking)
         finished(schedule_greedily(search, encode("graphene")))
         finished(improve_schedule(search, [0.0, 1.0, 0.0], [0.0]))
         schedule_bound(search), best_schedule(search)
+    end
+end
+
+"On any batch. A family's image has the one step that depends on the environment."
+function compile_ppo()
+    none = zeros(Int, 0, 1)
+    wiring = Dict{String, Any}(
+        "own" => none,
+        "links" => zeros(Int, 2, 0),
+        "has_links" => false,
+        "common" => Int[],
+        "constants" => zeros(0, 1),
+        "states" => 2,
+    )
+    layers(outputs) = Any[zeros(2, 3), zeros(outputs, 3)]
+    method = rebuilt(PpoMethod(0.9, 0.9, 2, 1, 0.2, 0, 0.01))
+    compiling() do
+        batch, ppo = sample_batch(Mdp()),
+            create_ppo(
+                0,
+                encode(Any[layers(2), layers(1), "tanh", [1, 2], [1, 1], Any[wiring], true, 0]),
+            )
+        plan = [batch, create_rollout(ppo, [batch, 2]), 1, 2]
+        finished(improve_ppo(ppo, plan, encode(method), zeros(5)))
+        ppo_policy(ppo)
     end
 end
 

@@ -62,6 +62,12 @@ horizon(env::Environment) = hasfield(typeof(env), :horizon) ? env.horizon : 1000
 metrics(state, ::Environment) = (;)
 
 """
+What a constraint may be put on, as a named tuple of totals for the episode so far. A step's costs are
+what it adds to them.
+"""
+costs(state, ::Environment) = (;)
+
+"""
 A named tuple of policies. Each is called as `policy(state, env, random)` and gives an action. It is
 copied for every episode, so it may remember things.
 """

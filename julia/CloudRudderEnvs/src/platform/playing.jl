@@ -2,29 +2,55 @@
 
 "A policy, with a copy of it and a stream of its own for each copy of a batch."
 struct Player{P}
-    policy::P
+    prepare::Any # gives the policy for an environment
+    by_variant::IdDict{Any, P}
+    policies::Vector{P} # by copy, as it is at the start of an episode
     own::Vector{P}
     randoms::Vector{Stream}
     episodes::Vector{UInt64} # the seed of the episode that each is playing
     crew::Crew
 end
 
-function Player(described, batch::Batch)
-    policy, count = prepared(described, batch.env), length(batch.copies)
-    randoms, crew = [Stream(0) for _ in 1:count], Crew(batch.crew.tasks)
-    return Player(policy, fill(policy, count), randoms, zeros(UInt64, count), crew)
+Player(described, batch::Batch) = player_by(Base.Fix1(prepared, described), batch)
+
+function player_by(@nospecialize(prepare), batch::Batch)
+    env, count = env_of(batch, first(batch.copies)), length(batch.copies)
+    policy, randoms = prepare(env), [Stream(0) for _ in 1:count]
+    known, policies = IdDict{Any, typeof(policy)}(env => policy), fill(policy, count)
+    return Player(
+        prepare,
+        known,
+        policies,
+        copy(policies),
+        randoms,
+        zeros(UInt64, count),
+        Crew(batch.crew.tasks),
+    )
 end
+
+"It is prepared when it is first needed, since that may take a search."
+policy_for(player::Player, @nospecialize(env)) = get!(
+    () -> player.prepare(env),
+    player.by_variant,
+    env,
+)
+
+is_starting(player::Player, own::Copy, i::Int) = own.steps == 0 || player.episodes[i] != own.seed
 
 "Write the policy's actions into the batch's buffers."
 function act!(batch::Batch, player::Player)
+    for i in 1:(length(batch.envs) > 1 ? length(batch.copies) : 0)
+        own = batch.copies[i]
+        is_starting(player, own, i) && (player.policies[i] = policy_for(player, env_of(batch, own)))
+    end
     share_out!(player.crew, length(batch.copies)) do i
         own, random = batch.copies[i], player.randoms[i]
         own.is_over && return
-        if own.steps == 0 || player.episodes[i] != own.seed
-            player.own[i], player.episodes[i] = deepcopy(player.policy), own.seed
+        if is_starting(player, own, i)
+            player.own[i], player.episodes[i] = deepcopy(player.policies[i]), own.seed
             random.state = bits!(Stream(~own.seed))
         end
-        action = player.own[i](own.state, batch.env, random)
+        action = player.own[i](own.state, env_of(batch, own), random)
         store_action!(batch.space, batch.buffers.choices, batch.buffers.values, i, action)
         return
     end

@@ -127,11 +127,21 @@ end
 The gradient of the log chance of a teacher's actions. The policy's own draw is carried out with the
 chance `straying`, so that it also learns where its mistakes lead.
 """
-function imitation_gradient(policy::GraphPolicy, batch::Batch, teacher, seeds, cutoff, straying)
+function imitation_gradient(
+    policy::GraphPolicy,
+    batch::Batch,
+    teacher::Player,
+    seeds,
+    cutoff,
+    straying,
+)
+    reset!(batch, seeds)
+    envs = [env_of(batch, batch.copies[i]) for i in eachindex(seeds)]
+    teachers = [policy_for(teacher, env) for env in envs]
     return mean_gradient(policy, batch, length(seeds)) do sums, own, i
         random, places, advice = seeded(~seeds[i]), [1, 1], [1, 1]
         function advised(head, _)
-            head == 1 && (advice .= teacher(batch.copies[i].state, batch.env, random))
+            head == 1 && (advice .= teachers[i](batch.copies[i].state, envs[i], random))
             options = own.options[head]
             return places[head] = min(searchsortedfirst(options, advice[head]), length(options))
         end

@@ -51,6 +51,8 @@ class ActorCritic(PolicyGradient):
         bonus = self.parameters.entropy_at(self.progress) * entropy
         loss = 0.5 * error**2 - likelihood * advantages - bonus
         loss.mean().backward()
+        gain = (likelihood * advantages).mean()
+        self.note_losses(policy=-gain, entropy=entropy.mean(), value=0.5 * (error**2).mean())
 
 
 class A3c(ActorCritic):

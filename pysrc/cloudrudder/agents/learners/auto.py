@@ -74,6 +74,10 @@ class Auto(Learner):
             self._long.progress = self.progress
             self._long.learn(goal - self.steps)
 
+    def take_losses(self) -> dict[str, float]:
+        long = self._long.take_losses() if self._long else {}
+        return self._short.take_losses() | {f"long_{name}": one for name, one in long.items()}
+
     def network(self) -> Network:
         """Each agent sees its own part of the observation. Layers that change nothing make them
         equally deep, and until the second has begun, it leaves the long flows alone."""

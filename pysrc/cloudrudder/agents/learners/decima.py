@@ -107,6 +107,7 @@ class Decima(Learner):
         arrays = objects, seeds, np.array(method, float), gradient
         runtime.call_in_slices("graph_gradient", *arrays, owner=self.batch.handle)
         self._updates += 1
+        self.note_losses(gradient=np.linalg.norm(gradient))
         kept = np.array([[_MOMENTUM], [_MEMORY]])
         self._moments = kept * self._moments + (1 - kept) * [gradient, gradient**2]
         mean, square = self._moments / (1 - kept**self._updates)

@@ -55,6 +55,8 @@ class GlobalTier(NeuralLearner):
         from cloudrudder.agents.learners.torch_modules import ServerGroups
 
         own, (servers,) = self.parameters, self.batch.outline.action.counts
+        if self.batch.task.given_values()["local"] == "chosen":
+            raise InputError("global-tier: it only places jobs. Use another local, or mixed-ppo.")
         groups = own.groups or next(count for count in (3, 4, 2, 1) if servers % count == 0)
         if servers % groups:
             raise InputError(f"global-tier, groups: use a divisor of the {servers} servers.")
@@ -113,7 +115,9 @@ class GlobalTier(NeuralLearner):
         states = self._online.states(first)
         restoring = mse_loss(self._online.decoder(self._online.encoder(states)), states)
         # An episode's last reward covers all that is left to run, and has no gap to go with it.
-        torch.autograd.backward((errors * ~torch.from_numpy(ended[now, copies])).mean() + restoring)
+        error = (errors * ~torch.from_numpy(ended[now, copies])).mean()
+        torch.autograd.backward(error + restoring)
+        self.note_losses(value=error, restoring=restoring)
         self.apply_gradients(self._optimizer)
         self._updates += 1
         if self._updates % own.target_period == 0:

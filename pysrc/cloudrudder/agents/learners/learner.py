@@ -35,6 +35,10 @@ class Parameters:
     steps: Count = setting(200_000, "To train for, summed over the copies")
 
 
+class DivergenceError(Exception):
+    """A learner's numbers are no longer finite."""
+
+
 class Learner:
     """It must pickle, with its batches: that is a checkpoint."""
 
@@ -50,6 +54,7 @@ class Learner:
         self.random = np.random.default_rng(seed)
         self.progress = 0.0
         """The part of the run that is done, for schedules. Training sets it."""
+        self._losses: dict[str, list[float]] = {}
         batch.reset(self.first_seed + np.arange(batch.count))
         self.build()
 
@@ -61,6 +66,17 @@ class Learner:
     @property
     def steps(self) -> int:
         return int(self.totals[1])
+
+    def note_losses(self, **losses: Any) -> None:
+        for name, value in losses.items():
+            self._losses.setdefault(name, []).append(
+                value.item() if hasattr(value, "item") else value
+            )
+
+    def take_losses(self) -> dict[str, float]:
+        """Their means since the last time."""
+        noted, self._losses = self._losses, {}
+        return {name: sum(values) / len(values) for name, values in noted.items()}
 
     def build(self) -> None:
         """Make the tables or the networks."""

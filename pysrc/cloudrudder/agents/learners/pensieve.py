@@ -7,8 +7,9 @@ from msgspec import Meta
 
 from cloudrudder.agents.learners.actor_critic import A3c, A3cParameters
 from cloudrudder.agents.learners.learner import ONE_CHOICE, Agent, Widths
+from cloudrudder.agents.learners.neural import TINY
 from cloudrudder.agents.learners.policy_gradient import PolicyGradient
-from cloudrudder.agents.learners.ppo import Ppo, PpoParameters
+from cloudrudder.agents.learners.ppo import PpoParameters
 from cloudrudder.agents.network import Network
 from cloudrudder.envs.settings import setting
 from cloudrudder.envs.systems.video_streaming import HISTORY
@@ -53,8 +54,29 @@ class _Branched(PolicyGradient):
         return self.exported([branches.as_dense(), *shared], self._scale)
 
 
-class ByPpo(_Branched, Ppo):
-    pass
+class ByPpo(_Branched):
+    """In torch, since the native PPO has no convolutions."""
+
+    def improve(self, steps: int) -> None:
+        import torch
+
+        own, networks = self.parameters, self.networks
+        rollout = self.collect(self.batch, networks.actor, own.rollout)
+        advantages, targets = (one.flatten() for one in self.advantages(networks, rollout))
+        advantages = (advantages - advantages.mean()) / (advantages.std() + TINY)
+        moves = [one.flatten(0, 1) for one in rollout.moves]
+        with torch.no_grad():
+            before, _ = networks.actor.judge(*moves)
+        for _ in range(own.epochs):
+            for part in torch.split(torch.randperm(len(targets)), own.batch_size):
+                likelihood, entropy = networks.actor.judge(*(one[part] for one in moves))
+                ratio = (likelihood - before[part]).exp()
+                clipped = ratio.clamp(1 - own.clip, 1 + own.clip)
+                gain = torch.minimum(ratio * advantages[part], clipped * advantages[part])
+                miss = 0.5 * (networks.values(moves[0][part]) - targets[part]) ** 2
+                (miss - gain - own.entropy_at(self.progress) * entropy).mean().backward()
+                self.note_losses(policy=-gain.mean(), entropy=entropy.mean(), value=miss.mean())
+                self.descend()
 
 
 class ByA3c(_Branched, A3c):

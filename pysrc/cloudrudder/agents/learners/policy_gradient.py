@@ -1,8 +1,7 @@
 """What our policy-gradient agents share: an actor, its rollouts and their advantages."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -60,11 +59,6 @@ class PolicyGradient(NeuralLearner):
 
         own = self.parameters
         return Actor(inputs, self.batch.outline.action, own.hidden, own.activation)
-
-    def move_to(self, batch: Batch, changes: Mapping[str, Any]) -> None:
-        """Go on learning in another batch, which has been reset, and with other parameters."""
-        self.batch, self.batches, self._returns = batch, [batch], {}
-        self.parameters = replace(self.parameters, **changes)
 
     def _encoded(self, seen: Array) -> Array:
         if counts := self.batch.outline.observation.counts:

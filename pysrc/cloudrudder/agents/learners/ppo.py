@@ -1,13 +1,28 @@
-"""PPO with one clipped ratio for the whole action, be it choices, numbers or both."""
+"""PPO whose rollouts and updates stay in Julia. CloudRudderEnvs' `ppo` folder has the algorithm."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
+import numpy as np
+
+from cloudrudder import runtime
 from cloudrudder.agents.learners.actor_critic import ActorCriticParameters
-from cloudrudder.agents.learners.learner import ANY, Agent, Several
-from cloudrudder.agents.learners.neural import TINY
-from cloudrudder.agents.learners.policy_gradient import PolicyGradient
+from cloudrudder.agents.learners.learner import ANY, Agent, DivergenceError, Learner, Several
+from cloudrudder.agents.network import Network, items_of
+from cloudrudder.arrays import Floats
+from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.items import Items
+from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.settings import Count, Fraction, Positive, Whole, setting
-from cloudrudder.errors import InputError
+from cloudrudder.envs.spaces import Layout
+from cloudrudder.julia.values import ask, encode
+from cloudrudder.runtime.package import PPO
+
+_LOSSES = ("policy", "entropy", "divergence", "clipped", "value")
+_METHOD = ("discount", "trace", "batch_size", "epochs", "clip")
 
 
 @dataclass(frozen=True)
@@ -21,69 +36,101 @@ class PpoParameters(ActorCriticParameters):
 
 @dataclass(frozen=True)
 class MixedPpoParameters(PpoParameters):
-    shared: Whole = setting(
-        0, "Lists that begin the observation, with a number for each option. Options share weights"
+    shared: bool | Whole = setting(
+        False,
+        "One network for all servers, jobs or services. A number is how many lists begin the "
+        "observation, each with a value for every option",
     )
-
-    def __post_init__(self) -> None:
-        if self.shared and self.hidden:
-            raise InputError("mixed-ppo: shared is for a linear policy. Use hidden=[] or shared=0.")
+    threads: Whole = setting(0, "At most. With 0, all. They never change the result")
 
 
-class Ppo(PolicyGradient):
-    def improve(self, steps: int) -> None:
-        import torch
-
-        own, networks = self.parameters, self.networks
-        rollout = self.collect(self.batch, networks.actor, own.rollout)
-        advantages, targets = (one.flatten() for one in self.advantages(networks, rollout))
-        advantages = (advantages - advantages.mean()) / (advantages.std() + TINY)
-        moves = [one.flatten(0, 1) for one in rollout.moves]
-        with torch.no_grad():
-            before, _ = networks.actor.judge(*moves)
-        for _ in range(own.epochs):
-            for part in torch.split(torch.randperm(len(targets)), own.batch_size):
-                likelihood, entropy = networks.actor.judge(*(one[part] for one in moves))
-                ratio = (likelihood - before[part]).exp()
-                clipped = ratio.clamp(1 - own.clip, 1 + own.clip)
-                gain = torch.minimum(ratio * advantages[part], clipped * advantages[part])
-                error = networks.values(moves[0][part]) - targets[part]
-                loss = 0.5 * error**2 - gain - own.entropy_at(self.progress) * entropy
-                loss.mean().backward()
-                self.descend()
-
-
-class MixedPpo(Ppo):
+class MixedPpo(Learner):
     def build(self) -> None:
-        super().build()
-        if not (lists := self.parameters.shared):
-            return
-        counts, seen = self.batch.outline.action.counts, self.batch.outline.observation
-        if len(counts) != 1 or lists * counts[0] > len(seen.low):
-            raise InputError(
-                f"mixed-ppo, shared: it needs one choice, and {lists} observed numbers for each of "
-                "its options. Lower it."
-            )
-        weights, _ = self.networks.actor.layers.parameters()
-        weights.detach()[: counts[0]] = 0
+        runtime.load_package(PPO)
+        own, outline = self.parameters, self.batch.outline
+        each = [items_of(variant, own.shared) for variant in self.batch.task.variants]
+        self._items, inputs, options = each[0], outline.observation.size, outline.action.size
+        rows, owners = np.arange(options), np.zeros(options, np.int64)
+        if self._items:
+            inputs = self._items.columns(self.batch.observations).shape[2]
+            rows, owners = self._items.owners(options)
+        request = [
+            self._first_layers([inputs, *own.hidden, rows.max() + 1], 0.01),
+            self._first_layers([inputs, *own.critic_hidden, 1], 1.0),
+            own.activation,
+            rows + 1,
+            owners + 1,
+            [_wiring(items, outline.observation) for items in each],
+            own.normalize,
+            self.seed,
+        ]
+        self.state = Packed(runtime.Handle("create_ppo", encode(request)))
+        self.rollout: runtime.Handle | None = None
 
-    def descend(self) -> None:
-        if self.parameters.shared:
-            self._share_gradients(self.batch.outline.action.counts[0], self.parameters.shared)
-        super().descend()
+    def _first_layers(self, widths: Sequence[int], last_gain: float) -> list[Floats]:
+        """Orthogonal weights, and then a column of biases that are 0."""
+        layers = []
+        for number, (inputs, outputs) in enumerate(pairwise(widths), 2):
+            tall, _ = np.linalg.qr(self.random.normal(size=sorted([inputs, outputs])[::-1]))
+            gain = last_gain if number == len(widths) else math.sqrt(2)
+            layers.append(np.pad(gain * (tall if outputs > inputs else tall.T), [(0, 0), (0, 1)]))
+        return layers
 
-    def _share_gradients(self, options: int, lists: int) -> None:
-        """An option is scored by its own numbers alone. Like gradients keep the weights alike."""
-        gradients = [one.grad for one in self.networks.actor.layers.parameters()]
-        weights, biases = (one[:options] for one in gradients if one is not None)
-        diagonals = [weights.diagonal(number * options) for number in range(lists)]
-        means = [one.mean() for one in diagonals]
-        weights.zero_()
-        biases.zero_()
-        for diagonal, mean in zip(diagonals, means, strict=True):
-            diagonal.fill_(mean)
+    def move_to(self, batch: Batch, changes: Mapping[str, Any]) -> None:
+        """Go on learning in another batch, which has been reset, and with other parameters."""
+        self.batch, self.batches, self.rollout = batch, [batch], None
+        self.parameters = replace(self.parameters, **changes)
+
+    def learn(self, steps: int) -> None:
+        own, batch = self.parameters, self.batch
+        if self.rollout is None:
+            runtime.load_package(PPO)
+            plan = np.array([batch.handle.number, own.rollout])
+            self.rollout = runtime.Handle("create_rollout", plan, owner=self.state.handle)
+        method = {key: getattr(own, key) for key in _METHOD} | {
+            "learning_rate": own.rate_at(self.progress),
+            "entropy": own.entropy_at(self.progress),
+        }
+        rounds = math.ceil(steps / (own.rollout * batch.count))
+        threads = min(own.threads, runtime.thread_count())
+        plan = np.array([batch.handle.number, self.rollout.number, rounds, threads])
+        arrays = plan, encode(method), (losses := np.zeros(len(_LOSSES)))
+        if runtime.call_in_slices("improve_ppo", *arrays, owner=self.state.handle):
+            raise DivergenceError
+        self.note_losses(**dict(zip(_LOSSES, losses, strict=True)))
+
+    def network(self) -> Network:
+        layers, mean, deviation = ask("ppo_policy", owner=self.state.handle)
+        return self.as_network(
+            (layer[:, :-1].T.astype(np.float32) for layer in layers),
+            (layer[:, -1].astype(np.float32) for layer in layers),
+            activation=self.parameters.activation,
+            mean=mean,
+            deviation=deviation,
+            shared=self.parameters.shared,
+            items=self._items,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A rollout holds nothing that the next one needs."""
+        return vars(self) | {"rollout": None}
 
 
-AGENTS = (
-    Agent("mixed-ppo", MixedPpo, MixedPpoParameters(), ANY, "PPO for choices and numbers at once"),
-)
+def _wiring(items: Items | None, seen: Layout) -> dict[str, Any]:
+    """The fields of Julia's `Wiring`. A plain network has one item, which owns nothing."""
+    none = np.zeros((1, 0), np.int64)
+    items = items or Items(none, none)
+    return {
+        "own": items.seen.T + 1,
+        "links": np.zeros((2, 0), np.int64) if items.links is None else items.links.T + 1,
+        "has_links": items.links is not None,
+        "common": items.common(len(seen.low)) + 1,
+        "constants": np.zeros((0, len(items.seen)))
+        if items.constants is None
+        else items.constants.T,
+        "states": sum(seen.counts),
+    }
+
+
+_SUMMARY = "PPO in Julia, on all threads, for any action"
+AGENTS = (Agent("mixed-ppo", MixedPpo, MixedPpoParameters(), ANY, _SUMMARY),)

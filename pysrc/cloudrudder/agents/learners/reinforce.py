@@ -64,7 +64,8 @@ class Reinforce(PolicyGradient):
         teacher.act()
         moves = self._encoded(batch.seen()), batch.masks, batch.choices - 1, batch.values
         likelihood, _ = self.networks.actor.judge(*map(torch.from_numpy, moves))
-        torch.autograd.backward(-likelihood.mean())
+        torch.autograd.backward(loss := -likelihood.mean())
+        self.note_losses(imitation=loss)
         self.descend()
         if batch.step():
             batch.reset(np.where(batch.terminated | batch.truncated, NEXT_EPISODE, LEAVE_ALONE))
@@ -90,6 +91,7 @@ class Reinforce(PolicyGradient):
         likelihood, entropy = actor.judge(*columns)
         gain = likelihood * advantages / (advantages.std() + TINY)
         torch.autograd.backward(-(gain + own.entropy * entropy).mean())
+        self.note_losses(policy=-gain.mean(), entropy=entropy.mean())
         self.descend()
 
 

@@ -47,6 +47,21 @@ _KEYWORDS = {
     "tau": "tau",
 }
 """The parameters that the library takes as they are, and its names for them."""
+_LOSSES = {
+    "policy_gradient_loss": "policy",
+    "policy_loss": "policy",
+    "actor_loss": "policy",
+    "policy_objective": "policy_objective",
+    "value_loss": "value",
+    "critic_loss": "value",
+    "entropy_loss": "negative_entropy",
+    "approx_kl": "divergence",
+    "kl_divergence_loss": "divergence",
+    "clip_fraction": "clipped",
+    "ent_coef": "temperature",
+    "loss": "total",
+}
+"""What the library logs of its last update, and our names for it."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +172,14 @@ class _Library(NeuralLearner):
 
     def improve(self, steps: int) -> None:
         self.model.learn(steps, log_interval=None, reset_num_timesteps=False)
+        logged = self.model.logger.name_to_value
+        self.note_losses(
+            **{
+                ours: logged.pop(f"train/{key}")
+                for key, ours in _LOSSES.items()
+                if f"train/{key}" in logged
+            }
+        )
 
     def network(self) -> Network:
         layers = [attrgetter(path)(self.model) for path in self.actor]
@@ -180,7 +203,9 @@ class _OnPolicy(_Library):
     def policy_keywords(self) -> dict[str, Any]:
         own = self.parameters
         layers = {"pi": list(own.hidden), "vf": list(own.critic_hidden)}
-        return {"net_arch": layers, "optimizer_kwargs": {"eps": 1e-5, "fused": True}}
+        adam = {"eps": 1e-5, "fused": True}
+        # The library's first deviation is 1, with which a third of the numbers are clipped.
+        return {"net_arch": layers, "optimizer_kwargs": adam, "log_std_init": -0.5}
 
 
 class A2c(_OnPolicy):
@@ -196,6 +221,9 @@ class Ppo(_OnPolicy):
 
 class MaskedPpo(_OnPolicy):
     algorithm = "sb3_contrib:MaskablePPO"
+
+    def policy_keywords(self) -> dict[str, Any]:
+        return {key: one for key, one in super().policy_keywords().items() if key != "log_std_init"}
 
 
 class Trpo(_OnPolicy):

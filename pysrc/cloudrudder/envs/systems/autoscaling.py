@@ -8,6 +8,7 @@ Episode end: truncated at `horizon`.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -16,6 +17,7 @@ from msgspec import Meta
 
 from cloudrudder.arrays import Floats
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, Whole, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.rates import rate_curve, rate_table
@@ -73,6 +75,29 @@ def _scenario(name: str, day: int) -> tuple[Workload, ...]:
         Workload((1, 3, 4), (0, 2)),
         Workload((1, 3, 2), (0, 0), ((35 * day, 0, 2),)),
     )
+
+
+@dataclass(frozen=True)
+class Spare:
+    spare: Few = setting(1, "Replicas at each workload's first service")
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    high: Amount = setting(0.8, "The utilisation above which it adds a replica")
+    low: Amount = setting(0.5, "That below which it removes one")
+
+
+@dataclass(frozen=True)
+class Target:
+    target: Annotated[float, Meta(ge=0.01, le=1)] = setting(0.8, "The utilisation to keep to")
+    tolerance: Amount = setting(0.1, "Of the ratio to that, within which it does nothing")
+    window: Count = setting(60, "Steps for which a recommendation keeps it from scaling down")
+
+
+@dataclass(frozen=True)
+class PeriodicTarget(Target):
+    period: Count = setting(15, "Steps between decisions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,14 +185,28 @@ class Settings(system.Settings):
             "value": self.value if one.value is None else one.value,
         }
 
+    def like_parts(self) -> Items:
+        count, paths = self._services, [np.array(one.path) - 1 for one in self._workloads]
+        links = sorted({link for path in paths for link in pairwise(path.tolist())})
+        is_entry = np.isin(np.arange(count), [path[0] for path in paths])
+        pairs = np.array(links, np.int64).reshape(-1, 2)
+        return Items(in_lists(count, 4), in_lists(count, 1), is_entry[:, None].astype(float), pairs)
+
     def baselines(self) -> dict[str, Baseline]:
-        return {
-            "oracle": Baseline("Knows each request's path, and boots a replica a hop ahead of it"),
-            "threshold": Baseline("One more above a utilisation of 0.8, one fewer below 0.5"),
-            "hpa-thesis": Baseline("The thesis's HPA: every step, with a window of 60 s"),
-            "hpa-thesis-300": Baseline("The same with 300 s, as in the thesis's published runs"),
-            "hpa": Baseline("Kubernetes' HPA with its defaults and a target of 0.8"),
+        rows = {
+            "oracle": ("Knows each request's path, and boots a replica a hop ahead of it", Spare()),
+            "threshold": ("One more above a utilisation of 0.8, one fewer below 0.5", Thresholds()),
+            "hpa-thesis": ("The thesis's HPA: every step, with a window of 60 s", Target()),
+            "hpa-thesis-300": (
+                "The same with 300 s, as in the thesis's published runs",
+                Target(window=300),
+            ),
+            "hpa": (
+                "Kubernetes' HPA with its defaults and a target of 0.8",
+                PeriodicTarget(window=300),
+            ),
         }
+        return {name: Baseline(meaning, parameters=own) for name, (meaning, own) in rows.items()}
 
     def tuning(self) -> dict[str, dict[str, Any]]:
         return {"sac": _SAC, "ppo": _PPO, "mixed-ppo": _PPO}

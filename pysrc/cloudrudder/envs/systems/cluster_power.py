@@ -5,6 +5,10 @@ awake. Then the job's three demands, its duration over the longest, and the last
 Action: a server. With `must_fit`, those without room are masked while any has some.
 Reward: minus the cost until the next job, in megajoules.
 Episode end: terminated with the last job, whose reward takes in all that is left to run.
+
+With `local="chosen"`, a server that goes idle is a step too, whose action is its timeout. The
+observation then ends with that server from 1, or 0; its cost since it last chose; and the gaps
+between its last 35 jobs, in break-even times.
 """
 
 import math
@@ -16,6 +20,7 @@ from msgspec import Meta
 
 from cloudrudder.arrays import Floats
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_rows
 from cloudrudder.envs.settings import Amount, Count, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.rates import mean_rate, rate_curve, rate_table
@@ -23,7 +28,7 @@ from cloudrudder.errors import InputError
 
 Seconds = Annotated[float, Meta(ge=1e-3, le=1e9)]
 Share = Annotated[float, Meta(ge=1e-4, le=1)]
-SERVER_FEATURES, GAP_UNIT = 4, 1000
+SERVER_FEATURES, GAP_UNIT, TIMEOUTS = 4, 1000, 6
 _MACHINE = ("idle_power", "peak_power", "sleep_power", "change_power", "sleep_time", "wake_time")
 _HOURS = np.arange(24)
 _DAY = np.column_stack([3600.0 * _HOURS, 1 - 0.6 * np.cos(2 * np.pi * _HOURS / 24)])
@@ -45,7 +50,7 @@ class Settings(system.Settings):
     demands: tuple[Share, Share] = setting(
         (0.02, 0.25), "Of each resource: uniform, as shares of a server"
     )
-    local: Literal["timeout", "learned", "always-on"] = setting(
+    local: Literal["timeout", "learned", "always-on", "chosen"] = setting(
         "timeout", "When an idle server sleeps"
     )
     timeout: Amount = setting(60.0, "Seconds")
@@ -81,8 +86,14 @@ class Settings(system.Settings):
             "demands": np.array(self.demands, float),
             "timeout": math.inf if self.local == "always-on" else self.timeout,
             "learns_timeouts": self.local == "learned",
-            "horizon": self.horizon or self.jobs,
+            "asks_timeouts": self.local == "chosen",
+            "horizon": self.horizon or self.jobs * (2 if self.local == "chosen" else 1),
         }
+
+    def like_parts(self) -> Items | None:
+        if self.local == "chosen":
+            return None
+        return Items(in_rows(self.servers, SERVER_FEATURES), in_rows(self.servers, 1))
 
     def baselines(self) -> dict[str, Baseline]:
         def in_turn(meaning: str, **own: Any) -> Baseline:
@@ -101,10 +112,15 @@ class Settings(system.Settings):
         }
 
     def tuning(self) -> dict[str, dict[str, Any]]:
-        return {"global-tier": {}}
+        return {} if self.local == "chosen" else {"global-tier": {}}
 
     def usual_episodes(self) -> int:
         return 10
+
+
+def placing_width(servers: int) -> int:
+    """Of the observation, without what a server that chooses sees."""
+    return SERVER_FEATURES * servers + 5
 
 
 SYSTEM = system.System(

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta
 
 from cloudrudder.envs import system
-from cloudrudder.envs.settings import Amount, Count, Positive, setting
+from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.jobs.files import JobSet, read_jobs
 from cloudrudder.envs.systems.inputs.jobs.graphs import EXECUTORS, MOST_STAGES, Job, require_room
@@ -35,6 +35,13 @@ class Search:
     budget: Budget = setting(1000, "Simulations for the first decision, and 1/d of it for the d-th")
     least_budget: Budget = setting(100, "For any decision. With both at 0, a policy acts alone")
     exploration: Amount = setting(0.1, "The weight of the confidence bound, in greedy makespans")
+
+
+@dataclass(frozen=True)
+class Cuts:
+    cuts: Annotated[tuple[Fraction, ...], Meta(min_length=1)] = setting(
+        (0.2, 0.4, 0.6, 0.8), "Parts of the longest task from which one is long. Each makes a plan"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +82,9 @@ class Settings(system.Settings):
 
     def baselines(self) -> dict[str, Baseline]:
         return {
-            "graphene": Baseline("In the order of a plan that places the long tasks first"),
+            "graphene": Baseline(
+                "In the order of a plan that places the long tasks first", parameters=Cuts()
+            ),
             "critical-path": Baseline("The ready task that fits and has the longest path after it"),
             "tetris": Baseline("The one whose demand has the largest product with what is free"),
             "sjf": Baseline("The shortest"),

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.errors import InputError
@@ -27,9 +28,27 @@ SHARED_PPO = {
     "epochs": 4,
     "learning_rate": 0.003,
 }
-# All servers are scored by the same two weights. With weights of their own, the policy learns to
+# All servers are scored by the same weights. With weights of their own, the policy learns to
 # spread jobs by chance, and its likeliest choice may stay on one full server.
-_PPO = SHARED_PPO | {"hidden": (), "shared": 2, "discount": 0.8, "trace": 0.8}
+_PPO = SHARED_PPO | {
+    "hidden": (),
+    "critic_hidden": (16,),
+    "shared": True,
+    "discount": 0.8,
+    "trace": 0.8,
+}
+
+
+@dataclass(frozen=True)
+class FixedCooling:
+    supply: Annotated[float, Meta(ge=18, le=27)] = setting(22.0, "°C")
+    flow: Fraction = setting(0.8, "As a part of the most")
+
+
+@dataclass(frozen=True)
+class MatchedCooling:
+    margin: Amount = setting(0.1, "Kelvin by which the supply stays under the limit")
+    flow: Amount = setting(1.0, "As a multiple of what the servers draw")
 
 
 @dataclass(frozen=True)
@@ -80,13 +99,18 @@ class Settings(SharedSettings):
         own = self.pick(*same, "drop_penalty", "heat_penalty")
         return self.shared_arguments() | own | {"chills_intake": self.compressor == "intake"}
 
+    def like_parts(self) -> Items:
+        return Items(in_lists(self.servers, 2), in_lists(self.servers, 1))
+
     def baselines(self) -> dict[str, Baseline]:
         return {
             "thesis": Baseline(
-                "The least loaded server; a supply of 22 °C at 80% of the most flow"
+                "The least loaded server; a supply of 22 °C at 80% of the most flow",
+                parameters=FixedCooling(),
             ),
             "tuned": Baseline(
-                "The same server; a supply as warm as outdoors, as much as they draw"
+                "The same server; a supply as warm as outdoors, as much as they draw",
+                parameters=MatchedCooling(),
             ),
         }
 

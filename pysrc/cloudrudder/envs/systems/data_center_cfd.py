@@ -30,7 +30,13 @@ from cloudrudder.documents import ZIP_SIGNATURE
 from cloudrudder.envs import system
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, Whole, setting
 from cloudrudder.envs.system import Baseline
-from cloudrudder.envs.systems.data_center import SHARED_PPO, Celsius, Duration, SharedSettings
+from cloudrudder.envs.systems.data_center import (
+    SHARED_PPO,
+    Celsius,
+    Duration,
+    FixedCooling,
+    SharedSettings,
+)
 from cloudrudder.errors import InputError
 
 Kelvin = Annotated[float, Meta(ge=0, le=30)]
@@ -157,8 +163,10 @@ class Settings(SharedSettings):
 
     def baselines(self) -> dict[str, Baseline]:
         fixed = {
-            "b18": Baseline("Every cooler at 18 °C and 80% of its most flow"),
-            "b22": Baseline("The same at 22 °C"),
+            "b18": Baseline(
+                "Every cooler at 18 °C and 80% of its most flow", parameters=FixedCooling(supply=18)
+            ),
+            "b22": Baseline("The same at 22 °C", parameters=FixedCooling()),
         }
         tuned = {
             "tuned": Baseline(

@@ -49,6 +49,24 @@ class Traced:
     exploration: Fraction | None = setting(None, "The chance of a random action")
 
 
+@dataclass(frozen=True)
+class Adapting:
+    factor: Annotated[float, Meta(ge=1, le=1000)] = setting(2.0, "By which the timeout moves")
+    least: Positive = setting(0.1, "In break-even times")
+    most: Positive = setting(2.0, "Likewise")
+
+
+@dataclass(frozen=True)
+class Averaging:
+    memory: Fraction = setting(0.5, "The weight of the average so far, against the latest gap")
+
+
+@dataclass(frozen=True)
+class Experts:
+    share: Fraction = setting(0.0, "Of the weights, that is spread evenly again each time")
+    kept: Annotated[float, Meta(ge=0.01, le=1)] = setting(0.75, "Of a weight, at a full loss")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     arrivals: Literal["bursts", "poisson", "switching"] = setting("bursts", "Without a file")
@@ -122,10 +140,18 @@ class Settings(system.Settings):
             "timeout": deciding("events", "Sleeps after a fixed time: break-even", Fixed()),
             "always-on": deciding("events", "Never sleeps"),
             "sleep-at-once": deciding("events", "Sleeps whenever it is idle"),
-            "adaptive-timeout": deciding("events", "Halved after a sleep that paid, else doubled"),
-            "predictor": deciding("events", "Sleeps at once if the gaps of late were long"),
-            "expert-based": deciding("events", "Draws one of those by multiplicative weights"),
-            "tracking-experts": deciding("events", "The same, with weights that can recover"),
+            "adaptive-timeout": deciding(
+                "events", "Halved after a sleep that paid, else doubled", Adapting()
+            ),
+            "predictor": deciding(
+                "events", "Sleeps at once if the gaps of late were long", Averaging()
+            ),
+            "expert-based": deciding(
+                "events", "Draws one of those by multiplicative weights", Experts()
+            ),
+            "tracking-experts": deciding(
+                "events", "The same, with weights that can recover", Experts(share=0.002)
+            ),
             "oracle": deciding("events", "Knows each gap"),
             "adaptive-dpm": deciding("slots", "Q-learning by slots", Constrained()),
             "near-optimal-dpm": deciding("events", "TD(λ) with a naive Bayes predictor", Traced()),

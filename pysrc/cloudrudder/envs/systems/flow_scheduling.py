@@ -16,7 +16,7 @@ from msgspec import Meta
 
 from cloudrudder.arrays import Floats
 from cloudrudder.envs import system
-from cloudrudder.envs.settings import Count, setting
+from cloudrudder.envs.settings import Count, Fraction, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.flow_sizes import (
     Workloads,
@@ -57,6 +57,17 @@ class Search:
     flows: Annotated[int, Meta(ge=100, le=10**7)] = setting(
         4000, "In each simulation of the search"
     )
+
+
+@dataclass(frozen=True)
+class Cuts:
+    shares: tuple[Fraction, Fraction, Fraction] = setting(
+        (0.25, 0.5, 0.75), "Of the flows, that are smaller than each threshold"
+    )
+
+    def __post_init__(self) -> None:
+        if sorted(self.shares) != list(self.shares):
+            raise InputError("shares: give them in rising order.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,15 +129,19 @@ class Settings(system.Settings):
         }
 
     def baselines(self) -> dict[str, Baseline]:
-        def queued(discipline: str, meaning: str, native: str = "given") -> Baseline:
-            return Baseline(meaning, native, settings={"discipline": discipline})
+        def queued(
+            discipline: str, meaning: str, native: str = "given", own: Any = None
+        ) -> Baseline:
+            return Baseline(meaning, native, settings={"discipline": discipline}, parameters=own)
 
         found = {"fair": queued("fair", "One queue for all")}
         if self.control != "long-flows":
             found |= {
-                "quantized-las": Baseline("Thresholds at the quartiles of the sizes", "quartiles"),
+                "quantized-las": Baseline(
+                    "Thresholds at the quartiles of the sizes", "quartiles", parameters=Cuts()
+                ),
                 "quantized-sjf": queued(
-                    "size", "The same cuts, on sizes that it knows", "quartiles"
+                    "size", "The same cuts, on sizes that it knows", "quartiles", Cuts()
                 ),
                 "pias": Baseline(
                     "Thresholds that are searched for the workload", parameters=Search()

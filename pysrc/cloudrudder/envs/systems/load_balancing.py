@@ -27,6 +27,7 @@ import numpy as np
 from msgspec import Meta
 
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.settings import Amount, Count, Positive, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.errors import InputError, listing, unknown_name
@@ -39,7 +40,7 @@ from cloudrudder.planning.search.limits import Limit, parse_limits
 from cloudrudder.testbed import application as testbed
 from cloudrudder.units import parse_duration, parse_number
 
-_MOST_IN_A_WINDOW = 10_000_000
+_MOST_IN_A_WINDOW, _MOST_CORES = 10_000_000, 1000
 _BY_WEIGHTS = {
     "steps": 100_000,
     "copies": 64,
@@ -54,6 +55,17 @@ _BY_REQUEST = {
     "batch_size": 1024,
     "epochs": 3,
     "learning_rate": 0.003,
+}
+_SHARED = {
+    "steps": 600_000,
+    "copies": 64,
+    "rollout": 32,
+    "epochs": 3,
+    "learning_rate": 0.003,
+    "discount": 0.97,
+    "shared": True,
+    "hidden": (16,),
+    "critic_hidden": (16, 16),
 }
 
 
@@ -82,6 +94,13 @@ def _own_model(decide: str) -> Model:
     rate = 0.8 * sum(speeds.values()) / 0.1
     servers = {"rate": rate, "discipline": "fcfs", "replicas": replicas, "steps": ["100ms"]}
     return Model.from_dict({"services": {"servers": servers}})
+
+
+@dataclass(frozen=True)
+class Choices:
+    choices: Annotated[int, Meta(ge=1, le=1000)] = setting(
+        2, "Replicas that are drawn and compared"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +215,21 @@ class Settings(system.Settings):
             "horizon": self.horizon or (5000 if by_call else 40),
         }
 
+    def like_parts(self) -> Items:
+        """A replica is told by its pace and its price against the others', and by its cores."""
+        model, service = self.steered
+        predictor, names = model.simulating_predictor(), model.application.names
+        prices = names.prices(self.prices) if self.prices else np.ones(len(names.labels))
+        groups = [[one] for one in names.services[service]]
+        if self.decide == "weights":
+            groups = [list(own) for own in names.targets[service].values()]
+        cores = np.minimum(predictor.fluid.own.cores, _MOST_CORES)
+        rows = [[predictor.capacities[g].sum(), prices[g].mean(), cores[g].mean()] for g in groups]
+        capacity, price, size = np.array(rows).T
+        constants = [np.log(capacity / capacity.mean()), price / (price.mean() or 1), np.log(size)]
+        seen = in_lists(len(groups), 3 if self.decide == "weights" else 1)
+        return Items(seen, in_lists(len(groups), 1), np.column_stack(constants))
+
     def baselines(self) -> dict[str, Baseline]:
         (model, service), found = self.steered, {}
         present = model.application.balancer(service).algorithm
@@ -209,6 +243,8 @@ class Settings(system.Settings):
             if self.decide == "weights":
                 needed = {} if algorithm == present else {"balancer": algorithm}
                 found[name] = replace(found[name], native="steady", settings=needed)
+            elif name == "power-of-2":
+                found[name] = replace(found[name], parameters=Choices())
         found["controller"] = Baseline(
             "The default policy of `cloudrudder control`, on the traces of each window",
             player="cloudrudder.envs.controller:ControllerPlayer",
@@ -218,7 +254,7 @@ class Settings(system.Settings):
 
     def tuning(self) -> dict[str, dict[str, Any]]:
         own = _BY_REQUEST if self.decide == "request" else _BY_WEIGHTS
-        return {"ppo": own, "mixed-ppo": own}
+        return {"mixed-ppo": _SHARED if self.decide == "request" else own, "ppo": own}
 
     def variant(self) -> str:
         return self.decide if self.model is None else "own"

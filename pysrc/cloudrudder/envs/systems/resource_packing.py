@@ -16,6 +16,7 @@ import numpy as np
 from msgspec import Meta
 
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_rows
 from cloudrudder.envs.settings import Count, Fraction, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.jobs.files import JobSet, read_jobs
@@ -38,6 +39,11 @@ _REINFORCE = {
     "imitate": "sjf",
     "imitation_steps": 50_000,
 }
+
+
+@dataclass(frozen=True)
+class Packing:
+    packing: Fraction = setting(0.5, "The weight of that product. The rest is that of shortness")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +114,16 @@ class Settings(system.Settings):
             arguments["jobs"] = whole.arguments(whole.demands(list(capacity)))
         return arguments
 
+    def like_parts(self) -> Items | None:
+        if self.observe == "image":
+            return None
+        return Items(in_rows(self.slots, len(self._capacity) + 3), in_rows(self.slots, 1))
+
     def baselines(self) -> dict[str, Baseline]:
         return {
             "sjf": Baseline("The shortest job that fits now"),
             "packer": Baseline("The one whose demand has the largest product with what is free"),
-            "tetris": Baseline("The best by both, in equal parts"),
+            "tetris": Baseline("The best by both, in equal parts", parameters=Packing()),
         }
 
     def tuning(self) -> dict[str, dict[str, Any]]:

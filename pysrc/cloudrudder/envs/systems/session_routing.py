@@ -32,6 +32,7 @@ class Bandits:
 class Predicting:
     period: Rounds = setting(30, "Rounds between estimates")
     window: Rounds = setting(60, "Rounds that an estimate is made from")
+    fewest: Count = setting(10, "Views of like viewers that an estimate needs")
     epsilon: Fraction = setting(0.0, "The share of views that go at random")
 
 

@@ -15,7 +15,7 @@ from msgspec import Meta
 
 from cloudrudder.arrays import Floats
 from cloudrudder.envs import system
-from cloudrudder.envs.settings import Amount, Count, Fraction, setting
+from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.bandwidth import BYTES_PER_MEGABIT, Traces, read_bandwidth
 from cloudrudder.envs.systems.inputs.videos import Video, read_video
@@ -40,7 +40,24 @@ class Thresholds:
 @dataclass(frozen=True)
 class Planning:
     lookahead: Annotated[int, Meta(ge=1, le=8)] = setting(5, "Chunks in a plan")
+    history: Count = setting(5, "Chunks whose throughputs make the forecast")
     is_robust: bool = setting(True, "Discount the forecast by its recent errors")
+
+
+@dataclass(frozen=True)
+class Forecast:
+    history: Count = setting(5, "Chunks whose throughputs make the forecast")
+    share: Positive = setting(1.0, "Of the forecast, that a bitrate may take")
+
+
+@dataclass(frozen=True)
+class Buffers:
+    least: Seconds = setting(10.0, "Seconds of buffer up to which it takes the lowest bitrate")
+    target: Seconds = setting(30.0, "Those from which it takes the highest")
+
+    def __post_init__(self) -> None:
+        if self.least >= self.target:
+            raise InputError("bola: make target greater than least.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +141,10 @@ class Settings(system.Settings):
     def baselines(self) -> dict[str, Baseline]:
         return {
             "buffer-based": Baseline("The bitrate rises with the buffer", parameters=Thresholds()),
-            "rate-based": Baseline("The highest within the harmonic mean of five throughputs"),
-            "bola": Baseline("BOLA as in dash.js, with a target of 30 s"),
+            "rate-based": Baseline(
+                "The highest within the harmonic mean of five throughputs", parameters=Forecast()
+            ),
+            "bola": Baseline("BOLA as in dash.js, with a target of 30 s", parameters=Buffers()),
             "robust-mpc": Baseline(
                 "The best plan under a cautious forecast", parameters=Planning()
             ),

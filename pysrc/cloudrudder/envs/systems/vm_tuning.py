@@ -15,8 +15,9 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_rows
 from cloudrudder.envs.settings import Amount, Count, Fraction, Whole, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.rates import rate_curve, rate_table
@@ -25,18 +26,22 @@ from cloudrudder.errors import InputError
 Seconds = Annotated[float, Meta(ge=1e-6, le=1e6)]
 Clients = Annotated[int, Meta(ge=1, le=100_000)]
 Factor = Annotated[float, Meta(ge=0.001, le=1000)]
+_KNOBS, _SEEN = 18, 38
+"""Of a host."""
 _APPLICATION = ("think", "web_demand", "database_demand", "disk_demand", "sla")
 
 
 @dataclass(frozen=True)
 class Budget:
     budget: Count = setting(70, "Trials before it settles on the best")
+    simplex_share: Fraction = setting(0.4, "Of those, for Nelder-Mead, where Q-learning follows")
 
 
 @dataclass(frozen=True)
 class Moves:
     samples: Annotated[int, Meta(ge=2, le=10**5)] = setting(50, "For url's regression")
     learning_rate: Fraction = setting(0.5, "Of Q-learning")
+    discount: Fraction = setting(0.3, "Of each later step's reward")
     exploration: Fraction = setting(0.03, "The chance of a random move")
     curiosity: Amount = setting(0.03, "The bonus for a setting that it has not tried")
 
@@ -48,6 +53,12 @@ class Balloons:
     discount: Annotated[float, Meta(ge=0, lt=1)] = setting(0.7, "Of each later step's reward")
     thrift: Amount = setting(1.0, "The weight of what a machine holds and does not use")
     exploration: Fraction = setting(0.01, "The chance of a random move. It is 0.1 beforehand")
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    high: Amount = setting(0.8, "The use above which a resource grows")
+    low: Amount = setting(0.3, "That below which it shrinks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +105,18 @@ class Settings(system.Settings):
             own |= {"rates": rate_curve(table, 1 / table[:, 1].max()), "is_recorded": True}
         return own
 
+    def like_parts(self) -> Items:
+        return Items(in_rows(self.hosts, _SEEN), in_rows(self.hosts, _KNOBS))
+
     def baselines(self) -> dict[str, Baseline]:
         def searching(meaning: str) -> Baseline:
             return Baseline(meaning, parameters=Budget())
 
         return {
             "static": Baseline("Equal shares, and the settings of the start"),
-            "thresholds": Baseline("A resource grows above 80% of use, and shrinks below 30%"),
+            "thresholds": Baseline(
+                "A resource grows above 80% of use, and shrinks below 30%", parameters=Thresholds()
+            ),
             "iballoon": Baseline("Each machine learns what to ask for", parameters=Balloons()),
             "url": Baseline(
                 "Q-learning over all settings, from a regression on samples",
@@ -118,6 +134,19 @@ class Settings(system.Settings):
 
     def usual_episodes(self) -> int:
         return 10
+
+
+def machines(hosts: int) -> dict[str, tuple[Ints, Ints]]:
+    """By machine: its positions in the observation, and in the action."""
+    found = {}
+    for host, app, tier in np.ndindex(hosts, 2, 2):
+        machine = 2 * app + tier
+        own = 12 + 3 * app + np.array([2] if tier else [0, 1])
+        knobs = np.append(3 * machine + np.arange(3), own)
+        readings = np.append(4 * machine + np.arange(4), 16 + 2 * app + np.arange(2))
+        name = f"host{host}_{'database' if tier else 'web'}{app}"
+        found[name] = _SEEN * host + np.append(knobs, _KNOBS + readings), _KNOBS * host + knobs
+    return found
 
 
 SYSTEM = system.System(

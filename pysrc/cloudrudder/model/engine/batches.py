@@ -3,13 +3,15 @@
 A batch has a row for each case: one packed setting, or one for each time of a trajectory.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from cloudrudder import runtime
 from cloudrudder.arrays import Floats, Ints, Mask
+from cloudrudder.julia.values import ask
 from cloudrudder.model.engine.answers import Questions
 from cloudrudder.model.engine.correction import LearnedCorrection
 from cloudrudder.model.engine.fluid import Array, Fluid, Populations, packed_query
@@ -56,6 +58,21 @@ class Stationary:
         return slopes
 
 
+class Phases(NamedTuple):
+    """The fluid model's state: its phases, and then the states of its terms."""
+
+    empty: Floats
+    replicas: Ints
+    """By phase, from 0. A delay has -1."""
+    seconds: Floats
+    """By phase: the time that a request spends in it on an idle system."""
+
+    @classmethod
+    def of(cls, fluid: Fluid, setting: Setting) -> "Phases":
+        empty, queues, seconds = ask("describe_phases", setting.packed(), owner=fluid.network)
+        return cls(empty, queues - 1, seconds)
+
+
 class Course:
     """Sums of the state at each time. State i is added to the output `readout[i]`, from 0.
 
@@ -71,11 +88,14 @@ class Course:
         from_stationary: bool,
         tolerance: float,
         most_steps: int,
+        given: int = 0,
+        kept: int = 0,
     ) -> None:
-        options = np.array([from_stationary, tolerance, most_steps], float)
+        """So many states may be `given` after the settings, and be `kept` after the outputs."""
+        options = np.array([from_stationary, tolerance, most_steps, given, kept > 0], float)
         numbers = np.empty(0, np.int64) if readout is None else readout + 1
         self._handle = runtime.Handle("create_course", times, options, numbers, owner=network)
-        self._size = len(times) * self._handle.call("course_width")
+        self._size = len(times) * self._handle.call("course_width") + kept
 
     def forward(self, settings: Floats) -> Floats:
         outputs = np.empty((len(settings), self._size))
@@ -104,24 +124,39 @@ _MOST_STEPS = 3000
 
 
 class BySetting:
-    """A function at `own`, but with `values`, as [case, time, position], at those positions."""
+    """A function at `own`, but with `values`, as [case, time, position], at those positions.
+
+    `start` has a row for each case, of the setting that ordered a course's phases and their states.
+    """
 
     def __init__(
-        self, function: Differentiable, own: Setting, positions: Sequence[int], values: Floats
+        self,
+        function: Differentiable,
+        own: Setting,
+        positions: Sequence[int],
+        values: Floats,
+        start: Floats,
     ) -> None:
         self._function, self._positions = function, np.array(positions, np.int64)
-        self._settings = np.tile(own.packed(), (*values.shape[:2], 1))
-        self._settings[..., self._positions] = values
+        settings = np.tile(own.packed(), (*values.shape[:2], 1))
+        settings[..., self._positions] = values
+        self._shape = settings.shape
+        self._rows = np.hstack([settings.reshape(len(settings), math.prod(self._shape[1:])), start])
 
     def outputs(self) -> Floats:
-        return self._function.forward(self._settings)
+        return self._function.forward(self._rows)
 
-    def gradient(self, weights: Floats, is_needed: Mask, *, is_forward: bool) -> Floats:
-        """Of `weights` times the outputs, by the values at the positions that are needed."""
-        _, times, size = self._settings.shape
+    def gradient(
+        self, weights: Floats, is_needed: Mask, *, is_forward: bool, by_start: bool
+    ) -> tuple[Floats, Floats]:
+        """Of `weights` times the outputs: by the values that are needed, and by `start`."""
+        _, times, size = self._shape
         wrt = (size * np.arange(times)[:, None] + self._positions[is_needed]).ravel()
-        slopes = self._function.backward(self._settings, wrt, weights, is_forward)
-        return slopes[..., self._positions]
+        if by_start:
+            wrt = np.append(wrt, np.arange((times + 1) * size, self._rows.shape[1]))
+        slopes = self._function.backward(self._rows, wrt, weights, is_forward)
+        by_settings, rest = np.split(slopes, [times * size], axis=1)
+        return by_settings.reshape(self._shape)[..., self._positions], rest
 
 
 class ByNetwork:

@@ -53,7 +53,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
         "fault": _fault_figure(outcomes[0].courses, settings),
         "solver": _solver_figure(checks, experiment.stretch_starts(settings)),
     }
-    return Findings(claims, figures)
+    return Findings(claims, figures, policies)
 
 
 def _steady_claims(weather: str, compared: Comparison | None) -> Iterator[Claim]:

@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from cloudrudder.agents.contenders import contender
-from cloudrudder.agents.learners.policy_gradient import PolicyGradient
+from cloudrudder.agents.learners.ppo import MixedPpo
 from cloudrudder.agents.seeds import EVALUATION, first_seed
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import ENDLESS, Batch
+from cloudrudder.envs.players import Player
 from cloudrudder.envs.task import Task
 from cloudrudder.runtime.progress import showing_progress
 
@@ -32,22 +33,13 @@ Stretch = list[dict[str, Any]]
 """The environment's details, second by second."""
 
 
-class _Watched(Batch):
-    """It keeps the first copy's details: after each period, and each step of the stretches."""
-
-    def __init__(self, task: Task, stretches: list[range]) -> None:
-        super().__init__(task, _COPIES, AutoresetMode.SAME_STEP, horizon=ENDLESS)
-        self.periods: list[dict[str, Any]] = []
-        self.stretches: dict[range, Stretch] = {steps: [] for steps in stretches}
-
-    def step(self) -> int:
-        ended, steps = super().step(), int(self.totals[0, 1])
-        for wanted, kept in self.stretches.items():
-            if steps in wanted:
-                kept.append(self.details(0))
-        if steps % PERIOD == 0:
-            self.periods.append(self.details(0))
-        return ended
+def _details(player: Player, times: int, steps: int) -> list[dict[str, Any]]:
+    """Of the first copy, after each of so many spans of steps."""
+    found = []
+    for _ in range(times):
+        player.play(steps)
+        found.append(player.batch.details(0))
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,25 +68,28 @@ class Course:
 
 
 def run_through_fault(
-    learner: PolicyGradient, task: Task, seed: int, fault_at: int, stretches: list[range]
+    learner: MixedPpo, task: Task, seed: int, fault_at: int, stretches: list[range]
 ) -> tuple[dict[str, Course], list[Stretch]]:
-    """It lasts twice as long as the fault takes to come. The stretches are the learner's."""
-    own, frozen = _Watched(task, stretches), _Watched(task, [])
-    tuned = Batch(task, 1, horizon=ENDLESS)
+    """It lasts twice as long as the fault takes to come.
+
+    Each of the stretches is played beside the learner, by its policy as it is then.
+    """
+    own = Batch(task, _COPIES, AutoresetMode.SAME_STEP, horizon=ENDLESS)
+    tuned, learning, played = Batch(task, 1, horizon=ENDLESS), list[dict[str, Any]](), []
     for batch in (own, tuned):
         batch.reset([first_seed(seed, EVALUATION)] * batch.count)
     learner.move_to(own, _ONLINE)
     with showing_progress("Learning online") as report:
         for steps in range(0, 2 * fault_at, PERIOD):
             if steps == fault_at:
-                frozen.restore(own.state())
-                frozen.periods, network = own.periods.copy(), learner.network()
+                later = _details(learner.network().player(own.twin()), fault_at // PERIOD, PERIOD)
+                frozen = learning + later
+            for stretch in [one for one in stretches if steps < one.start <= steps + PERIOD]:
+                (player := learner.network().player(own.twin())).play(stretch.start - steps - 1)
+                played.append(_details(player, len(stretch), 1))
             learner.learn(PERIOD * _COPIES)
+            learning.append(own.details(0))
             report(steps / 2 / fault_at, f"hour {steps // HOUR}")
-    network.player(frozen).play(fault_at)
-    player, periods = contender(task, TUNED).player(tuned), []
-    for _ in own.periods:
-        player.play(PERIOD)
-        periods.append(tuned.details(0))
-    found = {LEARNING: own.periods, FROZEN: frozen.periods, TUNED: periods}
-    return {name: Course.of(one) for name, one in found.items()}, list(own.stretches.values())
+    rule = _details(contender(task, TUNED).player(tuned), len(learning), PERIOD)
+    found = {LEARNING: learning, FROZEN: frozen, TUNED: rule}
+    return {name: Course.of(one) for name, one in found.items()}, played

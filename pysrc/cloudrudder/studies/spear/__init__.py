@@ -60,7 +60,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
         "makespan": bars_figure(panels, "mean makespan", [_AGENT, _TENTH]),
         "graphene": _lead_figure(panels),
     }
-    return Findings(claims, figures)
+    return Findings(claims, figures, policies)
 
 
 def _schedules(

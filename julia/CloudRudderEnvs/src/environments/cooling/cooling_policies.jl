@@ -18,10 +18,12 @@ function (table::CoolingTable)(state, env, _)
     return @. table.chosen = actions[row] + part * (actions[row + 1] - actions[row])
 end
 
-function same_everywhere(env::DataCenterCFD, supply)
-    flows = [as_action(0.8flow, flow_range(env, i)) for (i, flow) in enumerate(env.max_flows)]
+function same_everywhere(env::DataCenterCFD, (; supply, flow)::FixedCooling)
+    flows = [as_action(flow * most, flow_range(env, i)) for (i, most) in enumerate(env.max_flows)]
     return [fill(as_action(supply, SUPPLY_RANGE), length(flows)); flows]
 end
+
+prepared(rule::FixedCooling, env::DataCenterCFD) = CoolingTable([0.0], [same_everywhere(env, rule)])
 
 "Becomes a `CoolingTable` when it is first played, since the search takes a while."
 struct Tuning
@@ -37,7 +39,7 @@ function prepared(tuning::Tuning, env::DataCenterCFD)
 end
 
 function baselines(env::DataCenterCFD)
-    b18, b22 = (CoolingTable([0.0], [same_everywhere(env, supply)]) for supply in (18, 22))
+    b18, b22 = FixedCooling(supply = 18), FixedCooling(supply = 22)
     isnothing(env.mixing) && return (; b18, b22)
     return (; b18, b22, tuned = Tuning(false), scheduled = Tuning(true))
 end
@@ -48,7 +50,7 @@ const GAUSS_HERMITE = ((-√3, 1 / 6), (0.0, 2 / 3), (√3, 1 / 6))
 function best_action(env::DataCenterCFD, outdoors::Vector{Float64})
     (; duration, chance), hall = env.jobs, idle_hall(env, false)
     mean, deviation = duration * chance, sqrt(duration * chance * (1 - chance))
-    return differential_evolution(same_everywhere(env, 22)) do action
+    return differential_evolution(same_everywhere(env, FixedCooling())) do action
         command!(hall.coolers, env, action)
         fill!(hall.servers.inlet, sum(hall.coolers.supply) / length(env.max_flows))
         return sum(GAUSS_HERMITE) do (point, weight)

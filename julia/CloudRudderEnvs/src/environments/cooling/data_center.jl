@@ -25,6 +25,7 @@ mutable struct DataCenterState
     const placements::Placements
     steps::Int
     steps_over::Int
+    degrees_over::Float64
     measured::Int               # the steps that the sums cover
     const sums::Vector{Float64} # the load, the three powers of cooling, and the loads' deviation
 end
@@ -42,7 +43,7 @@ function start(env::DataCenter, random::Stream)
         cpu = env.outdoors,
     )
     hall = Hall(model, servers, Coolers(1; supply = air), MixedAir())
-    return DataCenterState(hall, Placements(env.jobs, env.servers, random), 0, 0, 0, zeros(5))
+    return DataCenterState(hall, Placements(env.jobs, env.servers, random), 0, 0, 0, 0, zeros(5))
 end
 
 function step!(state::DataCenterState, env::DataCenter, (; choices, values), random::Stream)
@@ -60,6 +61,7 @@ function step!(state::DataCenterState, env::DataCenter, (; choices, values), ran
         AIR_HEAT_CAPACITY * flow * max(lift, 0),
     )
     is_over = servers.inlet[1] > env.limit
+    state.degrees_over += max(servers.inlet[1] - env.limit, 0)
     measure!(state, env, powers, is_over)
     penalty = env.drop_penalty * is_dropped + env.heat_penalty * env.servers * is_over
     return -(env.energy_price * sum(powers) + penalty)
@@ -81,6 +83,8 @@ function observe!(out, state::DataCenterState, env::DataCenter)
     out[end - 1] = out[end] = state.placements.is_waiting ? 1 : -1
 end
 
+costs(state::DataCenterState, ::DataCenter) = (; state.degrees_over, state.placements.dropped)
+
 function metrics(state::DataCenterState, ::DataCenter)
     load, server_fans, cooler_fans, compressors, load_deviation = state.sums /
         max(state.measured, 1)
@@ -100,18 +104,33 @@ function steady_action(state::DataCenterState, env::DataCenter, supply, flow)
     return (; choices = least_loaded(state.placements), values)
 end
 
-"The coldest supply that needs no compressor, and as much of it as the servers draw."
-function matched_action(state::DataCenterState, env::DataCenter, _)
-    # A little over outdoors, or an action in single precision may start the compressor.
-    supply = clamp(min(env.outdoors + 1.0e-4, env.limit - 0.1), SUPPLY_RANGE...)
-    flow = env.servers * steady_flow(state.hall.model, mean_load(env.jobs, env.servers), supply)
-    return steady_action(state, env, supply, flow)
+"A `supply` in °C, and a `flow` as a part of the most."
+Base.@kwdef struct FixedCooling
+    supply::Float64 = 22
+    flow::Float64 = 0.8
 end
 
-function baselines(::DataCenter)
-    thesis(state, env, _) = steady_action(state, env, 22, 0.8env.max_flow)
-    return (; thesis, tuned = matched_action)
+(rule::FixedCooling)(state::DataCenterState, env::DataCenter, _) = steady_action(
+    state,
+    env,
+    rule.supply,
+    rule.flow * env.max_flow,
+)
+
+"The coldest supply that needs no compressor and is `margin` under the limit, and `flow` times what the servers draw."
+Base.@kwdef struct MatchedCooling
+    margin::Float64 = 0.1
+    flow::Float64 = 1
 end
+
+function (rule::MatchedCooling)(state::DataCenterState, env::DataCenter, _)
+    # A little over outdoors, or an action in single precision may start the compressor.
+    supply = clamp(min(env.outdoors + 1.0e-4, env.limit - rule.margin), SUPPLY_RANGE...)
+    flow = env.servers * steady_flow(state.hall.model, mean_load(env.jobs, env.servers), supply)
+    return steady_action(state, env, supply, rule.flow * flow)
+end
+
+baselines(::DataCenter) = (thesis = FixedCooling(), tuned = MatchedCooling())
 
 function draw!(picture::Picture, state::DataCenterState, env::DataCenter)
     (; servers, coolers), blank = state.hall, fill("", env.servers)

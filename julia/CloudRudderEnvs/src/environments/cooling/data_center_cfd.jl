@@ -63,6 +63,7 @@ mutable struct CfdState{A}
     const flows::Vector{Float64} # as commanded
     steps::Int
     hottest::Float64
+    degrees_over::Float64       # of the hottest inlet
     const sums::Vector{Float64} # the load, three powers of cooling, the excess, the steps over
 end
 
@@ -104,7 +105,7 @@ function start(env::DataCenterCFD, random::Stream)
         hall.air isa FittedAir ? settle!(hall) : settle_servers!(hall)
     end
     outdoors = Outdoors(env.weather, random)
-    return CfdState(hall, placements, outdoors, copy(hall.coolers.flow), 0, -Inf, zeros(6))
+    return CfdState(hall, placements, outdoors, copy(hall.coolers.flow), 0, -Inf, 0.0, zeros(6))
 end
 
 function step!(state::CfdState, env::DataCenterCFD, action, random::Stream)
@@ -117,7 +118,9 @@ function step!(state::CfdState, env::DataCenterCFD, action, random::Stream)
     outdoors = pass!(state.outdoors, env.weather, 1, random).temperature
     powers, excess = cooling_powers(hall, env, flows, (outdoors,)), mean_excess(servers, env)
     state.steps += 1
-    state.hottest = max(state.hottest, hottest_inlet(servers))
+    hottest = hottest_inlet(servers)
+    state.hottest = max(state.hottest, hottest)
+    state.degrees_over += max(hottest - env.limit, 0)
     load = over_servers(i -> @inbounds(servers.load[i]), servers)
     state.sums .+= (load, powers..., excess, Float64(excess > 0))
     return -(
@@ -174,6 +177,8 @@ function observe!(out, state::CfdState, env::DataCenterCFD)
         out[groups + group] = centred(mean(servers.load), (jobs.idle_load, jobs.max_load))
     end
 end
+
+costs(state::CfdState, ::DataCenterCFD) = (; state.degrees_over, state.placements.dropped)
 
 function metrics(state::CfdState, ::DataCenterCFD)
     load, server_fans, cooler_fans, compressors, excess, time_over = state.sums /

@@ -245,6 +245,8 @@ function step!(state::TuningState, env::VmTuning, values, random::Stream)
     return sum(host -> host.measured, state.hosts) / env.hosts
 end
 
+costs(state::TuningState, ::VmTuning) = (; state.violations)
+
 function metrics(state::TuningState, env::VmTuning)
     count = max(length(state.history), 1) * env.hosts
     return (;

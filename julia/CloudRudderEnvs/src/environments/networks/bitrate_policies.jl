@@ -13,16 +13,20 @@ function (rule::BufferBased)((; offered, buffer)::Viewing, ::VideoStreaming, _)
     ]
 end
 
-const FORECAST_CHUNKS = 5
-
-"The harmonic mean of the throughputs up to this chunk."
-function forecast(state::Viewing, chunk::Int)
-    recent = max(chunk - FORECAST_CHUNKS + 1, 1):chunk
+"The harmonic mean of so many throughputs, up to this chunk."
+function forecast(state::Viewing, chunk::Int, history::Int)
+    recent = max(chunk - history + 1, 1):chunk
     return length(recent) / sum(one -> inv(state.fetches[THROUGHPUT, one]), recent)
 end
 
-function rate_based(state::Viewing, env::VideoStreaming, _)
-    most = forecast(state, state.fetched) / BYTES_PER_MEGABIT
+"The highest bitrate within a `share` of the forecast."
+Base.@kwdef struct RateBased
+    history::Int = 5
+    share::Float64 = 1
+end
+
+function (rule::RateBased)(state::Viewing, env::VideoStreaming, _)
+    most = rule.share * forecast(state, state.fetched, rule.history) / BYTES_PER_MEGABIT
     return state.offered[something(
         findlast(level -> env.bitrates[level] <= most, state.offered),
         1,
@@ -48,15 +52,19 @@ end
 "The first step of the best plan for `lookahead` chunks, at a forecast that its errors discount."
 Base.@kwdef struct Mpc
     lookahead::Int = 5
+    history::Int = 5
     is_robust::Bool = true
 end
 
 function (rule::Mpc)(state::Viewing, env::VideoStreaming, _)
     (; fetched, fetches), worst = state, 0.0
-    for chunk in max(fetched - FORECAST_CHUNKS + 1, 2):fetched
-        worst = max(worst, abs(forecast(state, chunk - 1) / fetches[THROUGHPUT, chunk] - 1))
+    for chunk in max(fetched - rule.history + 1, 2):fetched
+        worst = max(
+            worst,
+            abs(forecast(state, chunk - 1, rule.history) / fetches[THROUGHPUT, chunk] - 1),
+        )
     end
-    rate = forecast(state, fetched) / (1 + rule.is_robust * worst)
+    rate = forecast(state, fetched, rule.history) / (1 + rule.is_robust * worst)
     chunks = (fetched + 1):min(fetched + rule.lookahead, chunk_count(env))
     return last(best_plan(state, env, chunks, rate, state.level, state.buffer, -Inf))
 end
@@ -92,4 +100,4 @@ end
 
 baselines(
     ::VideoStreaming,
-) = (; buffer_based = BufferBased(), rate_based, bola = Bola(), robust_mpc = Mpc())
+) = (; buffer_based = BufferBased(), rate_based = RateBased(), bola = Bola(), robust_mpc = Mpc())

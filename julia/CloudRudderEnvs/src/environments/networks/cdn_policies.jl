@@ -41,14 +41,13 @@ the viewers who share the features that predict best, or the next best where tho
 Base.@kwdef mutable struct Prediction
     period::Int = 30
     window::Int = 60
+    fewest::Int = 10 # views for an estimate
     epsilon::Float64 = 0
     history::Vector{Array{Float64, 5}} = Array{Float64, 5}[] # of `tally`
     total::Array{Float64, 5} = zeros(0, 0, 0, 0, 0)
     best::Array{Int, 3} = zeros(Int, 0, 0, 0)
     rounds::Int = 0
 end
-
-const FEWEST_SAMPLES = 10
 
 "The last round's count, sum and sum of squares, by CDN, city, network and device."
 function tally((; served, chosen, qualities)::SessionState, env::SessionRouting)
@@ -67,7 +66,7 @@ function left_out_error(moments::Array{Float64, 5}, lone::Float64)
 end
 
 "The best CDN by city, network and device."
-function predicted_best(moments::Array{Float64, 5})
+function predicted_best(moments::Array{Float64, 5}, fewest::Int)
     pooled = [
         sum(moments; dims = filter(axis -> isodd(left_out >> (axis - 3)), 3:5))
         for left_out in 0:7
@@ -79,7 +78,7 @@ function predicted_best(moments::Array{Float64, 5})
         for one in ranked
             city, network, device = min.(features, size(one)[3:5])
             count = one[1, cdn, city, network, device]
-            count >= FEWEST_SAMPLES && return one[2, cdn, city, network, device] / count
+            count >= fewest && return one[2, cdn, city, network, device] / count
         end
         return overall[1, cdn, 1, 1, 1] > 0 ?
             overall[2, cdn, 1, 1, 1] / overall[1, cdn, 1, 1, 1] :
@@ -98,7 +97,7 @@ function (rule::Prediction)(state::SessionState, env::SessionRouting, random)
         rule.rounds = state.rounds
         # A first estimate after one round, so that it does not lose a whole period to chance.
         if isempty(rule.best) || state.rounds % rule.period == 0
-            rule.best = predicted_best(rule.total)
+            rule.best = predicted_best(rule.total, rule.fewest)
         end
     end
     return map(state.waiting.groups, state.waiting.devices) do group, device

@@ -8,7 +8,8 @@ for them all. If it `balances`, long flows move to the spine with the fewest oth
 Base.@kwdef struct FixedThresholds
     source::Symbol
     workload::Int = 0
-    flows::Int = 4000 # in each simulation of a search
+    flows::Int = 4000                           # in each simulation of a search
+    shares::Vector{Float64} = [0.25, 0.5, 0.75] # of the flows, below each of the `:quartiles`
     balances::Bool = false
     values::Vector{Vector{Float64}} = Vector{Float64}[]
 end
@@ -24,11 +25,18 @@ function prepared(rule::FixedThresholds, env::FlowScheduling)
             for some in (rule.workload < 0 ? [own] : [[one] for one in own])
         ]
     elseif rule.source == :quartiles
-        [values_of([size_at(one, share) for share in (0.25, 0.5, 0.75)]) for one in own]
+        [values_of([size_at(one, share) for share in rule.shares]) for one in own]
     else
         [values_of(env.thresholds)]
     end
-    return FixedThresholds(rule.source, rule.workload, rule.flows, rule.balances, values)
+    return FixedThresholds(
+        rule.source,
+        rule.workload,
+        rule.flows,
+        rule.shares,
+        rule.balances,
+        values,
+    )
 end
 
 const SEARCHED_HOSTS = 8

@@ -265,6 +265,8 @@ function run_period!(
     return state.last_throughput > 0 ? state.throughput / state.last_throughput : 1.0
 end
 
+costs(state::FlowState, ::FlowScheduling) = (; state.short_seconds)
+
 function metrics(state::FlowState, ::FlowScheduling)
     return (;
         slowdown = state.slowdown / max(state.arrived, 1),

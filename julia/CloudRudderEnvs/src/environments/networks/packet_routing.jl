@@ -215,6 +215,8 @@ end
     return
 end
 
+costs(state::RoutingState, ::PacketRouting) = (; state.refused)
+
 function metrics(state::RoutingState, ::PacketRouting)
     return (;
         delivery_time = state.delay / max(state.delivered, 1),

@@ -106,6 +106,8 @@ function step!(state::SessionState, env::SessionRouting, cdns, random::Stream)
     return sum(qualities) / env.views
 end
 
+costs(state::SessionState, ::SessionRouting) = (; state.regret)
+
 function metrics(state::SessionState, env::SessionRouting)
     views = max(state.rounds, 1) * env.views
     tenth = searchsortedfirst(cumsum(state.histogram), views / 10)

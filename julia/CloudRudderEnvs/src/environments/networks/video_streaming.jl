@@ -55,6 +55,7 @@ mutable struct Viewing
     level::Int
     total::Float64 # of the rewards
     changes::Float64
+    stalled::Float64 # after the first chunk
 end
 
 const THROUGHPUT, DELAY, BITRATE, STALL = 1:4
@@ -90,7 +91,7 @@ function start(env::VideoStreaming, random::Stream, number::Int)
     kept = present[between!(random, 1, length(present))]
     offered = filter!(level -> uniform!(random) >= env.missing_chance || level == kept, present)
     scales = [1 + env.variation * (2uniform!(random) - 1) for _ in 1:chunk_count(env)]
-    state = Viewing(trace, offered, scales, zeros(4, chunk_count(env)), position, 0, 0, 1, 0, 0)
+    state = Viewing(trace, offered, scales, zeros(4, chunk_count(env)), position, 0, 0, 1, 0, 0, 0)
     fetch!(state, env, offered[min(2, end)], random)
     return state
 end
@@ -118,7 +119,9 @@ end
 
 function step!(state::Viewing, env::VideoStreaming, level::Int, random::Stream)
     change = abs(env.utilities[level] - env.utilities[state.level])
-    reward = env.utilities[level] - env.stall_weight * fetch!(state, env, level, random) - change
+    stall = fetch!(state, env, level, random)
+    reward = env.utilities[level] - env.stall_weight * stall - change
+    state.stalled += stall
     state.total += reward
     state.changes += change
     return reward, state.fetched == chunk_count(env)
@@ -139,6 +142,8 @@ function observe!(out, state::Viewing, env::VideoStreaming)
     out[end] = left / chunk_count(env)
     return
 end
+
+costs(state::Viewing, ::VideoStreaming) = (; stall = state.stalled)
 
 function metrics(state::Viewing, ::VideoStreaming)
     count = max(state.fetched - 1, 1)

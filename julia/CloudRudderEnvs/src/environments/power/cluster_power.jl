@@ -3,7 +3,8 @@
 #     watts = idle + (peak - idle) (2u - u^1.4)   at the processor's use u
 #     cost rate = watts + weight × jobs waiting + hot_weight × Σ max(u - 0.9, 0) / 0.1
 #
-# A step places one job, and its reward is minus the cost until the next, in megajoules.
+# A step places one job, and its reward is minus the cost until the next, in megajoules. If it
+# `asks_timeouts`, a server that goes idle is a step too, whose action is one of `LOCAL_TIMEOUTS`.
 
 "Watts and seconds."
 Base.@kwdef struct Machine
@@ -42,11 +43,12 @@ Base.@kwdef struct ClusterPower <: Environment
     rates::RateCurve = daily_wave(servers, durations, demands)
     timeout::Float64 = 60
     learns_timeouts::Bool = false
+    asks_timeouts::Bool = false
     must_fit::Bool = true
     weight::Float64 = 100
     hot_weight::Float64 = 2
     jobs::Int = 20_000
-    horizon::Int = jobs
+    horizon::Int = jobs * (1 + asks_timeouts)
 end
 
 const Demand = NTuple{3, Float64}
@@ -70,10 +72,20 @@ mutable struct Server
     cost::Float64 # until then
 end
 
+"For servers that are asked: the gaps between each one's last jobs, and its cost when it last chose."
+Base.@kwdef mutable struct Questions
+    const gaps::Matrix{Float64} # the latest first
+    const arrivals::Vector{Float64}
+    const costs::Vector{Float64}
+    asked::Int = 0 # the server whose turn it is
+    next_job::Float64 = 0
+end
+
 mutable struct ClusterState
     const servers::Vector{Server}
     const events::Queueing.Tournament
     const managers::Union{LocalManagers, Nothing}
+    const questions::Union{Questions, Nothing}
     const offset::Float64
     const seconds::Vector{Float64} # of all servers, in each mode
     job::Work
@@ -92,33 +104,60 @@ end
 
 const SERVER_FEATURES, HOT, JOULES_PER_REWARD = 4, 0.9, 1.0e6
 
-observation_space(env::ClusterPower) = Box(0, 1.0e15, SERVER_FEATURES * env.servers + 5)
-action_space(env::ClusterPower) = Discrete(env.servers)
+placing_width(env::ClusterPower) = SERVER_FEATURES * env.servers + 5
+observation_space(env::ClusterPower) = Box(
+    0,
+    1.0e15,
+    placing_width(env) + env.asks_timeouts * (2 + PAST_GAPS),
+)
+action_space(env::ClusterPower) = Discrete(max(
+    env.servers,
+    env.asks_timeouts * length(LOCAL_TIMEOUTS),
+))
+
+"The server that is to choose its timeout, or 0."
+asked((; questions)::ClusterState) = isnothing(questions) ? 0 : questions.asked
 @inline has_room(taken::Demand, demand::Demand) = reduce(&, taken .+ demand .<= SLACK)
 is_awake(server::Server) = server.mode != ASLEEP && server.mode != FALLING
 
-function allow!(out, (; servers, job)::ClusterState, env::ClusterPower)
-    any = false
+function allow!(out, state::ClusterState, env::ClusterPower)
+    (; servers, job), any = state, false
+    if env.asks_timeouts
+        foreach(
+            option -> out[option] = option <= length(LOCAL_TIMEOUTS) && asked(state) > 0,
+            eachindex(out),
+        )
+        asked(state) > 0 && return
+    end
     for (number, server) in enumerate(servers)
         any |= out[number] = has_room(server.claimed, job.demand)
     end
-    any && env.must_fit || fill!(out, true)
+    any && env.must_fit || fill!(view(out, eachindex(servers)), true)
     return
 end
 
-function allowed((; servers, job)::ClusterState, env::ClusterPower, number)
+function allowed(state::ClusterState, env::ClusterPower, number)
+    (; servers, job) = state
+    asked(state) > 0 && return number <= length(LOCAL_TIMEOUTS)
+    number <= length(servers) || return false
     fits(server) = has_room(server.claimed, job.demand)
     return !env.must_fit || fits(servers[number]) || !any(fits, servers)
 end
 
-function observe!(out, (; servers, job, gap)::ClusterState, env::ClusterPower)
+function observe!(out, (; servers, job, gap, questions)::ClusterState, env::ClusterPower)
     for (number, server) in enumerate(servers)
         before = SERVER_FEATURES * (number - 1)
         out[before + 1], out[before + 2], out[before + 3] = server.claimed
         out[before + 4] = is_awake(server)
     end
-    out[end - 4], out[end - 3], out[end - 2] = job.demand
-    out[end - 1], out[end] = job.duration / env.durations[2], gap / 1000
+    last = placing_width(env)
+    out[last - 4], out[last - 3], out[last - 2] = job.demand
+    out[last - 1], out[last] = job.duration / env.durations[2], gap / 1000
+    isnothing(questions) && return
+    own, number = fill!(view(out, (last + 1):length(out)), 0), questions.asked
+    number == 0 && return
+    own[1], own[2] = number, (servers[number].cost - questions.costs[number]) / JOULES_PER_REWARD
+    foreach(k -> own[2 + k] = questions.gaps[k, number] / break_even(env.machine), 1:PAST_GAPS)
     return
 end
 
@@ -128,7 +167,9 @@ function drawn_work((; durations, demands)::ClusterPower, random::Stream)
 end
 
 function start(env::ClusterPower, random::Stream)
-    mode, nothing_held = env.timeout == Inf && !env.learns_timeouts ? UNUSED : ASLEEP,
+    mode, nothing_held = env.timeout == Inf && !(env.learns_timeouts || env.asks_timeouts) ?
+        UNUSED :
+        ASLEEP,
         (0.0, 0.0, 0.0)
     servers = [
         Server([], [], mode, Inf, nothing_held, nothing_held, 0, 0, 0, 0)
@@ -138,7 +179,14 @@ function start(env::ClusterPower, random::Stream)
     managers = env.learns_timeouts ?
         LocalManagers(env.servers, break_even(env.machine), luck) :
         nothing
-    lists = (servers, Queueing.Tournament(env.servers), managers, offset, zeros(5))
+    questions = env.asks_timeouts ?
+        Questions(
+            gaps = zeros(PAST_GAPS, env.servers),
+            arrivals = zeros(env.servers),
+            costs = zeros(env.servers),
+        ) :
+        nothing
+    lists = (servers, Queueing.Tournament(env.servers), managers, questions, offset, zeros(5))
     state = ClusterState(lists..., drawn_work(env, random), ntuple(Returns(0), 11)...)
     foreach(number -> take_stock!(state, env, number), 1:env.servers)
     return state
@@ -179,6 +227,7 @@ function take_stock!(state::ClusterState, env::ClusterPower, number::Int)
         server.mode, server.used, server.claimed = UNUSED, (0, 0, 0), (0, 0, 0)
         server.due = now +
             (isnothing(managers) ? env.timeout : timeout!(managers, number, now, server.cost))
+        isnothing(state.questions) || (state.questions.asked = number)
     end
     server.mode == BUSY && (server.due = first(last(running)))
     watts = power_of(server, env.machine)
@@ -205,9 +254,9 @@ function end_mode!(state::ClusterState, env::ClusterPower, number::Int)
     take_stock!(state, env, number)
 end
 
-"With no limit, until nothing more happens."
+"With no limit, until nothing more happens. It stops early for a server that is asked."
 function run_until!(state::ClusterState, env::ClusterPower, limit::Float64)
-    while (time = min(state.events.time[1], limit)) < Inf
+    while asked(state) == 0 && (time = min(state.events.time[1], limit)) < Inf
         state.energy += state.watts * (time - state.now)
         state.cost += state.rate * (time - state.now)
         state.waited += state.waiting * (time - state.now)
@@ -217,8 +266,28 @@ function run_until!(state::ClusterState, env::ClusterPower, limit::Float64)
     end
 end
 
-function step!(state::ClusterState, env::ClusterPower, number::Int, random::Stream)
-    (; job, cost, managers), server = state, state.servers[number]
+function step!(state::ClusterState, env::ClusterPower, option::Int, random::Stream)
+    (; cost) = state
+    next_job = asked(state) > 0 ?
+        set_timeout!(state, env, option) :
+        place_job!(state, env, option, random)
+    run_until!(state, env, next_job)
+    return (cost - state.cost) / JOULES_PER_REWARD, state.placed == env.jobs && asked(state) == 0
+end
+
+"Gives the time of the next job."
+function set_timeout!(state::ClusterState, env::ClusterPower, option::Int)
+    questions, number = state.questions::Questions, asked(state)
+    server = state.servers[number]
+    server.due = state.now + LOCAL_TIMEOUTS[option] * break_even(env.machine)
+    Queueing.reschedule!(state.events, number, server.due)
+    questions.asked, questions.costs[number] = 0, server.cost
+    return questions.next_job
+end
+
+"Gives the same."
+function place_job!(state::ClusterState, env::ClusterPower, number::Int, random::Stream)
+    (; job, managers, questions), server = state, state.servers[number]
     catch_up!(state, server)
     push!(server.queue, job)
     server.claimed = server.claimed .+ job.demand
@@ -229,9 +298,15 @@ function step!(state::ClusterState, env::ClusterPower, number::Int, random::Stre
     take_stock!(state, env, number)
     state.job, state.gap = drawn_work(env, random),
         time_for(env.rates, state.offset + state.now, randexp(random))
-    run_until!(state, env, state.placed < env.jobs ? state.now + state.gap : Inf)
-    return (cost - state.cost) / JOULES_PER_REWARD, state.placed == env.jobs
+    next_job = state.placed < env.jobs ? state.now + state.gap : Inf
+    isnothing(questions) && return next_job
+    (; gaps, arrivals) = questions
+    foreach(k -> gaps[k, number] = gaps[k - 1, number], PAST_GAPS:-1:2)
+    gaps[1, number], arrivals[number] = state.now - arrivals[number], state.now
+    return questions.next_job = next_job
 end
+
+costs(state::ClusterState, ::ClusterPower) = (; waiting = state.waited, state.energy)
 
 function metrics(state::ClusterState, ::ClusterPower)
     return (;
@@ -247,7 +322,11 @@ function details((; servers, seconds, now, job, waited, work)::ClusterState, ::C
     totals = copy(seconds)
     foreach(server -> totals[Int(server.mode)] += now - server.since, servers)
     used = Float64[server.used[k] for k in 1:3, server in servers]
-    return (; seconds = totals, now, used, waited, work, demand = collect(job.demand), job.duration)
+    spent = [server.cost + server.rate * (now - server.since) for server in servers] ./
+        JOULES_PER_REWARD
+    return (; seconds = totals, now, used, spent, waited, work, demand = collect(
+        job.demand,
+    ), job.duration)
 end
 
 function draw!(picture::Picture, state::ClusterState, env::ClusterPower)
@@ -301,7 +380,21 @@ best_fit(state::ClusterState, ::ClusterPower, _) = best_server(
 )
 first_fit(state::ClusterState, ::ClusterPower, _) = best_server(Returns(0), state)
 
+"Places jobs by a rule. A server that is asked takes the timeout nearest to the setting's."
+struct Placing{F}
+    rule::F
+end
+
+function (placing::Placing)(state::ClusterState, env::ClusterPower, random)
+    asked(state) == 0 && return placing.rule(state, env, random)
+    wanted = min(env.timeout / break_even(env.machine), last(LOCAL_TIMEOUTS))
+    return argmin(map(multiple -> abs(multiple - wanted), LOCAL_TIMEOUTS))
+end
+
 function baselines(env::ClusterPower)
-    env.must_fit && return (; best_fit, first_fit) # going in turns would meet masked servers
-    return (; round_robin, best_fit, first_fit)
+    # Going in turns would meet masked servers.
+    return map(
+        Placing,
+        env.must_fit ? (; best_fit, first_fit) : (; round_robin, best_fit, first_fit),
+    )
 end

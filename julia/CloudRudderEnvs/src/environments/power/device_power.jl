@@ -188,6 +188,8 @@ function step!(state::DeviceState, env::DevicePower, action::Int, random::Stream
     return before - cost_of(state, env), state.now >= env.duration
 end
 
+costs(state::DeviceState, ::DevicePower) = (; waiting = state.waited, state.energy)
+
 function metrics(state::DeviceState, env::DevicePower)
     seconds, busy = max(state.now, eps()), state.seconds[Int(BUSY)]
     return (;

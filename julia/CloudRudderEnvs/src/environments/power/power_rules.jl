@@ -12,6 +12,8 @@ Base.@kwdef mutable struct ByTimeouts{R <: TimeoutRule}
     gap_ends::Float64 = NaN
 end
 
+prepared(rule::TimeoutRule, ::DevicePower) = ByTimeouts(; rule)
+
 "The option that is nearest to so many seconds."
 function timeout_option(env::DevicePower, seconds::Float64)
     wanted = seconds / break_even(env.device)
@@ -34,32 +36,46 @@ Base.@kwdef struct FixedTimeout <: TimeoutRule
     multiple::Float64
 end
 
+prepared(rule::FixedTimeout, ::DevicePower) = rule
 timeout(rule::FixedTimeout, _, env::DevicePower, _) = rule.multiple * break_even(env.device)
 (rule::FixedTimeout)(state::DeviceState, env::DevicePower, random) = state.mode == UNUSED ?
     timeout_option(env, timeout(rule, state, env, random)) :
     WAKE_NOW
 
-"Halved after a sleep that paid off, and doubled after one that did not."
+"Divided by a `factor` after a sleep that paid off, and multiplied after one that did not."
 Base.@kwdef mutable struct AdaptiveTimeout <: TimeoutRule
     multiple::Float64 = 1
+    factor::Float64 = 2
+    least::Float64 = 0.1
+    most::Float64 = 2
 end
 
 timeout(rule::AdaptiveTimeout, _, env::DevicePower, _) = rule.multiple * break_even(env.device)
 
 function note_gap!(rule::AdaptiveTimeout, gap::Float64, env::DevicePower)
     slept = gap / break_even(env.device) - rule.multiple
-    slept > 0 && (rule.multiple = clamp(rule.multiple * (slept > 1 ? 0.5 : 2), 0.1, 2))
+    slept > 0 &&
+        (
+            rule.multiple = clamp(
+                rule.multiple * (slept > 1 ? inv(rule.factor) : rule.factor),
+                rule.least,
+                rule.most,
+            )
+        )
 end
 
 "Sleeps at once if the exponential average of the idle times is over break-even, and else not at all."
 Base.@kwdef mutable struct GapAverage <: TimeoutRule
+    memory::Float64 = 0.5
     average::Float64 = 0
 end
 
 timeout(rule::GapAverage, _, env::DevicePower, _) = rule.average > break_even(env.device) ?
     0.0 :
     Inf
-note_gap!(rule::GapAverage, gap::Float64, ::DevicePower) = rule.average = (rule.average + gap) / 2
+note_gap!(rule::GapAverage, gap::Float64, ::DevicePower) = rule.average = rule.memory *
+    rule.average +
+    (1 - rule.memory) * gap
 
 "What an idle time costs beyond sleeping through it for free."
 function gap_cost(env::DevicePower, seconds::Float64, gap::Float64)
@@ -83,13 +99,12 @@ part of the weights is spread evenly again each time, so that it can follow a ch
 """
 Base.@kwdef struct Experts <: TimeoutRule
     share::Float64 = 0
+    kept::Float64 = 0.75 # of a weight, at a full loss
     fixed::Vector{Float64} = [0, 0.1, 0.2, 0.5, 1, 2, Inf]
     adaptive::AdaptiveTimeout = AdaptiveTimeout()
     average::GapAverage = GapAverage()
     weights::Vector{Float64} = fill(inv(length(fixed) + 2), length(fixed) + 2)
 end
-
-const KEPT_AT_FULL_LOSS = 0.75
 
 function advice(rule::Experts, expert::Int, env::DevicePower)
     expert <= length(rule.fixed) && return rule.fixed[expert] * break_even(env.device)
@@ -103,10 +118,7 @@ timeout(rule::Experts, _, env::DevicePower, random) = advice(rule, pick!(random,
 function note_gap!(rule::Experts, gap::Float64, env::DevicePower)
     (; weights), unit = rule, gap_cost(env, 0.0, Inf)
     for expert in eachindex(weights)
-        weights[expert] *= KEPT_AT_FULL_LOSS^min(
-                gap_cost(env, advice(rule, expert, env), gap) / unit,
-                100,
-            )
+        weights[expert] *= rule.kept^min(gap_cost(env, advice(rule, expert, env), gap) / unit, 100)
     end
     weights .= (1 - rule.share) .* weights ./ sum(weights) .+ rule.share / length(weights)
     note_gap!(rule.adaptive, gap, env), note_gap!(rule.average, gap, env)
@@ -119,11 +131,11 @@ function baselines(env::DevicePower)
         timeout = FixedTimeout(1),
         always_on = FixedTimeout(Inf),
         sleep_at_once = FixedTimeout(0),
-        adaptive_timeout = ByTimeouts(rule = AdaptiveTimeout()),
-        predictor = ByTimeouts(rule = GapAverage()),
-        expert_based = ByTimeouts(rule = Experts()),
-        tracking_experts = ByTimeouts(rule = Experts(share = 0.002)),
-        oracle = ByTimeouts(rule = GapOracle()),
+        adaptive_timeout = AdaptiveTimeout(),
+        predictor = GapAverage(),
+        expert_based = Experts(),
+        tracking_experts = Experts(share = 0.002),
+        oracle = GapOracle(),
         near_optimal_dpm = NearOptimalDpm(),
     )
 end

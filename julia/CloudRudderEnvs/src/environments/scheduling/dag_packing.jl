@@ -151,6 +151,8 @@ function observe!(out, state::DagState, env::DagPacking)
     end
 end
 
+costs(state::DagState, ::DagPacking) = (; seconds = state.now)
+
 function metrics(state::DagState, env::DagPacking)
     bound = lower_bound(state.graph, env.capacity)
     return (; makespan = state.now, lower_bound = bound, unfinished = sum(state.unfinished))
@@ -159,16 +161,19 @@ end
 details(state::DagState, ::DagPacking) = run_details(state.graph, state.runs)
 
 "Starts the best of the ready tasks that fit, and waits only if there is none."
-struct Greedy
+Base.@kwdef struct Greedy
     rule::Symbol
-    planned::Vector{Float64} # Graphene's starts
+    cuts::Vector{Float64} = GRAPHENE_CUTS
+    planned::Vector{Float64} = Float64[] # Graphene's starts
 end
 
-Greedy(rule::Symbol) = Greedy(rule, Float64[])
+Greedy(rule::Symbol) = Greedy(; rule)
 
 function (greedy::Greedy)(state::DagState, env::DagPacking, _)
     (; graph), (; rule, planned), best, most = state, greedy, env.visible + 1, -Inf
-    rule == :graphene && isempty(planned) && append!(planned, graphene_starts(graph, env.capacity))
+    rule == :graphene &&
+        isempty(planned) &&
+        append!(planned, graphene_starts(graph, env.capacity, greedy.cuts))
     for (slot, stage) in enumerate(state.shown)
         fits_now(state, stage) || continue
         merit = if rule == :sjf

@@ -74,14 +74,17 @@ function reached(chosen::BitVector, next::Vector{Vector{Int}}, order)
     return found
 end
 
+"A stage is long from one of these parts of the longest."
+const GRAPHENE_CUTS = [0.2, 0.4, 0.6, 0.8]
+
 """
 When each stage starts in Graphene's best plan. The long stages, and those between them, are
 troublesome and are placed first. Their ancestors then go as late, and all others as early, as fits.
 """
-function graphene_starts(graph::JobGraph, capacity::Vector{Float64})
+function graphene_starts(graph::JobGraph, capacity::Vector{Float64}, cuts = GRAPHENE_CUTS)
     (; durations), stages = graph, 1:stage_count(graph)
     plan, best, least, longest_first = Plan(graph, capacity), Float64[], Inf, -durations
-    for cut in (0.2, 0.4, 0.6, 0.8), is_mirrored in (false, true)
+    for cut in cuts, is_mirrored in (false, true)
         long = durations .> cut * maximum(durations)
         above = reached(long, graph.parents, reverse(stages))
         troublesome = above .& reached(long, graph.children, stages)

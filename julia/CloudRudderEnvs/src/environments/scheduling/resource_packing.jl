@@ -204,6 +204,8 @@ function paint!(image, state::PackingState, env::ResourcePacking)
     return
 end
 
+costs(state::PackingState, ::ResourcePacking) = (; state.dropped)
+
 function metrics(state::PackingState, ::ResourcePacking)
     jobs = max(state.admitted, 1)
     return (;

@@ -72,6 +72,8 @@ function all_stints(state::SparkState)
     return append!(map(number -> stint_of(state, number), working), state.stints)
 end
 
+costs(state::SparkState, ::SparkScheduling) = (; job_seconds = state.waited)
+
 function metrics(state::SparkState, env::SparkScheduling)
     busy = sum(stint -> stint.finish - stint.start, all_stints(state); init = 0.0)
     return (;

@@ -2,33 +2,48 @@
 
 abstract type Scaler end
 
-function (scaler::Scaler)(mesh::Mesh, env::Autoscaling, _)
-    for i in eachindex(mesh.services)
-        count = clamp(target!(scaler, mesh, env, i), env.min_replicas, env.max_replicas)
-        scaler.action[i] = scaled(env, count)
-    end
-    return scaler.action
-end
-
-"One more above a utilisation of 0.8, and one fewer below 0.5."
-struct Threshold <: Scaler
+"A scaler, with what it remembers."
+struct Scaling{S <: Scaler, M}
+    rule::S
+    memory::M
     action::Vector{Float64}
 end
 
-function target!(::Threshold, mesh::Mesh, ::Autoscaling, i::Int)
+first_memory(::Scaler, ::Autoscaling) = nothing
+prepared(rule::Scaler, env::Autoscaling) = Scaling(
+    rule,
+    first_memory(rule, env),
+    zeros(service_count(env)),
+)
+
+function ((; rule, memory, action)::Scaling)(mesh::Mesh, env::Autoscaling, _)
+    for i in eachindex(mesh.services)
+        count = clamp(target!(memory, rule, mesh, env, i), env.min_replicas, env.max_replicas)
+        action[i] = scaled(env, count)
+    end
+    return action
+end
+
+"One more above a utilisation of `high`, and one fewer below `low`."
+Base.@kwdef struct Threshold <: Scaler
+    high::Float64 = 0.8
+    low::Float64 = 0.5
+end
+
+function target!(_, rule::Threshold, mesh::Mesh, ::Autoscaling, i::Int)
     service = mesh.services[i]
-    return service.running + (utilization(service) > 0.8) - (utilization(service) < 0.5)
+    return service.running + (utilization(service) > rule.high) - (utilization(service) < rule.low)
 end
 
 """
 Knows each request's path, and has a replica ready for all that are one hop away. It never fails
 where service and boot take one step and rates move by at most one.
 """
-struct Oracle <: Scaler
-    action::Vector{Float64}
+Base.@kwdef struct Oracle <: Scaler
+    spare::Int = 1 # at each workload's first service
 end
 
-function target!(::Oracle, mesh::Mesh, env::Autoscaling, i::Int)
+function target!(_, rule::Oracle, mesh::Mesh, env::Autoscaling, i::Int)
     wanted = 0
     for (j, (; path)) in enumerate(env.workloads), hop in eachindex(path)
         path[hop] == i || continue
@@ -37,7 +52,7 @@ function target!(::Oracle, mesh::Mesh, env::Autoscaling, i::Int)
             wanted += max(here, count_at(mesh.services[path[hop - 1]], j, hop - 1))
         else
             (; starts, highs) = env.workloads[j]
-            wanted += here + (highs[searchsortedlast(starts, mesh.time)] > 0)
+            wanted += here + rule.spare * (highs[searchsortedlast(starts, mesh.time)] > 0)
         end
     end
     return wanted
@@ -50,8 +65,6 @@ function count_at(service::Deployment, workload::Int, hop::Int)
     )
 end
 
-const TARGET_UTILIZATION, TOLERANCE = 0.8, 0.1
-
 "By count and service, the last step at which that count was recommended."
 never_recommended(env::Autoscaling) = fill(typemin(Int), env.max_replicas, service_count(env))
 
@@ -62,55 +75,63 @@ function stabilised!(recommended::Matrix{Int}, i::Int, count::Int, time::Int, wi
 end
 
 "Equations 2.2 and 2.3 of the thesis: every step, with no limit on scaling up."
-struct ThesisHpa <: Scaler
-    action::Vector{Float64}
-    window::Int
-    latest::Vector{Int}
-    recommended::Matrix{Int}
+Base.@kwdef struct ThesisHpa <: Scaler
+    target::Float64 = 0.8
+    tolerance::Float64 = 0.1
+    window::Int = 60
 end
 
-function ThesisHpa(env::Autoscaling, window::Int)
-    n = service_count(env)
-    return ThesisHpa(zeros(n), window, fill(env.min_replicas, n), never_recommended(env))
-end
-
-function target!(hpa::ThesisHpa, mesh::Mesh, ::Autoscaling, i::Int)
-    service = mesh.services[i]
-    ratio = min(1, utilization(service)) / TARGET_UTILIZATION
-    abs(ratio - 1) < TOLERANCE || (hpa.latest[i] = ceil(Int, service.running * ratio - 1.0e-9))
-    return stabilised!(hpa.recommended, i, hpa.latest[i], mesh.time, hpa.window)
-end
-
-"Kubernetes' own rule with its defaults, on the mean busy fraction since it last acted."
-struct Hpa <: Scaler
-    action::Vector{Float64}
-    busy::Vector{Float64}
-    targets::Vector{Int}
-    rules::Vector{Queueing.Hpa}
-end
-
-function Hpa(env::Autoscaling)
-    n, target = service_count(env), round(Int, 100TARGET_UTILIZATION)
-    rules = [Queueing.Hpa(; target, least = env.min_replicas, most = env.max_replicas) for _ in 1:n]
-    return Hpa(zeros(n), zeros(n), fill(env.min_replicas, n), rules)
-end
-
-function target!(hpa::Hpa, mesh::Mesh, ::Autoscaling, i::Int)
-    (; running, booting), now = mesh.services[i], mesh.time + 1.0
-    hpa.busy[i] += min(1, utilization(mesh.services[i]))
-    now % Queueing.HPA_PERIOD == 0 || return hpa.targets[i]
-    used, hpa.busy[i] = running * hpa.busy[i] / Queueing.HPA_PERIOD, 0
-    sample = Queueing.Sample(; used, measured = running, unready = length(booting))
-    return hpa.targets[i] = Queueing.decide!(hpa.rules[i], now, running + length(booting), sample)
-end
-
-function baselines(env::Autoscaling)
-    n = service_count(env)
+function first_memory(::ThesisHpa, env::Autoscaling)
     return (
-        oracle = Oracle(zeros(n)),
-        threshold = Threshold(zeros(n)),
-        hpa_thesis = ThesisHpa(env, 60),
-        hpa_thesis_300 = ThesisHpa(env, 300),
-        hpa = Hpa(env),
+        latest = fill(env.min_replicas, service_count(env)),
+        recommended = never_recommended(env),
+    )
+end
+
+function target!((; latest, recommended), hpa::ThesisHpa, mesh::Mesh, ::Autoscaling, i::Int)
+    service = mesh.services[i]
+    ratio = min(1, utilization(service)) / hpa.target
+    abs(ratio - 1) < hpa.tolerance || (latest[i] = ceil(Int, service.running * ratio - 1.0e-9))
+    return stabilised!(recommended, i, latest[i], mesh.time, hpa.window)
+end
+
+"Kubernetes' own rule, every `period` steps, on the mean busy fraction since it last acted."
+Base.@kwdef struct Hpa <: Scaler
+    target::Float64 = 0.8
+    tolerance::Float64 = 0.1
+    window::Int = 300
+    period::Int = Queueing.HPA_PERIOD
+end
+
+function first_memory(hpa::Hpa, env::Autoscaling)
+    n, target = service_count(env), round(Int, 100hpa.target)
+    (; up, down) = Queueing.Behavior()
+    behavior = Queueing.Behavior(
+        up = Queueing.changed(up; hpa.tolerance),
+        down = Queueing.changed(down; hpa.tolerance, hpa.window),
+    )
+    rules = [
+        Queueing.Hpa(; target, least = env.min_replicas, most = env.max_replicas, behavior)
+        for _ in 1:n
+    ]
+    return (; busy = zeros(n), targets = fill(env.min_replicas, n), rules)
+end
+
+function target!((; busy, targets, rules), hpa::Hpa, mesh::Mesh, ::Autoscaling, i::Int)
+    (; running, booting), now = mesh.services[i], mesh.time + 1.0
+    busy[i] += min(1, utilization(mesh.services[i]))
+    now % hpa.period == 0 || return targets[i]
+    used, busy[i] = running * busy[i] / hpa.period, 0
+    sample = Queueing.Sample(; used, measured = running, unready = length(booting))
+    return targets[i] = Queueing.decide!(rules[i], now, running + length(booting), sample)
+end
+
+function baselines(::Autoscaling)
+    return (
+        oracle = Oracle(),
+        threshold = Threshold(),
+        hpa_thesis = ThesisHpa(),
+        hpa_thesis_300 = ThesisHpa(window = 300),
+        hpa = Hpa(),
     )
 end

@@ -251,6 +251,8 @@ end
     return (low + high + swing * (high - low)) / 2
 end
 
+costs(mesh::Mesh, ::Autoscaling) = (; mesh.late, mesh.dropped, replicas = mesh.billed)
+
 function metrics(mesh::Mesh, ::Autoscaling)
     (; in_time, late, dropped, time) = mesh
     ended = max(in_time + late + dropped, 1)

@@ -302,6 +302,8 @@ function observe!(out, state::Balanced, env::LoadBalancing)
     end
 end
 
+costs(state::Balanced, ::LoadBalancing) = (; state.late, state.dropped)
+
 function metrics(state::Balanced, env::LoadBalancing)
     count_latencies!(state)
     empty!(state.latencies)
@@ -344,11 +346,18 @@ struct Balancing
     credit::Vector{Float64}
 end
 
-function Balancing(env::LoadBalancing, rule::Queueing.Rule)
+"The shortest queue of so many that are drawn."
+Base.@kwdef struct PowerOf
+    choices::Int = 2
+end
+
+prepared(rule::PowerOf, env::LoadBalancing) = Balancing(env, Queueing.POWER_OF_D, rule.choices)
+
+function Balancing(env::LoadBalancing, rule::Queueing.Rule, choices::Int = 2)
     (; weights, cores) = unpacked(env)
     is_blind = rule in (Queueing.RANDOM, Queueing.ROUND_ROBIN)
     own = is_blind ? weights[replicas(env)] : ones(length(env.pools))
-    options = Queueing.Options(rule, 2, own, cores[replicas(env)], 0)
+    options = Queueing.Options(rule, choices, own, cores[replicas(env)], 0)
     return Balancing(options, zeros(env.simulator.ledger_accounts))
 end
 
@@ -389,7 +398,7 @@ function baselines(env::LoadBalancing)
         round_robin = Balancing(env, Queueing.ROUND_ROBIN),
         least_request = Balancing(env, Queueing.LEAST_REQUEST),
         shortest_queue = Balancing(env, Queueing.SHORTEST_QUEUE),
-        power_of_2 = Balancing(env, Queueing.POWER_OF_D),
+        power_of_2 = PowerOf(),
         idle_queue = Balancing(env, Queueing.IDLE_QUEUE),
         shortest_delay = ShortestDelay(env),
     )

@@ -1,0 +1,7 @@
+module PpoImage
+
+using CloudRudderEnvs: compile_ppo
+
+compile_ppo()
+
+end
