@@ -56,6 +56,7 @@ nav:
           - Writing your own: writing-environments.md
       - Methods:
           - Agents: agents.md
+          - Your own agent: own-agent.md
           - Learning through the model: learning.md
           - From a fitted model to SciML: sciml.md
           - Server rooms: rooms.md

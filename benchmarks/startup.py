@@ -19,7 +19,7 @@ from cloudrudder.runtime.bridges import ready_julia
 _CLOUDRUDDER = ["-m", "cloudrudder"]
 _FIRST_STEP = """
 import sys, gymnasium, cloudrudder
-env = gymnasium.make(f"cloudrudder/{sys.argv[1]}-v0", masked="next")
+env = gymnasium.make(f"cloudrudder/{sys.argv[1]}-v0")
 env.reset(seed=0)
 env.step(env.action_space.sample())
 """

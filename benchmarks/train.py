@@ -4,7 +4,6 @@ Both have two layers of 64 for the actor and the critic, and step the same nativ
 the parameters that were quickest for it in a search on other seeds than these.
 """
 
-import math
 import statistics
 from typing import Any, NamedTuple
 
@@ -47,11 +46,11 @@ _TUNED = (
 CASES = {
     "Autoscaling": Case(
         {"horizon": 1000},
-        "oracle",
-        0.95,
+        "threshold",
+        1,
         20,
         (512, 8, 512, 3, 0.008, 400_000, 0.6, 0.95),
-        (256, 16, 1024, 3, 0.005, 1_200_000, 0.6, 0.95),
+        (128, 16, 512, 4, 0.003, 300_000, 0.6, 0.95),
     ),
     "VideoStreaming": Case(
         {},
@@ -59,7 +58,7 @@ CASES = {
         1,
         400,
         (64, 32, 256, 2, 0.004, 300_000, 0.9, 0.6),
-        (256, 8, 1024, 2, 0.005, 300_000, 0.95, 0.8),
+        (256, 16, 1024, 3, 0.005, 500_000, 0.9, 0.8),
     ),
     "LoadBalancing": Case(
         {"decide": "request", "horizon": 500},
@@ -77,10 +76,14 @@ def _parameters(agent: str, values: tuple[float, ...]) -> Parameters:
     return changed(AGENTS[agent].defaults, dict(zip(_TUNED, values, strict=True)), agent)
 
 
-def time_to_score(
-    name: str, agent: str, parameters: tuple[float, ...], seed: int
-) -> tuple[float, int]:
-    """The seconds and the steps. A run that has missed after twice its steps takes for ever."""
+class Effort(NamedTuple):
+    seconds: float
+    steps: int
+    has_reached: bool
+
+
+def time_to_score(name: str, agent: str, parameters: tuple[float, ...], seed: int) -> Effort:
+    """A run that has missed the score after twice its steps is cut off."""
     case = CASES[name]
     task = Task.named(name, case.settings)
 
@@ -95,8 +98,8 @@ def time_to_score(
         while run.learner.steps < steps:
             run.advance()
         if score(run.policy()) >= goal:
-            return run.curve[-1].seconds, run.learner.steps
-    return math.inf, run.learner.steps
+            return Effort(run.curve[-1].seconds, run.learner.steps, True)
+    return Effort(run.curve[-1].seconds, run.learner.steps, False)
 
 
 def run() -> list[Row]:
@@ -107,8 +110,12 @@ def run() -> list[Row]:
             task = Task.named(name, case.settings)
             Run(task, AGENTS[agent], _parameters(agent, parameters), 0).advance()
         found = [[time_to_score(name, *side, seed) for side in sides] for seed in SEEDS]
-        for seed, ((ours, _), (theirs, _)) in zip(SEEDS, found, strict=True):
-            rows.append(Row(f"{name}, seed {seed}, vs Stable-Baselines3", ours, theirs))
+        for seed, (ours, theirs) in zip(SEEDS, found, strict=True):
+            # Cutting the peer off can only understate its time. Cutting ours off would flatter us.
+            if not ours.has_reached:
+                raise RuntimeError(f"the native PPO missed the score on {name} with seed {seed}")
+            peer = "Stable-Baselines3" if theirs.has_reached else "Stable-Baselines3, cut off"
+            rows.append(Row(f"{name}, seed {seed}, vs {peer}", ours.seconds, theirs.seconds))
         seconds, steps = (
             [statistics.mean(one[side][k] for one in found) for side in (0, 1)] for k in (0, 1)
         )

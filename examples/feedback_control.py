@@ -7,14 +7,15 @@ back through all of the earlier decisions.
 Run: python examples/feedback_control.py
 It writes feedback_control.png, and prints:
 
-    ...
+    mean cost with fixed weights: 16.4
+    mean cost with feedback: 10.0
 """
 
 import matplotlib.pyplot as plt
 import torch
 
 import cloudrudder as cr
-from cloudrudder.plots import COLORS, style
+from cloudrudder.plots import style
 
 PRICES, PERIOD, STEPS = {"b1": 3, "b2": 2, "b3": 1}, 0.5, 12
 model = cr.learning.TorchModel(cr.examples.three_backends())
@@ -45,9 +46,11 @@ def run(controller, rates, speeds):
 
 def trained(controller, parameters, rate):
     optimiser = torch.optim.Adam(parameters, rate)
-    for _ in range(50):
+    for _ in range(30):
         optimiser.zero_grad()
-        run(controller, *incidents(16))[0].mean().backward()
+        costs, shares = run(controller, *incidents(16))
+        swings = shares.diff(dim=1).square().sum(-1)  # unpunished, it learns to oscillate
+        (costs.mean() + 30 * swings.mean()).backward()
         optimiser.step()
     return controller
 
@@ -55,7 +58,7 @@ def trained(controller, parameters, rate):
 network = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Tanh(), torch.nn.Linear(16, 3))
 levels = torch.zeros(3, requires_grad=True)
 controllers = {
-    "the best fixed weights": trained(lambda seen: levels.expand_as(seen), [levels], 0.1),
+    "fixed weights": trained(lambda seen: levels.expand_as(seen), [levels], 0.1),
     "feedback": trained(network, network.parameters(), 0.05),
 }
 with torch.no_grad():
@@ -72,8 +75,8 @@ with style():
     for name, (costs, _) in courses.items():
         cost.plot(times + PERIOD, costs[0], label=name)
     split.step(times, courses["feedback"][1][0], where="post", label=list(PRICES))
-    for axes, title in ((cost, "Cost"), (split, "The controller's shares")):
-        axes.axvline(4 * PERIOD, color=COLORS["limit"], linestyle="--", label="b3 slows down")
+    for axes, title in ((cost, "Cost, as b3 slows down at 2 s"), (split, "The controller's shares")):
+        axes.axvline(4 * PERIOD, color="grey", linestyle=":")
         axes.set(title=title, xlabel="seconds")
         axes.legend()
     figure.savefig("feedback_control.png")

@@ -6,7 +6,11 @@ settings, and its three seeds are scored against the baselines.
 Run: python examples/own_agent.py
 It writes own_agent.png, and prints:
 
-    ...
+    VideoStreaming: 300 episodes, ...
+    buffer-based  1  31.6  25.7 to 37.4
+    bola          1  43.7  39.2 to 48.3  +12.2  +10.1 to +14.3
+    robust-mpc    1  46.8  41.5 to 52.1  +15.2  +13.2 to +17.2
+    evolved       3  ...
 """
 
 import gymnasium
@@ -16,7 +20,7 @@ import numpy as np
 import cloudrudder as cr
 from cloudrudder.plots import style
 
-PAIRS, VIDEOS, ROUNDS, HIDDEN, NOISE, RATE = 32, 6, 120, 16, 0.1, 0.03
+PAIRS, VIDEOS, ROUNDS, HIDDEN, NOISE, RATE = 32, 6, 120, 8, 0.1, 0.02
 envs = gymnasium.make_vec(
     "cloudrudder/VideoStreaming-v0", 2 * PAIRS * VIDEOS, missing_chance={"between": [0, 0.1]}
 )
@@ -24,12 +28,12 @@ INPUTS, OPTIONS = envs.single_observation_space.shape[0] + 1, envs.single_action
 
 
 def choose(weights, seen, action_mask):
-    """`weights` has a row for each policy. The others are by policy and video."""
+    """The bitrate nearest to the network's output. Each argument has a row for each policy."""
     first, second = np.split(weights, [INPUTS * HIDDEN], axis=1)
     inputs = np.concatenate([np.log1p(seen), np.ones_like(seen[..., :1])], axis=-1)
     hidden = np.tanh(inputs @ first.reshape(-1, INPUTS, HIDDEN))
-    scores = hidden @ second.reshape(-1, HIDDEN, OPTIONS)
-    return np.where(action_mask, scores, -np.inf).argmax(axis=-1).ravel()
+    distances = np.abs(np.arange(OPTIONS) - 1 - 2 * hidden @ second[..., None])
+    return np.where(action_mask, distances, np.inf).argmin(axis=-1).ravel()
 
 
 def play(population, seeds):
@@ -45,7 +49,7 @@ def play(population, seeds):
 
 def train(seed):
     random = np.random.default_rng(seed)
-    weights, momentum, curve = random.normal(0, 0.1, (INPUTS + OPTIONS) * HIDDEN), 0, []
+    weights, momentum, curve = random.normal(0, 0.1, (INPUTS + 1) * HIDDEN), 0, []
     for _ in range(ROUNDS):
         noise = random.normal(size=(PAIRS, len(weights)))
         noise = np.vstack([noise, -noise])

@@ -44,6 +44,7 @@ _SHORTER = {
 _ONLY_PARSED = re.compile(
     r"^(collect|control|journal|sweep|reproduce|room (?!--template)|room$)|--online|air=solver"
     r"|haproxy\.log|monday/|traces/|run/spans|live\.yaml|--metrics|\w shop\b|room\.fitted|\.epw"
+    r"|seed-\*|--dataset"
 )
 """These take minutes, or need a live system or the reader's own files. Other tests run them."""
 

@@ -19,6 +19,8 @@ from tests.pages import ROOT, matches
 
 CLAIMS = {
     "carbon_cost": r"cost: 4[01]\d g a day, against 514 g .*\nhighest p95: 0\.4",
+    "feedback_control": r"fixed weights: 1[5-7]\.\d\n.*feedback: (\d|1[01])\.",
+    "own_agent": r"evolved +3 +(4[4-9]|5\d)\.",
     "policy_network": r"at most [0-4]\.\d%\nhighest p95: 0\.(5|60)",
 }
 """Bounds on what the examples that learn must reach, however their shown output is updated."""

@@ -48,8 +48,10 @@ def test_a_pages_examples_run_and_print_what_it_shows(
     page, mismatches_of, demo_folder, tmp_path, request, require_testbed
 ):
     code = "".join(block.text for block in all_blocks(page))
-    if re.search(r"import torch|cloudrudder train", code):
+    if re.search(r"import torch|stable_baselines3|cloudrudder train", code):
         request.getfixturevalue("require_learning")
+    if "multi_agent" in code:
+        request.getfixturevalue("require")("pettingzoo")
     if "to_julia" in code:
         request.getfixturevalue("installed")("PythonCall", "ForwardDiff", "OrdinaryDiffEq")
     if re.search(r"cr\.Testbed\(|cloudrudder testbed", code):

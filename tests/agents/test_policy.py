@@ -26,6 +26,15 @@ def test_a_policy_of_format_1_opens_with_its_model_and_acts_as_it_did():
     assert policy(np.linspace(0, 1, 8)).tolist() == pytest.approx(EXPECTED, abs=1e-5)
 
 
+def test_a_policy_of_format_2_opens_with_its_range_and_its_shared_network():
+    policy = cr.load_policy(STORED.with_name("format2.policy"))
+    assert policy.settings["rate_scale"] == {"between": [0.5, 1.5]}
+    written = [-0.031797, -0.028650, -0.027403, -0.067533]
+    assert policy(np.linspace(-1, 1, 16)).tolist() == pytest.approx(written, abs=1e-5)
+    smaller = gymnasium.make(policy.env_id, scenario="single")
+    assert policy.adapted_to(smaller)(smaller.reset(seed=0)[0]).shape == (3,)
+
+
 def test_it_holds_only_json_and_plain_arrays_and_runs_without_torch_or_julia():
     with zipfile.ZipFile(STORED) as archive:
         names = archive.namelist()
