@@ -13,6 +13,7 @@ import cloudrudder as cr
 from benchmarks.timing import Row
 
 RATE, REPLICAS = 100, 10
+_CUT_OFF = 240
 CASES: dict[str, dict[str, Any]] = {
     "weights": {"cost_per": "request"},
     "weights on the fluid model alone": {"cost_per": "request", "method": "fluid"},
@@ -76,7 +77,18 @@ def peak_megabytes() -> float:
 
 def apart(call: str) -> Any:
     code = f"from benchmarks import scale; scale.{call}"
-    return json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    return json.loads(subprocess.check_output([sys.executable, "-c", code], timeout=_CUT_OFF))
+
+
+def largest_rows(label: str, seconds_for_100: float) -> list[Row]:
+    try:
+        seconds, peak, *_ = apart(f"measure(1000, {label!r})")
+    except subprocess.TimeoutExpired:
+        return [Row(f"{label}: 100 services, vs 1,000, cut off", seconds_for_100, _CUT_OFF)]
+    return [
+        Row(f"{label}: 100 services, vs 1,000", seconds_for_100, seconds),
+        Row(f"{label}: peak memory for 1,000, no peer", peak, unit="MB"),
+    ]
 
 
 def run() -> list[Row]:
@@ -91,12 +103,10 @@ def run() -> list[Row]:
             Row(f"{label}: p95 as a part of the limit, no peer", part, unit="%"),
         ]
     (few, _), (seconds, lowest) = (apart(f"measure_capacity({n})") for n in (10, 100))
-    largest, weights = apart("measure(1000, 'weights')"), large["weights"][0]
     return [
         *rows,
         Row("capacity: 10 services, vs 100", few, seconds),
-        Row("weights for 100 services, vs capacity", weights, seconds),
+        Row("weights for 100 services, vs capacity", large["weights"][0], seconds),
         Row("capacity: worst loss as a part of the rate, no peer", lowest, unit="%"),
-        Row("weights: 100 services, vs 1,000", weights, largest[0]),
-        Row("weights: peak memory for 1,000, no peer", largest[1], unit="MB"),
+        *(row for label in list(CASES)[:2] for row in largest_rows(label, large[label][0])),
     ]

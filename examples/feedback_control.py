@@ -75,7 +75,10 @@ with style():
     for name, (costs, _) in courses.items():
         cost.plot(times + PERIOD, costs[0], label=name)
     split.step(times, courses["feedback"][1][0], where="post", label=list(PRICES))
-    for axes, title in ((cost, "Cost, as b3 slows down at 2 s"), (split, "The controller's shares")):
+    for axes, title in (
+        (cost, "Cost, as b3 slows down at 2 s"),
+        (split, "The controller's shares"),
+    ):
         axes.axvline(4 * PERIOD, color="grey", linestyle=":")
         axes.set(title=title, xlabel="seconds")
         axes.legend()

@@ -72,8 +72,9 @@ class InTorch:
 
 @pytest.mark.parametrize("case", CASES)
 def test_its_gradients_are_those_of_torch(case, inside, torch):
-    learner, clip, bonus = after_an_update(*CASES[case]), 0.1, 0.05
-    found = inside.gradients(learner.state.handle, learner.rollout, clip, bonus)
+    learner, bonus = after_an_update(*CASES[case]), 0.05
+    handles = learner.state.handle, learner.rollout
+    found = inside.gradients(*handles, 0.2, bonus)
     actor, critic = (
         InTorch(torch, found[key], learner.parameters.activation) for key in ("actor", "critic")
     )
@@ -89,6 +90,8 @@ def test_its_gradients_are_those_of_torch(case, inside, torch):
         likelihood = likelihood + choice.log_prob(given["choices"][:, k])
         entropy = entropy + choice.entropy()
     ratio, advantages = (likelihood - given["likelihoods"]).exp(), given["advantages"]
+    clip = (ratio - 1).abs().mean().item()  # so that some steps are clipped, and some are not
+    actor.described = inside.gradients(*handles, clip, bonus)["actor"]
     assert 0.02 < ((ratio - 1).abs() > clip).double().mean() < 0.98
     gain = torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
     actor.assert_gradient_of(-(gain + bonus * entropy).mean())
