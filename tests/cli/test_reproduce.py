@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import cloudrudder as cr
 from cloudrudder.studies import side_by_side
 from cloudrudder.studies.datacenter_cfd import experiment
 
@@ -48,6 +49,18 @@ def test_with_no_argument_it_lists_the_studies(cli):
     ]
 
 
+def plots_of(result):
+    """Their names. Each must be a picture with its numbers, and each policy must open."""
+    files = [Path(file) for file in result["files"]]
+    plots = [file for file in files if file.suffix == ".png"]
+    for plot in plots:
+        assert plot.read_bytes().startswith(b"\x89PNG")
+        assert plot.with_suffix(".csv") in files
+        assert len(plot.with_suffix(".csv").read_text("utf-8").splitlines()) > 1, plot
+    assert all(cr.load_policy(file).steps for file in files if file.suffix == ".policy")
+    return [plot.stem for plot in plots]
+
+
 def test_a_quick_run_writes_its_plots_and_the_claims_of_the_docs(cli):
     result = cli("reproduce", "load-balancing", "--quick", "--json").json
     claims = {claim["name"]: claim for claim in result["claims"]}
@@ -59,16 +72,15 @@ def test_a_quick_run_writes_its_plots_and_the_claims_of_the_docs(cli):
         )
     assert claims["Online: p95 at the load jump"]["holds"]
     assert claims["Online: cost after the price swap"]["holds"]
-    table, *plots = map(Path, result["files"])
-    assert all(name in table.read_text() for name in claims)
-    assert [plot.read_bytes()[:4] for plot in plots] == [b"\x89PNG"] * 2
+    assert all(name in Path(result["files"][0]).read_text() for name in claims)
+    assert len(plots_of(result)) == 2
 
 
 def test_the_live_study_runs_on_the_testbed(cli, require_testbed):
     require_testbed()
     result = cli("reproduce", "live-control", "--quick", "--json").json
     assert all(f"| {claim['name']} |" in PAGE.read_text() for claim in result["claims"])
-    assert [Path(file).name for file in result["files"]] == ["claims.md", "online.png"]
+    assert plots_of(result) == ["online"]
     assert result["claims"][0]["measured"].startswith("0.78 to 0.")
 
 
@@ -113,7 +125,7 @@ def test_a_tiny_study_makes_the_claims_of_the_docs_and_judges_them(cli, require_
     settings, figures, sure, out_of_reach = TINY[study]
     flags = [part for one in settings.split() for part in ("--set", one)]
     result = cli("reproduce", study, "--quick", *flags, "--json").json
-    assert [Path(file).read_bytes()[:4] for file in result["files"][1:]] == [b"\x89PNG"] * figures
+    assert len(plots_of(result)) == figures
     holds = {claim["name"]: claim["holds"] for claim in result["claims"]}
     for name, verdict in holds.items():
         assert f"| {name} |" in PAGE.read_text()
@@ -130,7 +142,7 @@ def test_on_the_norway_traces_the_rules_match_and_an_untrained_network_fails(
     result = cli("reproduce", "pensieve", *flags).json
     assert all(f"| {claim['name']} |" in PAGE.read_text() for claim in result["claims"])
     assert [claim["holds"] for claim in result["claims"][:3]] == [True, True, False]
-    assert [Path(file).read_bytes()[:4] for file in result["files"][1:]] == [b"\x89PNG"] * 3
+    assert len(plots_of(result)) == 3
 
 
 def test_the_recorded_sweep_has_the_values_measured_separately(cli, real_traces):
@@ -158,7 +170,7 @@ def test_the_quick_run_already_shows_chapter_9s_main_claims(cli, require, reques
         ),
     ):
         assert holds[name], name
-    assert [Path(file).name[:3] for file in result["files"][1:]] == ["9.2", "9.3", "9.4", "9.5"]
+    assert [name[:3] for name in plots_of(result)] == ["9.2", "9.3", "9.4", "9.5"]
 
 
 @pytest.mark.parametrize(

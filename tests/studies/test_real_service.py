@@ -53,6 +53,7 @@ def test_steering_must_not_meet_the_limit_by_failing_requests():
 def test_a_quick_run_makes_the_claims_of_the_docs(require_testbed, require, tmp_path):
     require_shop(require_testbed, require)
     result = cr.reproduce("real-service", quick=True, output=tmp_path)
-    assert [Path(file).name for file in result.files] == ["claims.md", "predictions.png"]
+    names = [Path(file).name for file in result.files]
+    assert names == ["claims.md", "predictions.png", "predictions.csv"]
     assert len(result.claims) == 5
     assert all(f"| {claim.name} |" in PAGE.read_text() for claim in result.claims)

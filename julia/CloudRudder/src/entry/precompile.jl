@@ -94,5 +94,7 @@ if Base.generating_output()
     precompile_entries(@__MODULE__, [SIGNATURES; FURTHER_SIGNATURES])
     run_sample(SAMPLE_DESCRIPTION)
     run_sample(replace(SAMPLE_DESCRIPTION, r"links = .*" => "links = []"))
+    # A task's body is dispatched at run time too.
+    cores_likelihood(Occupancy([0.0, 0.5, 0.7], [1.0, 2.0, 1.2]), [1, 1, 1], [1.0, 2.0])
     self_check(0)
 end
