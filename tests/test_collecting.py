@@ -12,7 +12,6 @@ import cloudrudder as cr
 from cloudrudder import remote
 from cloudrudder.documents import exclusive_folder
 from cloudrudder.runtime import progress
-from tests.cli.conftest import cli  # noqa: F401
 from tests.loopback import Reply, answering, forwarded, refusing
 from tests.metrics.conftest import prometheus_with  # noqa: F401
 from tests.metrics.exporters import END, cpu, istio
@@ -81,7 +80,7 @@ def interrupt(server, after, run):
     server.answer, server.requests = healthy, []
 
 
-def test_the_command_saves_both_and_lists_what_it_saved(cli, servers, tmp_path):  # noqa: F811
+def test_the_command_saves_both_and_lists_what_it_saved(cli, servers, tmp_path):
     urls = [text for name, one in servers.items() for text in (f"--{name}", one.url)]
     result = cli("collect", "-o", "out", *urls, *FLAGS, "--json")
     assert (result.code, result.err) == (0, "")

@@ -12,7 +12,6 @@ import pytest
 import cloudrudder as cr
 from cloudrudder import remote
 from cloudrudder.remote import Server
-from tests.cli.conftest import cli  # noqa: F401
 from tests.conftest import require_program
 from tests.loopback import Reply, answering, forwarded, refusing
 from tests.metrics.conftest import prometheus_with  # noqa: F401
@@ -35,7 +34,7 @@ def prometheus(prometheus_with):  # noqa: F811
 
 
 @pytest.fixture
-def collect(cli):  # noqa: F811
+def collect(cli):
     return lambda *flags: cli("collect", "-o", "out", *PERIOD, *flags)
 
 

@@ -11,7 +11,6 @@ from benchmarks.reference.monitoring import Monitor
 from benchmarks.reference.recording import EPOCH, as_attempts, write_traces
 from benchmarks.reference.system import Application, Host, Peer, dependency, service
 from benchmarks.reference.truth import SHORT_RUN
-from tests.cli.conftest import cli  # noqa: F401
 
 SECONDS, TRACED = 3600, 900
 PERIOD = {"since": str(EPOCH + SECONDS - TRACED), "until": str(EPOCH + SECONDS)}
@@ -137,7 +136,7 @@ def test_a_stored_model_keeps_what_the_metrics_gave(sampled, tmp_path):
     assert loaded.predict("1.2x").latency == sampled.predict("1.2x").latency
 
 
-def test_the_commands_go_from_a_url_to_a_plan(cases, cli):  # noqa: F811
+def test_the_commands_go_from_a_url_to_a_plan(cases, cli):
     case = cases["cores"]
     source = [case.traces, "--metrics", case.url, "--namespace", "cores", "--history", "1h"]
     found = cli("inspect", *source, "--json").json
@@ -150,7 +149,7 @@ def test_the_commands_go_from_a_url_to_a_plan(cases, cli):  # noqa: F811
     assert "It got the busy hours right" in Path("plan.html").read_text("utf-8")
 
 
-def test_a_collected_folder_is_a_source(cases, cli):  # noqa: F811
+def test_a_collected_folder_is_a_source(cases, cli):
     cr.collect("shop", prometheus=cases["cores"].url, namespace="cores", history=SECONDS, **PERIOD)
     result = cli("predict", "shop", "--json")
     assert result.json["rate"] == pytest.approx(30, rel=0.03)
@@ -166,7 +165,7 @@ def test_a_collected_folder_is_a_source(cases, cli):  # noqa: F811
         (["example:two_backends", "--metrics", "nowhere"], "Give it to `cloudrudder fit`"),
     ],
 )
-def test_a_source_that_will_not_do_is_refused(cli, arguments, message):  # noqa: F811
+def test_a_source_that_will_not_do_is_refused(cli, arguments, message):
     result = cli("predict", *arguments)
     assert result.code == 2
     assert message in result.err
