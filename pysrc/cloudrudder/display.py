@@ -79,20 +79,19 @@ def rich_table(
 
 def plain_text(blocks: Iterable[Block], warnings: Iterable[str] = ()) -> str:
     """As a command writes them to a file."""
+    parts = [*blocks, *(f"Warning: {warning}" for warning in warnings)]
+    return "\n\n".join(
+        _table_text(one) if isinstance(one, Table) else printable(one) for one in parts
+    )
+
+
+def _table_text(table: Table) -> str:
     from rich.console import Console
 
-    parts = []
-    for block in [*blocks, *(f"Warning: {warning}" for warning in warnings)]:
-        if isinstance(block, Table):
-            console = Console(
-                file=(text := io.StringIO()),
-                width=PIPE_WIDTH,
-                force_jupyter=False,
-                color_system=None,
-            )
-            console.print(rich_table(block.headings, block.rows, names=block.names))
-        parts.append(text.getvalue().rstrip("\n") if isinstance(block, Table) else printable(block))
-    return "\n\n".join(parts)
+    text = io.StringIO()
+    console = Console(file=text, width=PIPE_WIDTH, force_jupyter=False, color_system=None)
+    console.print(rich_table(table.headings, table.rows, names=table.names))
+    return text.getvalue().rstrip("\n")
 
 
 def notebook_html(blocks: Iterable[Block], warnings: Iterable[str] = ()) -> str:

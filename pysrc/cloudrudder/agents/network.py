@@ -152,8 +152,9 @@ class _NetworkPlayer(Player):
         batch, groups = self.batch, dict[bytes, tuple[Network, list[int]]]()
         for copy in range(batch.count):
             items = items_of(batch.episode_task(copy), self._network.shared)
-            own = replace(self._network, items=items)
-            groups.setdefault(pickle.dumps(items), (own, []))[1].append(copy)
+            if (key := pickle.dumps(items)) not in groups:
+                groups[key] = replace(self._network, items=items), []
+            groups[key][1].append(copy)
         self._groups, self._variants = list(groups.values()), batch.variants.copy()
 
     def act(self) -> None:

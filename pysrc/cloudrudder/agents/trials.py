@@ -123,10 +123,8 @@ def run_trial(config: dict[str, Any], experiment: Experiment) -> dict[str, Any]:
             run = Run(task, agent, agent.tuned(task, experiment.fixed | varied), seed)
             complete(run, quiet=True)
             policy = run.policy()
-            players, episodes = [contender(task, policy)], experiment.episodes
-            tested = compare(
-                task, [[one] for one in players], episodes, experiment.evaluation_seed, quiet=True
-            )
+            teams, episodes = [[contender(task, policy)]], experiment.episodes
+            tested = compare(task, teams, episodes, experiment.evaluation_seed, quiet=True)
         except CloudRudderError as error:
             return result | {"failure": str(error)}
     return result | {
