@@ -1,4 +1,5 @@
 from . import agents, airflow, control, envs, julia, learning, report
+from .agents.benchmark.leaderboard import leaderboard
 from .agents.evaluate import evaluate
 from .agents.policy import load_policy
 from .agents.schedule import schedule
@@ -69,6 +70,7 @@ __all__ = [
     "fit",
     "inspect",
     "julia",
+    "leaderboard",
     "learning",
     "load",
     "load_policy",

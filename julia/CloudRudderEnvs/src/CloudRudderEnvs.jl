@@ -43,6 +43,7 @@ public allowed,
     metrics,
     costs,
     baselines,
+    bound,
     draw!,
     adapt!,
     redraw_luck!,
@@ -59,6 +60,7 @@ include("platform/rate_curves.jl")
 include("platform/spaces.jl")
 include("platform/pictures.jl")
 include("platform/interface.jl")
+include("platform/features.jl")
 include("platform/footprints.jl")
 include("platform/batch.jl")
 include("platform/playing.jl")
@@ -85,12 +87,15 @@ include("environments/scheduling/dag_packing.jl")
 include("environments/scheduling/annealing.jl")
 include("environments/scheduling/spark_scheduling.jl")
 include("environments/scheduling/spark_view.jl")
+include("environments/scheduling/spark_candidates.jl")
 include("environments/scheduling/spark_policies.jl")
 
+include("environments/networks/distance_vectors.jl")
 include("environments/networks/packet_routing.jl")
 include("environments/networks/routers.jl")
 include("environments/networks/video_streaming.jl")
 include("environments/networks/bitrate_policies.jl")
+include("environments/networks/quality_records.jl")
 include("environments/networks/session_routing.jl")
 include("environments/networks/cdn_policies.jl")
 include("environments/networks/fabric.jl")
@@ -102,17 +107,25 @@ include("environments/machines/two_tiers.jl")
 include("environments/machines/vm_tuning.jl")
 include("environments/machines/best_configuration.jl")
 include("environments/machines/vm_policies.jl")
+include("environments/machines/proportions.jl")
 include("environments/machines/balloons.jl")
 include("environments/machines/stepper.jl")
 include("environments/machines/tuner.jl")
 
 include("environments/power/timeout_learning.jl")
+include("environments/power/hindsight.jl")
 include("environments/power/device_power.jl")
 include("environments/power/power_rules.jl")
 include("environments/power/power_learners.jl")
 include("environments/power/lstm.jl")
 include("environments/power/local_managers.jl")
 include("environments/power/cluster_power.jl")
+
+for folder in ("features", "bounds")
+    for family in ("services", "cooling", "scheduling", "networks", "machines", "power")
+        include("$folder/$family.jl")
+    end
+end
 
 include("policies/tree_search.jl")
 include("policies/tabular.jl")
@@ -127,6 +140,7 @@ include("ppo/networks.jl")
 include("ppo/actions.jl")
 include("ppo/rollout.jl")
 include("ppo/update.jl")
+include("ppo/population.jl")
 
 include("entry/environments.jl")
 include("entry/batches.jl")

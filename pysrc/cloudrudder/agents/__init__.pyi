@@ -1,3 +1,4 @@
+from .benchmark.leaderboard import Leaderboard
 from .contenders import TreeSearch
 from .evaluate import Evaluation
 from .learners.dynamic_programming import policy_iteration, value_iteration
@@ -9,6 +10,7 @@ from .train import Training
 
 __all__ = [
     "Evaluation",
+    "Leaderboard",
     "Policy",
     "Schedule",
     "Sweep",

@@ -10,7 +10,7 @@ from typing import Any
 
 from cloudrudder.agents.network import Network
 from cloudrudder.agents.outside_policies import OutsidePlayer, is_library_model, library_player
-from cloudrudder.agents.policy import Policy, fitted_network, load_policy, network_of
+from cloudrudder.agents.policy import Policy, fitted_network, load_policy, network_of, view_of
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import NativePlayer, Player, baseline_player
 from cloudrudder.envs.settings import Amount, Count, Fraction, as_table, changed, setting, values_of
@@ -19,7 +19,6 @@ from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, listing, option, unknown_name
 
 PRETRAINED, TREE_SEARCH = "pretrained", "tree-search"
-_GUIDES_SEARCH = "spear"
 
 
 @dataclass(frozen=True)
@@ -70,9 +69,13 @@ def pretrained_file(task: Task) -> Path:
 
 
 def has_pretrained(task: Task) -> bool:
-    file = pretrained_file(task)
-    is_there = not task.system.file and file.is_file()
-    return is_there and network_of(load_policy(file)).for_task(task) is not None
+    if task.system.file or not (file := pretrained_file(task)).is_file():
+        return False
+    policy = load_policy(file)
+    try:
+        return network_of(policy).for_task(task.viewed(view_of(policy, task))) is not None
+    except InputError:  # its view does not go with these settings
+        return False
 
 
 def policy_names(task: Task) -> dict[str, str]:
@@ -122,7 +125,7 @@ def contender(task: Task, policy: Named, param: Mapping[str, Any] | None = None)
         error = unknown_name(option("policy"), kind, name, known, most=99)
         raise InputError(f"{error} Or give the path of a file, such as ./{name}.")
     if name == PRETRAINED:
-        return trained(task, load_policy(pretrained_file(task)), name, given)
+        return with_own_view(task, load_policy(pretrained_file(task)), name, given)
     search = _with_own(TreeSearch(), given, TREE_SEARCH)
     return replace(_searching(task, search), parameters=tuple(vars(search)))
 
@@ -164,10 +167,25 @@ def require_same_system(task: Task, policy: Policy, name: str) -> None:
 def trained(task: Task, policy: Policy, name: str, param: Mapping[str, Any]) -> Contender:
     require_same_system(task, policy, name)
     network = fitted_network(policy, task, name)
-    if policy.agent == _GUIDES_SEARCH and isinstance(network, Network):
-        search = _baseline(TREE_SEARCH, task.baselines[TREE_SEARCH], param, **network.as_layers())
+    if isinstance(network, Network) and _guides_search(policy, network):
+        guide = network.as_layers() | {"ranks": bool(network.items)}
+        search = _baseline(TREE_SEARCH, task.baselines[TREE_SEARCH], param, **guide)
         return replace(search, name=name, policy=policy)
     return Contender(name, network.player, policy=policy)
+
+
+def _guides_search(policy: Policy, network: Network) -> bool:
+    """Spear's does, and any other that the search of `DagPacking` can run on the features."""
+    is_plain = network.activation == "relu" and network.mean is None
+    is_ranking = policy.env == "DagPacking" and bool(network.items and network.items.is_table)
+    return policy.agent == "spear" or (is_plain and is_ranking)
+
+
+def with_own_view(task: Task, policy: Policy, name: str, param: Mapping[str, Any]) -> Contender:
+    """It observes as it did in training, whatever the others do."""
+    require_same_system(task, policy, name)
+    view = view_of(policy, task)
+    return replace(trained(task.viewed(view), policy, name, param), settings=view)
 
 
 def _searching(task: Task, search: TreeSearch) -> Contender:

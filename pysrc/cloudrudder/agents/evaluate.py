@@ -14,12 +14,14 @@ from cloudrudder.agents.contenders import Contender, Named
 from cloudrudder.agents.coverage import outside_training
 from cloudrudder.agents.datasets import Dataset
 from cloudrudder.agents.intervals import Interval, middle_mean
-from cloudrudder.agents.policy import Policy, load_policy
+from cloudrudder.agents.policy import Policy, load_policy, view_of
 from cloudrudder.agents.seeds import EVALUATION, first_seed, parse_seed
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.display import Block, Table, notebook_html, plain_text
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import Player
+from cloudrudder.envs.scenarios import scenario_settings
+from cloudrudder.envs.settings import as_keywords
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, option
 from cloudrudder.runtime.progress import Report, showing_progress
@@ -177,12 +179,12 @@ def evaluate(
     Raises:
         InputError: If a name or a setting is wrong, or a policy does not fit the environment.
     """
-    groups = _groups(policy)
+    groups = policy_groups(policy)
     task = _task(env, [one for _, seeds in groups for one in seeds], set or {})
     count, seed = episode_count(task, episodes), parse_seed(seed)
     if not groups:
         names = [name for name, baseline in task.baselines.items() if not baseline.player]
-        groups = _groups(names + [contenders.PRETRAINED] * contenders.has_pretrained(task))
+        groups = policy_groups(names + [contenders.PRETRAINED] * contenders.has_pretrained(task))
     teams = [_team(task, name, seeds, param) for name, seeds in groups]
     contenders.require_taken(param or {}, [one for team in teams for one in team])
     if dataset is None:
@@ -199,7 +201,7 @@ def _is_list(policy: object) -> bool:
     return isinstance(policy, Sequence) and not isinstance(policy, str)
 
 
-def _groups(policy: Any) -> list[tuple[str | None, list[Named]]]:
+def policy_groups(policy: Any) -> list[tuple[str | None, list[Named]]]:
     """Each policy's name if it is given one, and its seeds."""
     if isinstance(policy, Mapping):
         pairs: list[tuple[Any, Any]] = [(str(name), one) for name, one in policy.items()]
@@ -241,9 +243,8 @@ def _task(env: str, named: list[Named], given: Mapping[str, Any]) -> Task:
             name = os.fspath(one) if isinstance(one, str | os.PathLike) else "policy"
             policy = one if isinstance(one, Policy) else load_policy(name)
             contenders.require_same_system(task, policy, name)
-            return task.changed(
-                policy.settings | {k.replace("-", "_"): v for k, v in given.items()}
-            )
+            own = view_of(policy, task) if scenario_settings(env) else policy.settings
+            return task.changed(own | as_keywords(given))
     return task.changed(given)
 
 
@@ -258,9 +259,9 @@ def compare(
     """A team is one policy, or its training seeds."""
     seeds, columns, scores, warnings = episode_seeds(task, episodes, seed), [], list[Score](), []
     for team in teams:
-        played = [_played(task, one, seeds, quiet=quiet) for one in team]
-        columns.append({key: np.array([own[key] for own, _ in played]) for key in played[0][0]})
-        warnings += [warning for _, own in played for warning in own]
+        runs = [played(task, one, seeds, quiet=quiet) for one in team]
+        columns.append({key: np.array([own[key] for own, _ in runs]) for key in runs[0][0]})
+        warnings += [warning for _, own in runs for warning in own]
         returns = columns[-1]["return"]
         difference = Interval.over_seeds(returns, columns[0]["return"]) if scores else None
         means = {key: float(middle_mean(table.mean(axis=1))) for key, table in columns[-1].items()}
@@ -272,11 +273,11 @@ def compare(
     return Evaluation(task.system.name, episodes, seed, tuple(scores), said, tuple(columns))
 
 
-def _played(
-    task: Task, contender: Contender, seeds: Ints, *, quiet: bool
+def played(
+    task: Task, contender: Contender, seeds: Ints, *, quiet: bool = False
 ) -> tuple[dict[str, Floats], list[str]]:
     """The return and the metrics of each episode, and any warnings."""
-    own, parts, replaced, steps = task.changed(contender.settings), [], 0, 0.0
+    own, parts, replaced, steps = task.viewed(contender.settings), [], 0, 0.0
     at_once = max(_AT_ONCE // own.slots, 1) * own.slots
     with showing_progress(f"Evaluating {contender.name}", quiet=quiet) as report:
         for first in range(0, len(seeds), at_once):
@@ -295,7 +296,11 @@ def _played(
 
 
 def play_out(
-    batch: Batch, contender: Contender, report: Report, before: int, episodes: int
+    batch: Batch,
+    contender: Contender,
+    report: Report = lambda *_: None,
+    before: int = 0,
+    episodes: int = 1,
 ) -> Player:
     player, horizon, taken, stretch = contender.player(batch), batch.outline.horizon, 0, 1
     while not batch.totals[:, 3].all():

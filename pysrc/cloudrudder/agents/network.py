@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cloudrudder import runtime
 from cloudrudder.envs.batch import Batch
-from cloudrudder.envs.items import Items, in_lists
+from cloudrudder.envs.items import Items, in_lists, in_rows
 from cloudrudder.envs.players import NativePlayer, Player
 from cloudrudder.envs.spaces import Layout
 from cloudrudder.envs.task import Task
@@ -124,6 +124,9 @@ def items_of(task: Task, shared: bool | int) -> Items | None:
     """With `True` the system's own. A number is how many lists by option begin the observation."""
     if not shared:
         return None
+    if shared is True and (owners := task.settings.feature_owners()) is not None:
+        rows = in_rows(len(owners), task.outline.observation.width // len(owners))
+        return Items(rows, owners, is_table=True)
     if shared is True:
         if (items := task.settings.like_parts()) is None:
             raise InputError(
@@ -150,16 +153,19 @@ class _NetworkPlayer(Player):
 
     def _regroup(self) -> None:
         batch, groups = self.batch, dict[bytes, tuple[Network, list[int]]]()
+        by_task = dict[Task, list[int]]()
         for copy in range(batch.count):
-            items = items_of(batch.episode_task(copy), self._network.shared)
+            by_task.setdefault(batch.episode_task(copy), []).append(copy)
+        for task, copies in by_task.items():
+            items = items_of(task, self._network.shared)
             if (key := pickle.dumps(items)) not in groups:
                 groups[key] = replace(self._network, items=items), []
-            groups[key][1].append(copy)
+            groups[key][1].extend(copies)
         self._groups, self._variants = list(groups.values()), batch.variants.copy()
 
     def act(self) -> None:
         batch, seen = self.batch, self.batch.seen()
-        is_mixed = self._network.shared and batch.task.varied
+        is_mixed = (items := self._network.items) and not items.is_table and batch.task.varied
         if is_mixed and not np.array_equal(self._variants, batch.variants):
             self._regroup()
         for network, copies in self._groups:

@@ -108,6 +108,12 @@ def network_of(policy: Policy) -> Network | NativeNetwork:
     return policy._network
 
 
+def view_of(policy: Policy, task: Task) -> dict[str, Any]:
+    """The settings with which it sees and chooses as it learned to."""
+    usual = vars(task.system.defaults)
+    return {key: policy.settings.get(key, usual[key]) for key in task.system.views if key in usual}
+
+
 def fitted_network(policy: Policy, task: Task, name: str) -> Network | NativeNetwork:
     own, outline = policy._network, task.outline
     if (network := own.for_task(task)) is None:

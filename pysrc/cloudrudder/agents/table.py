@@ -9,6 +9,7 @@ from cloudrudder.errors import InputError, listing, option, unknown_name
 _LEARNERS = (
     "stable_baselines",
     "ppo",
+    "evolution",
     "reinforce",
     "actor_critic",
     "temporal_difference",

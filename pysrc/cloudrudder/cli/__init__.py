@@ -40,6 +40,7 @@ SECTIONS = {
         "envs": "List the environments, or one's settings, baselines and agents.",
         "train": "Train an agent, and write its policy and its learning curve.",
         "evaluate": "Compare policies on identical random inputs.",
+        "leaderboard": "Rank tuned rules, learners and your policy on the benchmark scenarios.",
         "sweep": "Try seeds and hyperparameters with Ray Tune, and rank them.",
         "room": "Solve the airflow in a server room, for inlet temperatures, pictures and VTK.",
         "schedule": "Find a short schedule for a job graph, with a lower bound and a Gantt chart.",

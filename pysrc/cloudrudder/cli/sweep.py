@@ -9,7 +9,7 @@ from cloudrudder.cli import env_options, options
 from cloudrudder.cli.options import Texts, flag, output_flag
 from cloudrudder.cli.output import print_json, say_written, warn
 from cloudrudder.cli.tables import print_table
-from cloudrudder.envs.registry import find_system
+from cloudrudder.envs.task import Task
 
 _OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*])")
 
@@ -57,7 +57,7 @@ def sweep(
         episodes=episodes,
         workers=workers,
         address=address,
-        output=output or Path("sweeps", find_system(env).name),
+        output=output or Path("sweeps", Task.named(env).system.name),
         force=force,
     )
     if as_json:

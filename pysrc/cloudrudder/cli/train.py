@@ -6,7 +6,7 @@ import cloudrudder as cr
 from cloudrudder.cli import env_options, options
 from cloudrudder.cli.options import Texts, flag, output_flag, switch
 from cloudrudder.cli.output import print_json, say, say_written
-from cloudrudder.envs.registry import find_system
+from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError
 
 
@@ -42,7 +42,7 @@ def train(
         set=env_options.assignments(settings, "--set"),
         param=env_options.assignments(param, "--param"),
         seed=seed,
-        output=output or Path("runs", find_system(env).name),
+        output=output or Path("runs", Task.named(env).system.name),
         force=force,
         resume=resume,
         checkpoint_every=checkpoint_every,

@@ -21,12 +21,16 @@ class Items:
     """What tells the items apart, and is not observed."""
     links: Ints | None = None
     """Rows of an item and one that it sends work to."""
+    is_table: bool = False
+    """Whether the observation has a row for each item, which is all that the item sees."""
 
     def common(self, width: int) -> Ints:
         return np.setdiff1d(np.arange(width), self.seen)
 
     def columns(self, observations: NDArray[Any]) -> NDArray[Any]:
         """By observation and item, the network's inputs. `Wiring` in Julia makes the same."""
+        if self.is_table:
+            return observations.reshape(len(observations), *self.seen.shape)
         own = observations[:, self.seen]
         parts = [own, own.mean(axis=1, keepdims=True)]
         if self.links is not None:

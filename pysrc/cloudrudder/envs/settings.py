@@ -48,6 +48,11 @@ def changed(settings: S, given: Mapping[str, Any], owner: str) -> S:
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]
 
 
+def as_keywords(given: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a key with dashes replaces the same one with underscores."""
+    return {str(key).replace("-", "_"): value for key, value in given.items()}
+
+
 def field_named(settings: Any, key: str, owner: str) -> dataclasses.Field[Any]:
     fields = {field.name: field for field in dataclasses.fields(settings)}
     if (field := fields.get(str(key).replace("-", "_"))) is None:

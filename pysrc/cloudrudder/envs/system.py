@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from cloudrudder import runtime
+from cloudrudder.arrays import Ints
 from cloudrudder.envs.items import Items
 from cloudrudder.envs.packed import Packed
 from cloudrudder.runtime.package import ENVIRONMENTS, FAMILIES
+
+Observed = Literal["plain", "features"]
+OBSERVED = "The state as it is, or a row of features for each option or like part"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Settings:
 
     def like_parts(self) -> Items | None:
         """Its servers, jobs or services, if one network could serve each of them."""
+        return None
+
+    def feature_owners(self) -> Ints | None:
+        """If the observation is a table of features: each row's positions in the action."""
         return None
 
     def baselines(self) -> dict[str, Baseline]:
@@ -83,6 +91,9 @@ class System:
     """An environment from the user's Julia code, which the settings then change."""
     family: str = ""
     """The built-in systems that it is compiled with."""
+
+    views: tuple[str, ...] = ("observe",)
+    """The settings that change only what a policy sees or chooses from. Each may have its own."""
 
     def load(self) -> None:
         """Load its Julia code, which is compiled at the first use of its family."""

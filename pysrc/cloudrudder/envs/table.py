@@ -22,9 +22,21 @@ BUILT_IN = {
 """By name, the module of `systems` that has its `SYSTEM`."""
 
 
+SCENARIO_VERSIONS = {name: 1 for name in BUILT_IN if name != "Mdp"}
+"""Of the benchmark. A scenario that changes gets the next."""
+
+
 def add_to_gymnasium(name: str, reference: str) -> str:
     """Gives the id. It replaces an earlier environment of that name."""
-    identifier = f"cloudrudder/{name}-v0"
+    return _register(f"cloudrudder/{name}-v0", reference)
+
+
+def scenario_id(name: str, part: str = "") -> str:
+    """In a namespace of its own, or Gymnasium would call each -v0 out of date."""
+    return f"cloudrudder-benchmark/{name}{part}-v{SCENARIO_VERSIONS[name]}"
+
+
+def _register(identifier: str, reference: str) -> str:
     gymnasium.registry.pop(identifier, None)
     gymnasium.register(
         identifier,
@@ -37,3 +49,6 @@ def add_to_gymnasium(name: str, reference: str) -> str:
 
 for _name in BUILT_IN:
     add_to_gymnasium(_name, _name)
+for _name in SCENARIO_VERSIONS:
+    for _identifier in (scenario_id(_name), scenario_id(_name, "Shifted")):
+        _register(_identifier, _identifier)

@@ -12,7 +12,9 @@ from cloudrudder import runtime
 from cloudrudder.documents import pack
 from cloudrudder.envs.packed import Packed
 from cloudrudder.envs.registry import find_system, system_of
+from cloudrudder.envs.scenarios import scenario_settings
 from cloudrudder.envs.settings import (
+    as_keywords,
     as_table,
     changed,
     checked_value,
@@ -54,8 +56,10 @@ class Task:
 
     @classmethod
     def named(cls, reference: str, given: Mapping[str, Any] | None = None) -> "Task":
-        system = find_system(reference)
-        return cls(system, system.defaults).changed(given or {})
+        """By an environment's name or id, or by a benchmark scenario's."""
+        name, own = scenario_settings(reference) or (reference, {})
+        system = find_system(name)
+        return cls(system, system.defaults).changed(own | as_keywords(given or {}))
 
     def changed(self, given: Mapping[str, Any]) -> "Task":
         if not given:
@@ -74,6 +78,17 @@ class Task:
                 )
             values[own.name] = value
         return Task(self.system, changed(self.settings, values, owner), varied)
+
+    def viewed(self, changes: Mapping[str, Any]) -> "Task":
+        """The same for a few plain values, and built only once however many policies ask for it."""
+        key = tuple(sorted(changes.items()))
+        if key not in self._views:
+            self._views[key] = self.changed(changes)
+        return self._views[key]
+
+    @cached_property
+    def _views(self) -> dict[tuple[tuple[str, Any], ...], "Task"]:
+        return {}
 
     @property
     def slots(self) -> int:

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from cloudrudder.agents.contenders import Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.policy import Policy
+from cloudrudder.agents.real_data import located
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.systems.flow_scheduling import thresholds_of
@@ -24,7 +25,7 @@ from cloudrudder.plots.style import SERIES
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import Saving, Scores, by_policy, lower_claim
 from cloudrudder.studies.figures import bars_figure, one_panel, plain_logarithms
-from cloudrudder.studies.inputs import located, wrong_settings
+from cloudrudder.studies.inputs import wrong_settings
 from cloudrudder.studies.side_by_side import by_seed, train_each
 
 _ENV, _DDPG, _AUTO = "FlowScheduling", "ddpg", "auto"

@@ -12,11 +12,11 @@ from typing import Any
 
 from cloudrudder.agents.contenders import Named
 from cloudrudder.agents.evaluate import evaluate
+from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import Saving, Scores, by_policy, lower_claim
 from cloudrudder.studies.figures import bars_figure
-from cloudrudder.studies.inputs import located
 from cloudrudder.studies.side_by_side import by_seed, train_each
 from cloudrudder.traces.requests.rate_file import read_rates
 

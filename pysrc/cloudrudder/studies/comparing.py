@@ -57,7 +57,7 @@ def played(
     own = contender(task, policy, param)
     batch = Batch(task.changed(own.settings), episodes)
     batch.reset(episode_seeds(task, episodes, seed))
-    play_out(batch, own, lambda *_: None, 0, episodes)
+    play_out(batch, own)
     figures = batch.metrics() | {"return": batch.outcomes[:, 0]}
     return [
         batch.details(copy) | {key: column[copy] for key, column in figures.items()}

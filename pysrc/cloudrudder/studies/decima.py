@@ -13,12 +13,12 @@ from typing import Any
 from cloudrudder.agents.contenders import PRETRAINED, Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.learners.decima import DecimaParameters
+from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.systems.inputs.jobs.files import read_jobs
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import Scores, by_policy, lower_claim
 from cloudrudder.studies.figures import bars_figure, learning_figure
-from cloudrudder.studies.inputs import located
 from cloudrudder.studies.side_by_side import by_seed, train_each
 
 _ENV, _AGENT = "SparkScheduling", "decima"

@@ -13,11 +13,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from cloudrudder.agents.evaluate import Evaluation, evaluate
+from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import Saving, by_policy
 from cloudrudder.studies.figures import bars_figure, line_colors, plain_logarithms
-from cloudrudder.studies.inputs import located
 from cloudrudder.traces.requests.rate_file import read_rates
 
 _ENV, _EXPERT = "DevicePower", "expert-based"

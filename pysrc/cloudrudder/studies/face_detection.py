@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from cloudrudder.agents.real_data import wrong_data
 from cloudrudder.model.model import Model
 from cloudrudder.model.predict.simulate import record
 from cloudrudder.planning.search.limits import Limit
-from cloudrudder.studies.inputs import wrong_data
 from cloudrudder.traces.reading import read_traces
 from cloudrudder.traces.spans import Spans
 

@@ -1,8 +1,7 @@
-"""What a study is given: its settings and its data."""
+"""The settings that a study is given."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from cloudrudder.envs.settings import Count
@@ -30,18 +29,3 @@ def with_settings(effort: Any, values: Mapping[str, Any]) -> Any:
 
 def wrong_settings(cure: str) -> InputError:
     return InputError(f"{option('set')}: {cure}.")
-
-
-def wrong_data(data: Path, problem: str) -> InputError:
-    return InputError(f"{option('data', str(data))}: {problem}.")
-
-
-def located(data: Path, path: str) -> Path:
-    """`data` may be any of the folders on the way."""
-    parts = Path(path).parts
-    for skipped in range(len(parts)):
-        if (found := data.joinpath(*parts[skipped:])).exists():
-            return found
-    if data.name == parts[-1]:
-        return data
-    raise wrong_data(data, f"it has no {path}. docs/development.md says where to get that")

@@ -16,6 +16,7 @@ from cloudrudder.agents.contenders import PRETRAINED, Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.intervals import Interval
 from cloudrudder.agents.learners.pensieve import PensieveParameters
+from cloudrudder.agents.real_data import located
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.systems.inputs.bandwidth import Traces, read_bandwidth
@@ -23,7 +24,6 @@ from cloudrudder.envs.systems.inputs.videos import read_video
 from cloudrudder.studies.claims import Claim, Findings, spread
 from cloudrudder.studies.comparing import Saving, Scores, by_policy
 from cloudrudder.studies.figures import bars_figure, learning_figure, line_colors, one_panel
-from cloudrudder.studies.inputs import located
 from cloudrudder.studies.side_by_side import by_seed, train_each
 
 _ENV, _PPO, _A3C, _MPC = "VideoStreaming", "pensieve", "pensieve-a3c", "robust-mpc"

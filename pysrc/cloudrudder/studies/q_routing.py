@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.intervals import Interval
+from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.comparing import Scores, by_policy, lower_claim, played
 from cloudrudder.studies.figures import bars_figure, line_colors, one_panel, plain_logarithms
-from cloudrudder.studies.inputs import located
 
 _ENV = "PacketRouting"
 _POLICIES = ("shortest-path", "q-routing", "full-echo", "predictive-q-routing")

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from cloudrudder import documents
 from cloudrudder.agents.policy import POLICY_FILE, to_bytes
+from cloudrudder.agents.real_data import checked_folder
 from cloudrudder.documents import replacing
 from cloudrudder.errors import InputError, option, unknown_name
 from cloudrudder.learning.needs import require_torch
 from cloudrudder.spreadsheets import to_csv
 from cloudrudder.studies.claims import Claim, Findings, as_markdown, is_markdown
-from cloudrudder.studies.inputs import with_settings, wrong_data
+from cloudrudder.studies.inputs import with_settings
 from cloudrudder.text import as_text
 
 if TYPE_CHECKING:
@@ -107,8 +108,7 @@ def reproduce(
         raise InputError(
             f"{option('quick')} and {option('full')} exclude each other. Give one of them."
         )
-    if data is not None and not Path(data).is_dir():
-        raise wrong_data(Path(data), "there is no such folder. Check the path")
+    real = checked_folder(data)
     from cloudrudder.plots import style  # matplotlib is slow to import
 
     if study == "learned-corrections":
@@ -130,7 +130,7 @@ def reproduce(
     others = {path.name: kind for pattern, kind in _KINDS.items() for path in folder.glob(pattern)}
     documents.check_folder(folder, {_TABLE: _CLAIMS} | others, pictures, force=force)
     with style():
-        findings: Findings = module.run(settings, None if data is None else Path(data))
+        findings: Findings = module.run(settings, real)
         files = _write(folder, findings)
     return Reproduction(study, asdict(settings), tuple(findings.claims), tuple(map(str, files)))
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.train import Training, train
-from cloudrudder.envs.registry import find_system
+from cloudrudder.envs.task import Task
 from cloudrudder.errors import CloudRudderError
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def train_each(
 ) -> list[Training]:
     """Each run has keywords for `train`, over the shared ones."""
     AGENTS[agent].require()
-    find_system(env).load()  # compiles once, before the children would each try
+    Task.named(env).system.load()  # compiles once, before the children would each try
     return side_by_side([partial(train, env, **{"agent": agent, **shared, **own}) for own in runs])
 
 

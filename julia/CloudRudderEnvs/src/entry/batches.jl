@@ -172,6 +172,20 @@ function play_or_explain!(@nospecialize(batch), @nospecialize(player), steps::In
     end
 end
 
+"Sliced work, on a batch that has just been reset and is of no use afterwards."
+function episode_bounds(handle, bounds)
+    batch = batch_of(handle)
+    return keep(
+        Sliced() do
+            for (i, own) in enumerate(batch.copies)
+                pause()
+                bounds[i] = bound(own.state, env_of(batch, own), own.random)
+            end
+            return 0
+        end,
+    )
+end
+
 "Replies with the shapes of one copy."
 function draw_copy(handle, position)
     batch, picture = batch_of(handle), Picture()

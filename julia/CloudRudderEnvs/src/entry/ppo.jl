@@ -1,13 +1,18 @@
-# PPO. Python draws the first weights and keeps the schedules, and all else stays here.
+# PPO and evolution. Python draws the first weights and keeps the schedules.
 
-"The request has the layers of both networks, the actor's rows and owners, and the wirings."
-function create_ppo(_, request)
-    actor_layers, critic_layers, activation, rows, owners, tables, normalises, seed = decode(
-        request,
-    )
+"From its layers, their activation, its rows and owners, and the wirings."
+function actor_and_wirings(layers, activation, rows, owners, tables)
     wirings = Wiring[built(Wiring, table) for table in tables]
-    shared = Symbol(activation), size(first(wirings).own, 2)
-    actor = Approximator(Vector{Matrix{Float64}}(actor_layers), shared..., rows, owners)
+    items = size(first(wirings).own, 2)
+    return Approximator(Vector{Matrix{Float64}}(layers), Symbol(activation), items, rows, owners),
+        wirings
+end
+
+"The request has what makes the actor, and then the critic's layers."
+function create_ppo(_, request)
+    own, critic_layers, normalises, seed = decode(request)
+    actor, wirings = actor_and_wirings(own...)
+    shared = actor.stack.activation, actor.items
     critic = Approximator(Vector{Matrix{Float64}}(critic_layers), shared..., [1], [0])
     seen = normalises && first(wirings).states == 0 ? Moments(first(actor.stack.widths)) : nothing
     returns = normalises ? Moments(1) : nothing
@@ -51,4 +56,13 @@ function ppo_policy(handle)
     (; actor, seen) = OBJECTS[handle]::Ppo
     scale = isnothing(seen) ? Any[nothing, nothing] : Any[seen.means, deviations(seen)]
     return keep(encode(Any[Any[layers_of(actor)...], scale...]))
+end
+
+create_population(_, request) = keep(Population(actor_and_wirings(decode(request)...)...))
+
+"Sliced work. `plan` is a batch that has just been reset, the members, and the threads or 0."
+function play_population(handle, plan, weights)
+    population, held = OBJECTS[handle]::Population, Ref{Any}(batch_of(plan[1]))
+    members, threads = reshape(copy(weights), :, plan[2]), plan[3] > 0 ? plan[3] : usable_threads()
+    return keep(Sliced(() -> (play_members!(population, members, held[], threads); 0)))
 end

@@ -38,6 +38,7 @@ derived_fields(_) = ()
 derived_fields(::JobGraph) = (:parents, :children, :levels, :loads)
 derived_fields(::PacketRouting) = (:arcs,)
 derived_fields(::FlowSizes) = (:mean,)
+derived_fields(::ClusterPower) = (:local_tier,)
 
 "Through the path of Python's settings, which name every other field."
 function rebuilt(@nospecialize(value))
@@ -88,18 +89,18 @@ function compile_ppo()
         "common" => Int[],
         "constants" => zeros(0, 1),
         "states" => 2,
+        "is_table" => false,
     )
     layers(outputs) = Any[zeros(2, 3), zeros(outputs, 3)]
     method = rebuilt(PpoMethod(0.9, 0.9, 2, 1, 0.2, 0, 0.01))
     compiling() do
-        batch, ppo = sample_batch(Mdp()),
-            create_ppo(
-                0,
-                encode(Any[layers(2), layers(1), "tanh", [1, 2], [1, 1], Any[wiring], true, 0]),
-            )
+        actor = Any[layers(2), "tanh", [1, 2], [1, 1], Any[wiring]]
+        batch, ppo = sample_batch(Mdp()), create_ppo(0, encode(Any[actor, layers(1), true, 0]))
         plan = [batch, create_rollout(ppo, [batch, 2]), 1, 2]
         finished(improve_ppo(ppo, plan, encode(method), zeros(5)))
         ppo_policy(ppo)
+        plan = [sample_batch(Mdp(), MANUAL), 2, 2]
+        finished(play_population(create_population(0, encode(actor)), plan, zeros(24)))
     end
 end
 

@@ -73,6 +73,12 @@ copied for every episode, so it may remember things.
 """
 baselines(::Environment) = (;)
 
+"""
+`bound(state, env, random)` is a return that no policy beats, in the episode that has just begun. It may
+use the state up. The folder `bounds` has those of the benchmark, each with what it takes for granted.
+"""
+function bound end
+
 "What plays in a policy's place. For one that takes long to make, which `baselines` only describes."
 prepared(policy, ::Environment) = policy
 

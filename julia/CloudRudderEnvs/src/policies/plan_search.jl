@@ -20,7 +20,8 @@ end
     PlanSearch(; budget = 1000, least_budget = 100, exploration = 0.1, widths = [], weights = [])
 
 A policy. A network of these `widths`, with rectifiers, orders new nodes and draws the moves of a
-rollout. Without one, any task that fits is as likely as another.
+rollout. Without one, any task that fits is as likely as another. One that `ranks` scores each option
+from its features, and an option is `RANK_DECAY` times as likely as the next better one.
 """
 Base.@kwdef mutable struct PlanSearch
     const budget::Int = 1000
@@ -28,7 +29,26 @@ Base.@kwdef mutable struct PlanSearch
     const exploration::Float64 = 0.1
     const widths::Vector{Int} = Int[]
     const weights::Vector{Float32} = Float32[]
+    const ranks::Bool = false
     progress::Any = nothing
+end
+
+const RANK_DECAY = 0.15
+
+"The task with the highest level plus these weights of its features. With a budget, that guides a search."
+Base.@kwdef struct Blend
+    size::Float64 = 1
+    length::Float64 = 0
+    children::Float64 = 0
+    budget::Int = 0
+    least_budget::Int = 0
+end
+
+function prepared(rule::Blend, env::DagPacking)
+    weights = zeros(Float32, last(feature_shape(env)) + 1)
+    weights[1:5] .= (FARTHEST, -1, rule.size, rule.length, rule.children) # it waits last
+    widths = [last(feature_shape(env)), 1]
+    return PlanSearch(; rule.budget, rule.least_budget, widths, weights, ranks = true)
 end
 
 "What a search has learned of one episode."
@@ -37,6 +57,7 @@ mutable struct SearchProgress
     const imagined::DagState
     const layers::Vector{Layer}
     const tape::Union{Tape, Nothing}
+    const ranks::Bool
     const reach::Float64
     const options::Vector{Int}
     const chances::Vector{Float64}
@@ -68,7 +89,18 @@ function SearchProgress(search::PlanSearch, state::DagState, env::DagPacking)
     tape = isempty(layers) ? nothing : Tape(layers, search.weights)
     reach = search.exploration * play_out!(twin(state), env, Greedy(:tetris)).now
     lists, root = (Int[], Float64[], Int[], Int[]), Branch(0, Int[], Branch[], 0, Inf, false)
-    return SearchProgress(twin(state), twin(state), layers, tape, reach, lists..., Inf, 0, root)
+    return SearchProgress(
+        twin(state),
+        twin(state),
+        layers,
+        tape,
+        search.ranks,
+        reach,
+        lists...,
+        Inf,
+        0,
+        root,
+    )
 end
 
 function list_options!(options::Vector{Int}, state::DagState, env::DagPacking)
@@ -91,7 +123,7 @@ end
 
 "The chance of each of the listed options."
 function weigh!(
-    (; tape, layers, options, chances)::SearchProgress,
+    (; tape, layers, ranks, options, chances)::SearchProgress,
     state::DagState,
     env::DagPacking,
 )
@@ -100,10 +132,25 @@ function weigh!(
         chances .= options .<= env.visible
         return chances ./= sum(chances)
     end
+    ranks && return rank_options!(chances, tape, layers, options, state, env)
     input = signal!(rewind!(tape), first(layers).inputs)
     observe!(view(tape.values, 1:tape.used), state, env)
     scores = through!(tape, layers, input)
     return softmax!(map!(option -> tape.values[scores + option], chances, options))
+end
+
+function rank_options!(chances, tape::Tape, layers, options, state::DagState, env::DagPacking)
+    common, scores = common_features(state, env), signal!(rewind!(tape), length(options))
+    for (k, option) in enumerate(options)
+        own = features(state, env, option, common)
+        input = signal!(tape, length(own))
+        foreach(j -> tape.values[input + j] = own[j], eachindex(own))
+        score = through!(tape, layers, input)
+        tape.values[scores + k] = tape.values[score + 1]
+    end
+    ranked = view(tape.values, scores .+ eachindex(options))
+    map!(score -> RANK_DECAY^count(>(score), ranked), chances, ranked)
+    return chances ./= sum(chances)
 end
 
 function (search::PlanSearch)(state::DagState, env::DagPacking, random::Stream)

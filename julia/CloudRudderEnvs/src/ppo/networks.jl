@@ -5,6 +5,7 @@
 How an observation becomes a column for each item. The column has the numbers at the item's `own`
 positions; if it `has_links`, their sum over the items that link to it; their mean over all items;
 the `common` numbers; and its `constants`. A discrete observation of so many `states` is one-hot.
+One that `is_table` already has a row for each item, which is taken as it is.
 """
 Base.@kwdef struct Wiring
     own::Matrix{Int}
@@ -13,6 +14,7 @@ Base.@kwdef struct Wiring
     common::Vector{Int}
     constants::Matrix{Float64}
     states::Int
+    is_table::Bool
 end
 
 "Write the columns of copy `i` into `out`, after `before` values."
@@ -25,7 +27,10 @@ function wire!(
     i::Int,
 )
     (; own, links, common, constants), (count, items) = wiring, size(wiring.own)
-    if wiring.states > 0
+    if wiring.is_table
+        copyto!(out, before + 1, seen, (i - 1) * size(seen, 1) + 1, size(seen, 1))
+        return
+    elseif wiring.states > 0
         foreach(state -> out[before + state] = state == seen[1, i], 1:height)
         return
     end

@@ -13,7 +13,7 @@ from cloudrudder.agents.seeds import TRAINING, first_seed
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import Player, baseline_player
-from cloudrudder.envs.settings import Count, changed, setting
+from cloudrudder.envs.settings import Count, as_keywords, changed, setting
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, unknown_name
 from cloudrudder.learning.needs import require_extra
@@ -130,9 +130,7 @@ class Agent:
         return task.outline.action.kind in self.actions and (has_states or not self.needs_states)
 
     def tuned(self, task: Task, given: Mapping[str, Any]) -> Parameters:
-        values = task.settings.tuning().get(self.name, {}) | {
-            key.replace("-", "_"): value for key, value in given.items()
-        }
+        values = task.settings.tuning().get(self.name, {}) | as_keywords(given)
         return changed(self.defaults, values, self.name)
 
     def require(self) -> None:

@@ -15,11 +15,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs import system
 from cloudrudder.envs.items import Items, in_lists
-from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, Whole, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.settings import Amount, Count, Finite, Fraction, Positive, Whole, setting
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.rates import rate_curve, rate_table
 from cloudrudder.errors import InputError
 
@@ -100,6 +100,23 @@ class PeriodicTarget(Target):
     period: Count = setting(15, "Steps between decisions")
 
 
+@dataclass(frozen=True)
+class Forecast:
+    smoothing: Fraction = setting(0.4, "The weight of the last step in the rate that it expects")
+    reserve: Amount = setting(1.0, "Deviations of that rate, on top of it")
+    spare: Finite = setting(0.5, "Further replicas")
+    drain: Amount = setting(0.5, "Replicas for each request that waits")
+    hold: Annotated[float, Meta(ge=0, le=1000)] = setting(
+        1.0, "For how long it keeps a replica, in the time that a restart takes"
+    )
+
+
+@dataclass(frozen=True)
+class Fixed:
+    factor: Annotated[float, Meta(ge=0, le=1000)] = setting(1.5, "Times a service's usual work")
+    spare: Annotated[float, Meta(ge=0, le=1000)] = setting(1.0, "Further replicas")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     scenario: Literal["single", "double", "changing"] = setting("double", "The thesis's workloads")
@@ -127,6 +144,7 @@ class Settings(system.Settings):
     boot: Count = setting(1, "Steps until a new replica works")
     shutdown: Whole = setting(0, "Steps for which a removed replica is still billed")
     waiting_places: Few = setting(5, "Of a service. Further requests are dropped")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count | None = setting(None, "Steps in an episode: 10,000, or 50 days of `changing`")
 
     def __post_init__(self) -> None:
@@ -165,6 +183,7 @@ class Settings(system.Settings):
             "costs": np.broadcast_to(self.cost, self._services).astype(float),
             "period": float(self.day),
             "is_poisson": self.arrivals == "poisson",
+            "has_features": self.observe == "features",
             "horizon": self._horizon,
         }
         if self.rates is None:
@@ -192,6 +211,9 @@ class Settings(system.Settings):
         pairs = np.array(links, np.int64).reshape(-1, 2)
         return Items(in_lists(count, 4), in_lists(count, 1), is_entry[:, None].astype(float), pairs)
 
+    def feature_owners(self) -> Ints | None:
+        return in_lists(self._services, 1) if self.observe == "features" else None
+
     def baselines(self) -> dict[str, Baseline]:
         rows = {
             "oracle": ("Knows each request's path, and boots a replica a hop ahead of it", Spare()),
@@ -205,6 +227,8 @@ class Settings(system.Settings):
                 "Kubernetes' HPA with its defaults and a target of 0.8",
                 PeriodicTarget(window=300),
             ),
+            "feed-forward": ("For what is on its way, or else for a forecast of it", Forecast()),
+            "constant": ("The same counts all the time", Fixed()),
         }
         return {name: Baseline(meaning, parameters=own) for name, (meaning, own) in rows.items()}
 

@@ -18,11 +18,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs import system
 from cloudrudder.envs.items import Items, in_rows
-from cloudrudder.envs.settings import Amount, Count, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.settings import Amount, Count, Finite, Whole, setting
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.rates import mean_rate, rate_curve, rate_table
 from cloudrudder.errors import InputError
 
@@ -32,6 +32,13 @@ SERVER_FEATURES, GAP_UNIT, TIMEOUTS = 4, 1000, 6
 _MACHINE = ("idle_power", "peak_power", "sleep_power", "change_power", "sleep_time", "wake_time")
 _HOURS = np.arange(24)
 _DAY = np.column_stack([3600.0 * _HOURS, 1 - 0.6 * np.cos(2 * np.pi * _HOURS / 24)])
+
+
+@dataclass(frozen=True)
+class Extension:
+    extension: Finite = setting(2.0, "The weight of each hour that the job keeps a server on for")
+    slack: Finite = setting(0.0, "That of each hour that the server would run on after it")
+    spread: Finite = setting(0.5, "That of the difference among its three claims")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +61,7 @@ class Settings(system.Settings):
         "timeout", "When an idle server sleeps"
     )
     timeout: Amount = setting(60.0, "Seconds")
+    local_training: Whole = setting(400_000, "Jobs that the learned local tier has met beforehand")
     must_fit: bool = setting(True, "Mask servers where the job would have to queue")
     weight: Amount = setting(100.0, "Watts for each job that waits")
     hot_weight: Amount = setting(2.0, "Watts for a full processor, from none at 90%")
@@ -63,6 +71,7 @@ class Settings(system.Settings):
     change_power: Amount = setting(145.0, "Watts while it falls asleep or wakes")
     sleep_time: Seconds = setting(30.0, "Seconds to fall asleep")
     wake_time: Seconds = setting(30.0, "Seconds to wake")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count | None = setting(None, "Steps in an episode at most")
 
     def __post_init__(self) -> None:
@@ -70,6 +79,8 @@ class Settings(system.Settings):
             raise InputError(
                 "ClusterPower: put sleep_power below idle_power, and peak_power at or above it."
             )
+        if self.observe == "features" and self.local == "chosen":
+            raise InputError("ClusterPower: features are for placing jobs. Use another local.")
         for key in ("durations", "demands"):
             if getattr(self, key)[0] > getattr(self, key)[1]:
                 raise InputError(f"ClusterPower, {key}: give the least and then the most.")
@@ -78,7 +89,7 @@ class Settings(system.Settings):
         (short, long), table = self.durations, _DAY if self.rates is None else self.rates
         duration = (long - short) / math.log(long / short) if long > short else long
         rate = self.utilization * self.servers / (duration * np.mean(self.demands))
-        same = ("servers", "jobs", "must_fit", "weight", "hot_weight")
+        same = ("servers", "jobs", "must_fit", "weight", "hot_weight", "local_training")
         return self.pick(*same) | {
             "machine": self.pick(*_MACHINE),
             "rates": rate_curve(table, float(rate / mean_rate(table))),
@@ -87,6 +98,7 @@ class Settings(system.Settings):
             "timeout": math.inf if self.local == "always-on" else self.timeout,
             "learns_timeouts": self.local == "learned",
             "asks_timeouts": self.local == "chosen",
+            "has_features": self.observe == "features",
             "horizon": self.horizon or self.jobs * (2 if self.local == "chosen" else 1),
         }
 
@@ -94,6 +106,9 @@ class Settings(system.Settings):
         if self.local == "chosen":
             return None
         return Items(in_rows(self.servers, SERVER_FEATURES), in_rows(self.servers, 1))
+
+    def feature_owners(self) -> Ints | None:
+        return in_rows(self.servers, 1) if self.observe == "features" else None
 
     def baselines(self) -> dict[str, Baseline]:
         def in_turn(meaning: str, **own: Any) -> Baseline:
@@ -109,6 +124,9 @@ class Settings(system.Settings):
             },
             "best-fit": Baseline("The fullest server that has room"),
             "first-fit": Baseline("The first that has room"),
+            "least-extension": Baseline(
+                "A full one that will be on for that long anyway", parameters=Extension()
+            ),
         }
 
     def tuning(self) -> dict[str, dict[str, Any]]:

@@ -13,9 +13,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
-from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.items import in_rows
+from cloudrudder.envs.settings import Amount, Count, Finite, Fraction, Positive, setting
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.jobs.files import JobSet, read_jobs
 from cloudrudder.envs.systems.inputs.jobs.graphs import EXECUTORS, MOST_STAGES, Job, require_room
 from cloudrudder.envs.systems.inputs.jobs.queries import generated_jobs
@@ -44,6 +46,15 @@ class Cuts:
     )
 
 
+@dataclass(frozen=True)
+class Blend:
+    size: Finite = setting(1.0, "The weight of a task's share of the resources, beside its level")
+    length: Finite = setting(0.0, "That of its duration")
+    children: Finite = setting(0.0, "That of its children")
+    budget: Budget = setting(0, "As for tree-search. With more than 0, the rule guides that search")
+    least_budget: Budget = setting(0, "Likewise")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     graphs: Literal["layered", "wide", "queries"] = setting("layered", "What is generated")
@@ -55,6 +66,7 @@ class Settings(system.Settings):
         None, "By resource, such as {cpu = 8}. Else the file's, or 20 of each"
     )
     visible: Annotated[int, Meta(ge=1, le=MOST_STAGES)] = setting(15, "Ready tasks to choose from")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count | None = setting(None, "Steps in an episode at most: two for each task")
 
     def __post_init__(self) -> None:
@@ -78,7 +90,11 @@ class Settings(system.Settings):
             "tasks": self.tasks,
             "strands": _WIDE_STRANDS if self.graphs == "wide" else 1,
             "visible": self.visible,
+            "has_features": self.observe == "features",
         } | ({"horizon": self.horizon} if self.horizon else {})
+
+    def feature_owners(self) -> Ints | None:
+        return in_rows(self.visible + 1, 1) if self.observe == "features" else None
 
     def baselines(self) -> dict[str, Baseline]:
         return {
@@ -88,6 +104,7 @@ class Settings(system.Settings):
             "critical-path": Baseline("The ready task that fits and has the longest path after it"),
             "tetris": Baseline("The one whose demand has the largest product with what is free"),
             "sjf": Baseline("The shortest"),
+            "blend": Baseline("The best by its path and its size together", parameters=Blend()),
             "tree-search": Baseline("Spear's search, with random rollouts", parameters=Search()),
         }
 

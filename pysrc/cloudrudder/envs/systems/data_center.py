@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
 from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.errors import InputError
 
 Celsius = Annotated[float, Meta(ge=-90, le=100)]
@@ -87,6 +88,7 @@ class Settings(SharedSettings):
     )
     drop_penalty: Amount = setting(10.0, "Of a dropped job")
     heat_penalty: Amount = setting(0.1, "Of a server over the limit, for a step")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count = setting(6000, "Steps in an episode")
 
     def __post_init__(self) -> None:
@@ -97,10 +99,17 @@ class Settings(SharedSettings):
     def arguments(self) -> dict[str, Any]:
         same = ("servers", "outdoors", "min_flow", "max_flow", "cooler_fan", "horizon")
         own = self.pick(*same, "drop_penalty", "heat_penalty")
-        return self.shared_arguments() | own | {"chills_intake": self.compressor == "intake"}
+        own |= {
+            "chills_intake": self.compressor == "intake",
+            "has_features": self.observe == "features",
+        }
+        return self.shared_arguments() | own
 
     def like_parts(self) -> Items:
         return Items(in_lists(self.servers, 2), in_lists(self.servers, 1))
+
+    def feature_owners(self) -> Ints | None:
+        return in_lists(self.servers, 1) if self.observe == "features" else None
 
     def baselines(self) -> dict[str, Baseline]:
         return {
@@ -111,6 +120,9 @@ class Settings(SharedSettings):
             "tuned": Baseline(
                 "The same server; a supply as warm as outdoors, as much as they draw",
                 parameters=MatchedCooling(),
+            ),
+            "matched": Baseline(
+                "The same, for the load of the moment", parameters=MatchedCooling()
             ),
         }
 

@@ -25,9 +25,10 @@ from cloudrudder.airflow.description import Room
 from cloudrudder.airflow.mesh import cut
 from cloudrudder.airflow.mixing import Mixing
 from cloudrudder.airflow.room_file import THESIS, parse_room, read_content
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.documents import ZIP_SIGNATURE
 from cloudrudder.envs import system
+from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, Whole, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.data_center import (
@@ -41,6 +42,8 @@ from cloudrudder.errors import InputError
 
 Kelvin = Annotated[float, Meta(ge=0, le=30)]
 
+_NEIGHBOURS = (1, 3)
+"""How far apart in their rack two servers are that lie side by side, or one above the other."""
 _PPO = SHARED_PPO | {"discount": 0.9, "trace": 0.9}
 
 
@@ -80,6 +83,11 @@ def _moment(value: Any, _: str) -> str:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
+@dataclass(frozen=True)
+class Spill:
+    spill: Amount = setting(1.0, "What the others add, for each m³/s that a cooler still lacks")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(SharedSettings):
     job_duration: Duration = setting(5400, "Seconds")
@@ -91,8 +99,8 @@ class Settings(SharedSettings):
     )
     air: Literal["fitted", "solver"] = setting("fitted", "The fast model, or the lattice itself")
     cell: Positive | None = setting(None, "The solver's, in metres. Else the room's own")
-    observe: Literal["servers", "racks"] = setting(
-        "servers", "Each one, or means by rack and in all"
+    observe: Literal["servers", "racks", "features"] = setting(
+        "servers", "Each one, means by rack and in all, or a row for each cooler"
     )
     start: Literal["busy", "idle"] = setting("busy", "Already at its usual load, or without jobs")
     weather: Floats | None = setting(None, "An SMHI or EPW file to follow", read=_weather_table)
@@ -146,6 +154,7 @@ class Settings(SharedSettings):
             "weather": self._weather(),
             "starts_busy": self.start == "busy",
             "by_rack": self.observe == "racks",
+            "has_features": self.observe == "features",
             "fault_at": 2**62 if self.fault_at is None else self.fault_at,
         }
 
@@ -161,6 +170,21 @@ class Settings(SharedSettings):
         }
         return made | {"times": recorded[:, 0], "temperatures": recorded[:, 1], "start": start}
 
+    def like_parts(self) -> Items | None:
+        """A filter over the racks' fronts: a server, its neighbours' sum, and its place."""
+        if self.observe != "servers":
+            return None
+        racks = self.contents[0].rack_of_server
+        servers = np.arange(len(racks))
+        is_near = np.isin(np.abs(servers[:, None] - servers), _NEIGHBOURS)
+        links = np.argwhere(is_near & (racks[:, None] == racks))
+        height = (servers - np.searchsorted(racks, racks)) / np.bincount(racks)[racks]
+        places = np.column_stack([racks / (racks.max() + 1), height])
+        return Items(in_lists(len(racks), 2), np.empty((len(racks), 0), np.int64), places, links)
+
+    def feature_owners(self) -> Ints | None:
+        return in_lists(len(self.contents[0].coolers), 2) if self.observe == "features" else None
+
     def baselines(self) -> dict[str, Baseline]:
         fixed = {
             "b18": Baseline(
@@ -173,6 +197,9 @@ class Settings(SharedSettings):
                 "The best constant setting for this weather, found without the fault"
             ),
             "scheduled": Baseline("The best setting for each temperature outdoors, likewise"),
+            "compensating": Baseline(
+                "That, with more flow where a cooler delivers too little", parameters=Spill()
+            ),
         }
         return fixed | tuned if self.contents[1] else fixed
 

@@ -16,10 +16,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs import system
+from cloudrudder.envs.items import in_rows
 from cloudrudder.envs.settings import Amount, Count, Fraction, Positive, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.rates import mean_rate, rate_curve, rate_table
 from cloudrudder.errors import InputError
 
@@ -67,6 +68,13 @@ class Experts:
     kept: Annotated[float, Meta(ge=0.01, le=1)] = setting(0.75, "Of a weight, at a full loss")
 
 
+@dataclass(frozen=True)
+class Leading:
+    recent: Amount = setting(0.2, "The weight of the last few gaps, against the long run")
+    alike: Amount = setting(0.5, "That of the gaps that followed one like the last")
+    patience: Amount = setting(0.2, "Watts of waiting from which it wakes")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     arrivals: Literal["bursts", "poisson", "switching"] = setting("bursts", "Without a file")
@@ -94,6 +102,7 @@ class Settings(system.Settings):
     wake_energy: Amount = setting(5.0, "Joules for that")
     service_time: Seconds = setting(0.05, "Seconds for a request")
     duration: Seconds = setting(100_000.0, "Seconds in an episode")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count = setting(10**12, "Steps in an episode at most")
 
     def __post_init__(self) -> None:
@@ -101,6 +110,8 @@ class Settings(system.Settings):
             raise InputError(
                 "DevicePower: put sleep_power below idle_power, and busy_power at or above it."
             )
+        if self.observe == "features" and self.decide != "events":
+            raise InputError("DevicePower: observe=features needs decide=events.")
         in_bursts = 1 / (self.burst_gap + self.burst_end * (self.lull - self.burst_gap))
         rates = {
             "bursts": [in_bursts],
@@ -129,12 +140,17 @@ class Settings(system.Settings):
             "arrivals": self._arrivals,
             "rates": rate_curve(table, self._rate / mean_rate(table)),
             "by_events": self.decide == "events",
+            "has_features": self.observe == "features",
             "timeouts": np.array(self.timeouts, float),
         }
 
+    def feature_owners(self) -> Ints | None:
+        return in_rows(max(len(self.timeouts), 2), 1) if self.observe == "features" else None
+
     def baselines(self) -> dict[str, Baseline]:
         def deciding(by: str, meaning: str, parameters: Any = None) -> Baseline:
-            return Baseline(meaning, settings={"decide": by}, parameters=parameters)
+            needed = {"decide": by} | ({"observe": "plain"} if by == "slots" else {})
+            return Baseline(meaning, settings=needed, parameters=parameters)
 
         return {
             "timeout": deciding("events", "Sleeps after a fixed time: break-even", Fixed()),
@@ -152,6 +168,11 @@ class Settings(system.Settings):
             "tracking-experts": deciding(
                 "events", "The same, with weights that can recover", Experts(share=0.002)
             ),
+            "leader": Baseline(
+                "The timeout that would have done best, and cheap requests wait",
+                settings={"decide": "events", "observe": "features"},
+                parameters=Leading(),
+            ),
             "oracle": deciding("events", "Knows each gap"),
             "adaptive-dpm": deciding("slots", "Q-learning by slots", Constrained()),
             "near-optimal-dpm": deciding("events", "TD(λ) with a naive Bayes predictor", Traced()),
@@ -167,4 +188,5 @@ SYSTEM = system.System(
     Settings(),
     terminates=True,
     family="power",
+    views=("observe", "decide"),
 )

@@ -14,8 +14,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
-from cloudrudder.arrays import Floats
+from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs import system
+from cloudrudder.envs.items import in_rows
 from cloudrudder.envs.settings import Count, Fraction, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.flow_sizes import (
@@ -30,6 +31,7 @@ Seconds = Annotated[float, Meta(ge=1e-4, le=10**6)]
 Bytes = Annotated[float, Meta(ge=1, le=1e15)]
 LONG_SLOTS, FLOW_FEATURES = 11, 8
 """A long flow has one more feature for each spine."""
+_QUEUES_AND_LIMITS = 8
 _LEAST_THRESHOLD, _THRESHOLD_DECADES = 100, (5, 3, 3)
 # Thresholds hardly outlast their period, and their effect is small beside the flows' own noise.
 _DDPG = {
@@ -70,6 +72,16 @@ class Cuts:
             raise InputError("shares: give them in rising order.")
 
 
+@dataclass(frozen=True)
+class Ages:
+    first: Bytes = setting(1e5, "The first threshold")
+    ratio: Annotated[float, Meta(ge=1, le=1000)] = setting(3.0, "Of each other to the one before")
+    young: Bytes = setting(8e6, "Sent, up to which a long flow is a queue higher")
+    aging: Annotated[float, Meta(ge=1, le=1e6)] = setting(
+        3.0, "Up to young / aging it is two higher"
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     sizes: Workloads | str = setting(
@@ -98,13 +110,17 @@ class Settings(system.Settings):
     delay: Annotated[float, Meta(ge=0, le=3600)] = setting(
         0.01, "Seconds until a decision takes effect"
     )
-    observe: Literal["histogram", "flows"] = setting("histogram", "The flows that have ended, as")
+    observe: Literal["histogram", "flows", "features"] = setting(
+        "histogram", "The flows that have ended as one of the first two, or a row for each long one"
+    )
     objective: Literal["slowdown", "completion", "throughput"] = setting(
         "slowdown", "What is rewarded"
     )
     horizon: Count = setting(50, "Steps in an episode")
 
     def __post_init__(self) -> None:
+        if self.observe == "features" and self.control == "thresholds":
+            raise InputError("FlowScheduling: features are of long flows. Use another control.")
         if self.hosts % self.racks:
             raise InputError("FlowScheduling: make hosts a multiple of racks.")
         if np.any(np.diff(self.thresholds) < 0):
@@ -126,7 +142,15 @@ class Settings(system.Settings):
             "sets_thresholds": self.control != "long-flows",
             "steers_long_flows": self.control != "thresholds",
             "sees_histogram": self.observe == "histogram",
+            "has_features": self.observe == "features",
         }
+
+    def feature_owners(self) -> Ints | None:
+        return (
+            in_rows(LONG_SLOTS, _QUEUES_AND_LIMITS + self.spines)
+            if self.observe == "features"
+            else None
+        )
 
     def baselines(self) -> dict[str, Baseline]:
         def queued(
@@ -150,6 +174,9 @@ class Settings(system.Settings):
         found["given"] = Baseline("The setting's thresholds, and hashed paths")
         if self.control != "thresholds":
             found["balanced"] = Baseline("Those, and long flows on the emptiest spine")
+            found["aging"] = Baseline(
+                "The same with thresholds of its own, and young long flows first", parameters=Ages()
+            )
         return found | {
             "central": queued("central", "The least remaining first, once the delay has passed"),
             "srpt": queued("remaining", "The least remaining first, at once: the yardstick"),

@@ -26,10 +26,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
 from cloudrudder.envs.items import Items, in_lists
 from cloudrudder.envs.settings import Amount, Count, Positive, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.errors import InputError, listing, unknown_name
 from cloudrudder.model.application.balancer import ALGORITHMS
 from cloudrudder.model.application.what_if import proportions, resolve_rate
@@ -103,6 +104,12 @@ class Choices:
     )
 
 
+@dataclass(frozen=True)
+class Scaling:
+    exponent: Annotated[float, Meta(ge=0, le=10)] = setting(0.5, "Of a replica's capacity")
+    offset: Amount = setting(1.0, "Added to its calls")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     decide: Literal["weights", "request"] = setting("weights", "What a step chooses for")
@@ -131,9 +138,12 @@ class Settings(system.Settings):
         1000, "Requests under way at once. Further ones are dropped"
     )
     keeps_traces: bool = setting(False, "For the baseline `controller`, which takes them out")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count | None = setting(None, "Steps in an episode: 40 windows, or 5,000 calls")
 
     def __post_init__(self) -> None:
+        if self.observe == "features" and self.decide != "request":
+            raise InputError("LoadBalancing: observe=features needs decide=request.")
         if self.load and self.load[0] > self.load[1]:
             raise InputError("LoadBalancing, load: give the low factor and then the high one.")
         if self.slo and not isinstance(parse_limits(self.slo)[0], Limit):
@@ -208,6 +218,7 @@ class Settings(system.Settings):
             "calls_per_request": float(application.visits[service]),
             "gaps": predictor.usual_gaps(rate),
             "by_call": by_call,
+            "has_features": self.observe == "features",
             "limit": self.limits[0].seconds if self.limits else math.inf,
             "level": self.limits[0].level if self.limits else 0.95,
             "lightest": lightest,
@@ -230,12 +241,20 @@ class Settings(system.Settings):
         seen = in_lists(len(groups), 3 if self.decide == "weights" else 1)
         return Items(seen, in_lists(len(groups), 1), np.column_stack(constants))
 
+    def feature_owners(self) -> Ints | None:
+        model, service = self.steered
+        replicas = len(model.application.names.services[service])
+        return in_lists(replicas, 1) if self.observe == "features" else None
+
     def baselines(self) -> dict[str, Baseline]:
         (model, service), found = self.steered, {}
         present = model.application.balancer(service).algorithm
         if self.decide == "request":
             found["shortest-delay"] = Baseline(
                 "Where queue, cores and speed promise the soonest answer"
+            )
+            found["scaled-queue"] = Baseline(
+                "The least (calls + 1) / sqrt(capacity)", parameters=Scaling()
             )
         for algorithm in reversed(ALGORITHMS):
             name = "weighted-random" if algorithm == "random" else algorithm

@@ -16,9 +16,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
+from cloudrudder.envs.items import in_rows
 from cloudrudder.envs.settings import Amount, Count, Fraction, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.topologies import Topology, grid, hop_counts, read_topology
 from cloudrudder.errors import InputError
 
@@ -39,6 +41,14 @@ class Learning:
     decay: Fraction = setting(0.9, "What it keeps of that rate after a disappointment")
 
 
+@dataclass(frozen=True)
+class Delays:
+    smoothing: Fraction = setting(0.1, "The weight of the last unit of time in a node's usual wait")
+    weight: Amount = setting(1.0, "Of the usual waits further on, against the hops")
+    haste: Amount = setting(1.0, "That of the neighbour's wait now")
+    backtrack: Amount = setting(2.0, "Added for the neighbour that the packet came from")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     topology: Topology | None = setting(
@@ -57,6 +67,7 @@ class Settings(system.Settings):
     most_packets: Annotated[int, Meta(ge=1, le=10**7)] = setting(
         1000, "In flight. More are refused"
     )
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count = setting(10**12, "Steps in an episode at most")
 
     def __post_init__(self) -> None:
@@ -107,12 +118,20 @@ class Settings(system.Settings):
             "edges": self.network.edges.T + 1,
             "places": self.network.places.T,
             "eras": self._eras(),
+            "has_features": self.observe == "features",
         }
+
+    def feature_owners(self) -> Ints | None:
+        neighbours = int(np.bincount(self.network.edges.ravel()).max())
+        return in_rows(neighbours, 1) if self.observe == "features" else None
 
     def baselines(self) -> dict[str, Baseline]:
         return {
             "shortest-path": Baseline("One fixed shortest path over the links that are up"),
             "random-shortest-path": Baseline("Any next hop on a shortest path"),
+            "least-delay": Baseline(
+                "By distance vectors that count the queues", parameters=Delays()
+            ),
             "q-routing": Baseline(
                 "Each node learns delivery times from its neighbours", parameters=Learning()
             ),

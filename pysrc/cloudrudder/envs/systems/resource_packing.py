@@ -15,9 +15,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
 from cloudrudder.envs.items import Items, in_rows
-from cloudrudder.envs.settings import Count, Fraction, setting
+from cloudrudder.envs.settings import Amount, Count, Fraction, Whole, setting
 from cloudrudder.envs.system import Baseline
 from cloudrudder.envs.systems.inputs.jobs.files import JobSet, read_jobs
 from cloudrudder.envs.systems.inputs.jobs.graphs import as_one_job
@@ -46,6 +47,17 @@ class Packing:
     packing: Fraction = setting(0.5, "The weight of that product. The rest is that of shortness")
 
 
+@dataclass(frozen=True)
+class Patience:
+    quiet: Whole = setting(4, "Steps without an arrival until it starts a long job")
+    long: Amount = setting(5.0, "Steps over which a job is long")
+
+
+@dataclass(frozen=True)
+class PatientPacking(Packing, Patience):
+    crowd: Count = setting(9, "Jobs in the slots from which it holds none")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     arrival_chance: Fraction = setting(
@@ -53,7 +65,9 @@ class Settings(system.Settings):
     )
     arrival_steps: Annotated[int, Meta(ge=1, le=10**6)] = setting(50, "In which jobs arrive")
     objective: Literal["slowdown", "completion"] = setting("slowdown", "What the reward sums")
-    observe: Literal["compact", "image"] = setting("compact", "The form of the observation")
+    observe: Literal["compact", "image", "features"] = setting(
+        "compact", "The form of the observation"
+    )
     resources: Annotated[int, Meta(ge=1, le=100)] = setting(2, "Their number, without `jobs`")
     units: Some = setting(10, "Of each resource, unless `jobs` has a capacity")
     jobs: JobSet | None = setting(
@@ -65,6 +79,7 @@ class Settings(system.Settings):
     lookahead: Some = setting(20, "Steps within which a reservation must end")
     slots: Some = setting(10, "Jobs that are visible")
     backlog: Annotated[int, Meta(ge=0, le=10**5)] = setting(60, "Further jobs. More are dropped")
+    drop_penalty: Amount = setting(0.0, "Of a job that is dropped")
     horizon: Count | None = setting(
         None, "Steps in an episode at most: 20 for each of arrival_steps, and 100"
     )
@@ -101,12 +116,13 @@ class Settings(system.Settings):
         return (self.lookahead, columns) if self.observe == "image" else None
 
     def arguments(self) -> dict[str, Any]:
-        same = ("arrival_chance", "arrival_steps", "lookahead", "slots", "backlog")
+        same = ("arrival_chance", "arrival_steps", "lookahead", "slots", "backlog", "drop_penalty")
         capacity = self._capacity
         arguments = self.pick(*same) | {
             "capacity": np.array(list(capacity.values()), float),
             "by_slowdown": self.objective == "slowdown",
             "is_image": self.observe == "image",
+            "has_features": self.observe == "features",
             "horizon": self.horizon or 20 * self.arrival_steps + 100,
         }
         if self.jobs:
@@ -119,11 +135,19 @@ class Settings(system.Settings):
             return None
         return Items(in_rows(self.slots, len(self._capacity) + 3), in_rows(self.slots, 1))
 
+    def feature_owners(self) -> Ints | None:
+        return in_rows(self.slots + 1, 1) if self.observe == "features" else None
+
     def baselines(self) -> dict[str, Baseline]:
         return {
             "sjf": Baseline("The shortest job that fits now"),
             "packer": Baseline("The one whose demand has the largest product with what is free"),
             "tetris": Baseline("The best by both, in equal parts", parameters=Packing()),
+            "patient-sjf": Baseline("Long jobs wait for 4 quiet steps", parameters=Patience()),
+            "patient-packer": Baseline(
+                "Tetris that holds long jobs, until the slots fill up",
+                parameters=PatientPacking(packing=0.3),
+            ),
         }
 
     def tuning(self) -> dict[str, dict[str, Any]]:

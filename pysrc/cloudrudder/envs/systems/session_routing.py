@@ -12,9 +12,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
+from cloudrudder.envs.items import in_rows
 from cloudrudder.envs.settings import Amount, Count, Fraction, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 
 Few = Annotated[int, Meta(ge=1, le=30)]
 Rounds = Annotated[int, Meta(ge=1, le=10_000)]
@@ -26,6 +28,12 @@ class Bandits:
     discount: Fraction | None = setting(None, "Of what was learned, in each round")
     exploration: Amount | None = setting(None, "The weight of the confidence bound")
     epsilon: Fraction | None = setting(None, "The share of views that go at random")
+
+
+@dataclass(frozen=True)
+class Probing:
+    discount: Fraction = setting(0.8, "Of what was learned, in each round")
+    least: Amount = setting(0.2, "The discounted views under which a CDN is tried again")
 
 
 @dataclass(frozen=True)
@@ -51,15 +59,20 @@ class Settings(system.Settings):
     cdns: Annotated[int, Meta(ge=2, le=20)] = setting(2, "To choose from")
     views: Annotated[int, Meta(ge=1, le=10**5)] = setting(100, "In a round")
     noise: Fraction = setting(0.1, "The deviation of a view's quality")
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count = setting(1440, "Rounds in an episode")
 
     def arguments(self) -> dict[str, Any]:
         own = {key: value for key, value in vars(self).items() if key != "scenario"}
+        own["has_features"] = own.pop("observe") == "features"
         if self.shift_chance is None:
             own["shift_chance"] = _SHIFT_CHANCE if self.scenario == "shift" else 0.0
         if self.capacity is None:
             own["capacity"] = _CAPACITY / self.cdns if self.scenario == "load" else 1.0
         return own
+
+    def feature_owners(self) -> Ints | None:
+        return in_rows(self.views * self.cdns, 1) if self.observe == "features" else None
 
     def baselines(self) -> dict[str, Baseline]:
         return {
@@ -73,6 +86,10 @@ class Settings(system.Settings):
             "global-bandit": Baseline("One for all viewers", parameters=Bandits()),
             "epsilon-greedy": Baseline(
                 "Each group's best so far, with a tenth at random", parameters=Bandits()
+            ),
+            "probing": Baseline(
+                "Each group's best so far, and now and then one view of another",
+                parameters=Probing(),
             ),
             "oracle": Baseline("It knows the means and the capacity"),
         }

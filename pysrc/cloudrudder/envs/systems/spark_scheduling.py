@@ -7,16 +7,18 @@ Reward: minus the time integral of the jobs present, over 100 s.
 Episode end: terminated once every job is done.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
+from cloudrudder.arrays import Ints
 from cloudrudder.envs import system
-from cloudrudder.envs.settings import Amount, Count, Positive, Whole, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.items import in_rows
+from cloudrudder.envs.settings import Amount, Count, Finite, Positive, Whole, setting
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.jobs.files import JobSet, read_jobs
 from cloudrudder.envs.systems.inputs.jobs.graphs import EXECUTORS, LEVELS, MEMORY, Job
 from cloudrudder.envs.systems.inputs.jobs.queries import generated_jobs
@@ -35,6 +37,15 @@ class Shares:
     overdraft: Annotated[float, Meta(ge=0)] = setting(
         float("inf"), "Executors stay with a job up to this many times its share"
     )
+
+
+@dataclass(frozen=True)
+class Gain:
+    exponent: Finite = setting(1.0, "Of a job's work left, against the executors that it has")
+    bulk: Finite = setting(0.3, "That of the stage's work for each executor")
+    loyalty: Finite = setting(0.7, "The bonus of the job that the executor is at")
+    readiness: Finite = setting(0.3, "That of a stage that can start at once")
+    thrift: Finite = setting(2.0, "The weight of memory that would be left unused")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +67,7 @@ class Settings(system.Settings):
     visible: Some | None = setting(
         None, "Jobs of the largest size that the observation holds: the batch, or 20 of a stream"
     )
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count = setting(10**7, "Steps in an episode at most")
 
     def __post_init__(self) -> None:
@@ -77,9 +89,13 @@ class Settings(system.Settings):
     def _jobs(self) -> tuple[Job, ...]:
         return self.jobs.jobs if self.jobs else generated_jobs(self.queries, self.query_seed)
 
+    @property
+    def _in_sight(self) -> int:
+        return self.visible or max(self.batch, _STREAM_IN_SIGHT if self.streamed else 0)
+
     def arguments(self) -> dict[str, Any]:
         classes = np.array(self.memory_classes or [1], float)
-        visible = self.visible or max(self.batch, _STREAM_IN_SIGHT if self.streamed else 0)
+        visible = self._in_sight
         rows = visible * max(len(job.stages) for job in self._jobs)
         if rows > _MOST_ROWS:
             raise InputError(f"SparkScheduling: {rows:,} stages would be in sight. Lower visible.")
@@ -96,12 +112,17 @@ class Settings(system.Settings):
         return self.pick(*same) | {
             "jobs": [arguments_of(job) for job in self._jobs],
             "memories": np.sort(np.resize(np.sort(classes)[::-1], self.executors)),
+            "visible": visible,
+            "has_features": self.observe == "features",
             "rows": rows,
             "links": visible * max(len(job.edges) for job in self._jobs),
         }
 
+    def feature_owners(self) -> Ints | None:
+        return in_rows(self._in_sight + 1, 1) if self.observe == "features" else None
+
     def baselines(self) -> dict[str, Baseline]:
-        return {
+        rules = {
             "fair": Baseline("Equal shares. Executors stay with their job while it has work"),
             "fifo": Baseline("The oldest job takes all that it can use"),
             "weighted-fair": Baseline("Shares by a tuned power of work", parameters=Shares()),
@@ -110,7 +131,12 @@ class Settings(system.Settings):
             "graphene": Baseline(
                 "Tuned shares, tight packing, and stages in Graphene's order", parameters=Shares()
             ),
+            "marginal-gain": Baseline(
+                "Each executor to the job with little work left and few others", parameters=Gain()
+            ),
         }
+        by_stage = {"observe": "plain"} if self.observe == "features" else {}
+        return {name: replace(rule, settings=by_stage) for name, rule in rules.items()}
 
     def tuning(self) -> dict[str, dict[str, Any]]:
         teacher = "graphene" if self.memory_classes else "weighted-fair"

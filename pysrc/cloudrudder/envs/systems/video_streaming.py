@@ -42,6 +42,9 @@ class Planning:
     lookahead: Annotated[int, Meta(ge=1, le=8)] = setting(5, "Chunks in a plan")
     history: Count = setting(5, "Chunks whose throughputs make the forecast")
     is_robust: bool = setting(True, "Discount the forecast by its recent errors")
+    caution: Amount = setting(1.0, "The weight of those errors")
+    share: Positive = setting(1.0, "Of the forecast, that it plans with")
+    reserve: Amount = setting(0.0, "Seconds of buffer that it plans without")
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,10 @@ class Settings(system.Settings):
             "bola": Baseline("BOLA as in dash.js, with a target of 30 s", parameters=Buffers()),
             "robust-mpc": Baseline(
                 "The best plan under a cautious forecast", parameters=Planning()
+            ),
+            "reserving-mpc": Baseline(
+                "The same with a bolder forecast, and some buffer kept back",
+                parameters=Planning(caution=0.3, reserve=6),
             ),
         }
 

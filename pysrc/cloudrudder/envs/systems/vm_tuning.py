@@ -19,7 +19,7 @@ from cloudrudder.arrays import Floats, Ints
 from cloudrudder.envs import system
 from cloudrudder.envs.items import Items, in_rows
 from cloudrudder.envs.settings import Amount, Count, Fraction, Whole, setting
-from cloudrudder.envs.system import Baseline
+from cloudrudder.envs.system import OBSERVED, Baseline, Observed
 from cloudrudder.envs.systems.inputs.rates import rate_curve, rate_table
 from cloudrudder.errors import InputError
 
@@ -61,6 +61,14 @@ class Thresholds:
     low: Amount = setting(0.3, "That below which it shrinks")
 
 
+@dataclass(frozen=True)
+class Proportions:
+    exponent: Annotated[float, Meta(ge=0, le=5)] = setting(0.8, "Of the need, for cores and disk")
+    cache_exponent: Annotated[float, Meta(ge=0, le=5)] = setting(0.2, "The same for the caches")
+    threads: Annotated[float, Meta(ge=0, le=100)] = setting(0.5, "For each client")
+    keep_alive: Annotated[float, Meta(ge=1, le=21)] = setting(1.0, "Seconds")
+
+
 @dataclass(frozen=True, eq=False)
 class Settings(system.Settings):
     hosts: Annotated[int, Meta(ge=1, le=256)] = setting(1, "With four machines each")
@@ -87,6 +95,7 @@ class Settings(system.Settings):
     noise: Annotated[float, Meta(ge=0, le=0.3)] = setting(
         0.03, "The relative deviation of measurements"
     )
+    observe: Observed = setting("plain", OBSERVED)
     horizon: Count = setting(300, "Steps in an episode")
 
     def __post_init__(self) -> None:
@@ -100,6 +109,7 @@ class Settings(system.Settings):
         own = {
             key: np.array(one) if isinstance(one, tuple) else one for key, one in vars(self).items()
         }
+        own["has_features"] = own.pop("observe") == "features"
         own["app"] = {key: own.pop(key) for key in _APPLICATION}
         if (table := own.pop("rates")) is not None:
             own |= {"rates": rate_curve(table, 1 / table[:, 1].max()), "is_recorded": True}
@@ -107,6 +117,11 @@ class Settings(system.Settings):
 
     def like_parts(self) -> Items:
         return Items(in_rows(self.hosts, _SEEN), in_rows(self.hosts, _KNOBS))
+
+    def feature_owners(self) -> Ints | None:
+        by_machine = [knobs for _, knobs in machines(self.hosts).values()]
+        by_application = np.concatenate(by_machine).reshape(2 * self.hosts, -1)
+        return by_application if self.observe == "features" else None
 
     def baselines(self) -> dict[str, Baseline]:
         def searching(meaning: str) -> Baseline:
@@ -116,6 +131,9 @@ class Settings(system.Settings):
             "static": Baseline("Equal shares, and the settings of the start"),
             "thresholds": Baseline(
                 "A resource grows above 80% of use, and shrinks below 30%", parameters=Thresholds()
+            ),
+            "proportional": Baseline(
+                "Everything by the need that the last reading shows", parameters=Proportions()
             ),
             "iballoon": Baseline("Each machine learns what to ask for", parameters=Balloons()),
             "url": Baseline(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cloudrudder.agents.policy import Policy
+from cloudrudder.agents.real_data import wrong_data
 from cloudrudder.agents.run import Run
 from cloudrudder.agents.table import AGENTS
 from cloudrudder.agents.train import complete
@@ -19,7 +20,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.task import Task
 from cloudrudder.studies.datacenter_cfd.fault import HOUR, Course, Stretch, run_through_fault
-from cloudrudder.studies.inputs import wrong_data, wrong_settings
+from cloudrudder.studies.inputs import wrong_settings
 from cloudrudder.studies.side_by_side import side_by_side
 
 ENV, _AGENT, _OBSERVED = "DataCenterCFD", AGENTS["mixed-ppo"], {"observe": "racks"}

@@ -32,22 +32,71 @@ end
 
 function prepared(tuning::Tuning, env::DataCenterCFD)
     met = typical_temperatures(env.weather, env.horizon, 50)
-    tuning.follows_weather || return CoolingTable([0.0], [best_action(env, met)])
+    tuning.follows_weather || return CoolingTable([0.0], [first(best_action(env, met))])
     # Below the coldest supply the weather makes no difference.
-    outdoors = unique([range(SUPPLY_RANGE...; step = 1); max(last(SUPPLY_RANGE), last(met))])
-    return CoolingTable(outdoors, [best_action(env, [one]) for one in outdoors])
+    outdoors = unique([range(SUPPLY_RANGE...; step = 1); max(last(SUPPLY_RANGE), ceil(last(met)))])
+    return CoolingTable(outdoors, [first(best_action(env, [one])) for one in outdoors])
+end
+
+"""
+The table for each temperature, with each flow raised by what its cooler fails to deliver. Of what one
+cannot make up, the others add `spill` times as much.
+"""
+Base.@kwdef struct Compensating
+    spill::Float64 = 1
+    table::Union{CoolingTable, Nothing} = nothing
+end
+
+prepared(rule::Compensating, env::DataCenterCFD) = Compensating(
+    rule.spill,
+    prepared(Tuning(true), env),
+)
+
+function (rule::Compensating)(state::CfdState, env::DataCenterCFD, random)
+    table, count, lacking = rule.table::CoolingTable, length(env.max_flows), 0.0
+    action = copyto!(table.chosen, table(state, env, random))
+    for i in 1:count
+        range, share = flow_range(env, i), max(delivered_share(state, i), 0.01)
+        wanted = stretched(action[count + i], range)
+        lacking += max(wanted - share * last(range), 0)
+        action[count + i] = as_action(wanted / share, range)
+    end
+    for i in 1:count
+        more = stretched(action[count + i], flow_range(env, i)) +
+            rule.spill * lacking / max(count - 1, 1)
+        action[count + i] = as_action(more, flow_range(env, i))
+    end
+    return action
 end
 
 function baselines(env::DataCenterCFD)
     b18, b22 = FixedCooling(supply = 18), FixedCooling(supply = 22)
     isnothing(env.mixing) && return (; b18, b22)
-    return (; b18, b22, tuned = Tuning(false), scheduled = Tuning(true))
+    return (; b18, b22, tuned = Tuning(false), scheduled = Tuning(
+        true,
+    ), compensating = Compensating())
 end
 
 "Three points and their weights, which stand for a normal distribution."
 const GAUSS_HERMITE = ((-√3, 1 / 6), (0.0, 2 / 3), (√3, 1 / 6))
 
+"Rooms that differ only in their weather or their fault share these, which take a while to find."
+const BEST_ACTIONS = Base.Lockable(Dict{Any, Tuple{Vector{Float64}, Float64}}())
+
+"The action, and its cost for a step."
 function best_action(env::DataCenterCFD, outdoors::Vector{Float64})
+    mixing = env.mixing::Mixing
+    air = ntuple(field -> getfield(mixing, field), fieldcount(Mixing))
+    prices = (env.cooler_fan, env.compressor, env.limit, env.energy_price, env.heat_penalty)
+    key = (outdoors, env.jobs, env.model, env.max_flows, air, prices)
+    found = @something @lock(BEST_ACTIONS, get(BEST_ACTIONS[], key, nothing)) searched_action(
+        env,
+        outdoors,
+    )
+    return @lock BEST_ACTIONS BEST_ACTIONS[][key] = found
+end
+
+function searched_action(env::DataCenterCFD, outdoors::Vector{Float64})
     (; duration, chance), hall = env.jobs, idle_hall(env, false)
     mean, deviation = duration * chance, sqrt(duration * chance * (1 - chance))
     return differential_evolution(same_everywhere(env, FixedCooling())) do action
@@ -71,7 +120,7 @@ function spread_jobs!(loads::Vector{Float64}, jobs::ServerJobs, count::Int)
     end
 end
 
-"Where `cost` is least between -1 and 1. Each member moves towards the best, and by a difference of two."
+"Where `cost` is least between -1 and 1, and that cost. Each member moves towards the best, and by a difference of two."
 function differential_evolution(cost::F, guess::Vector{Float64}; size = 24, rounds = 160) where {F}
     random = Stream(0)
     members = [i == 1 ? guess : [2uniform!(random) - 1 for _ in guess] for i in 1:size]
@@ -84,5 +133,5 @@ function differential_evolution(cost::F, guess::Vector{Float64}; size = 24, roun
         found = cost(trial)
         found < costs[i] && ((members[i], costs[i]) = (trial, found))
     end
-    return members[argmin(costs)]
+    return members[argmin(costs)], minimum(costs)
 end

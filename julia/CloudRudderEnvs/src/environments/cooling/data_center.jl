@@ -17,6 +17,7 @@ Base.@kwdef struct DataCenter <: Environment
     energy_price::Float64 = 1.0e-5
     drop_penalty::Float64 = 10
     heat_penalty::Float64 = 0.1
+    has_features::Bool = false
     horizon::Int = 6000
 end
 
@@ -30,7 +31,9 @@ mutable struct DataCenterState
     const sums::Vector{Float64} # the load, the three powers of cooling, and the loads' deviation
 end
 
-observation_space(env::DataCenter) = Box(-FARTHEST, FARTHEST, 2env.servers + 2)
+observation_space(env::DataCenter) = env.has_features ?
+    feature_space(env) :
+    Box(-FARTHEST, FARTHEST, 2env.servers + 2)
 action_space(env::DataCenter) = Mixed(MultiDiscrete([env.servers]), Box(-1, 1, 2))
 
 function start(env::DataCenter, random::Stream)
@@ -79,6 +82,7 @@ function measure!(state::DataCenterState, env::DataCenter, powers, is_over::Bool
 end
 
 function observe!(out, state::DataCenterState, env::DataCenter)
+    env.has_features && return observe_features!(out, state, env)
     observe_servers!(out, state.hall.servers, env.jobs)
     out[end - 1] = out[end] = state.placements.is_waiting ? 1 : -1
 end
@@ -117,8 +121,9 @@ end
     rule.flow * env.max_flow,
 )
 
-"The coldest supply that needs no compressor and is `margin` under the limit, and `flow` times what the servers draw."
+"The coldest supply that needs no compressor and is `margin` under the limit, and `flow` times what the servers draw: on average, or if it `follows` them, now."
 Base.@kwdef struct MatchedCooling
+    follows::Bool = false
     margin::Float64 = 0.1
     flow::Float64 = 1
 end
@@ -126,11 +131,17 @@ end
 function (rule::MatchedCooling)(state::DataCenterState, env::DataCenter, _)
     # A little over outdoors, or an action in single precision may start the compressor.
     supply = clamp(min(env.outdoors + 1.0e-4, env.limit - rule.margin), SUPPLY_RANGE...)
-    flow = env.servers * steady_flow(state.hall.model, mean_load(env.jobs, env.servers), supply)
+    (; model, servers) = state.hall
+    load = rule.follows ? sum(servers.load) / env.servers : mean_load(env.jobs, env.servers)
+    flow = max(env.servers * steady_flow(model, load, supply), rule.follows * drawn_flow(state))
     return steady_action(state, env, supply, rule.flow * flow)
 end
 
-baselines(::DataCenter) = (thesis = FixedCooling(), tuned = MatchedCooling())
+baselines(::DataCenter) = (
+    thesis = FixedCooling(),
+    tuned = MatchedCooling(),
+    matched = MatchedCooling(follows = true),
+)
 
 function draw!(picture::Picture, state::DataCenterState, env::DataCenter)
     (; servers, coolers), blank = state.hall, fill("", env.servers)

@@ -44,6 +44,7 @@ Base.@kwdef struct DataCenterCFD <: Environment
     weather::Weather = Weather()
     starts_busy::Bool = true
     by_rack::Bool = false
+    has_features::Bool = false
     cooler_fan::Float64 = 750
     compressor::Float64 = 0.3
     fault_at::Int = typemax(Int)
@@ -72,6 +73,7 @@ const OUTDOORS_RANGE = (0.0, 30.0)
 flow_range(env::DataCenterCFD, cooler::Int) = (env.max_flows[cooler] / 21, env.max_flows[cooler])
 
 function observation_space(env::DataCenterCFD)
+    env.has_features && return feature_space(env)
     return Box(-FARTHEST, FARTHEST, 2(env.by_rack ? last(env.racks) + 1 : length(env.racks)) + 1)
 end
 
@@ -166,6 +168,7 @@ end
 hottest_inlet(servers::Servers) = @fastmath maximum(servers.inlet)
 
 function observe!(out, state::CfdState, env::DataCenterCFD)
+    env.has_features && return observe_features!(out, state, env)
     (; servers), (; jobs, racks) = state.hall, env
     out[end] = centred(state.outdoors.temperature, OUTDOORS_RANGE)
     env.by_rack || return observe_servers!(out, servers, jobs)

@@ -59,8 +59,6 @@ end
 # Observations and actions are on a scale on which a range's ends are -1 and 1.
 
 const OUTLET_RANGE, SUPPLY_RANGE = (15.0, 85.0), (18.0, 27.0)
-"Observations are not held to their ranges, but a space needs bounds."
-const FARTHEST = 1000.0
 
 @inline centred(x, (low, high)) = clamp((x - low) * (2 / (high - low)) - 1, -FARTHEST, FARTHEST)
 @inline stretched(x, (low, high)) = low + (x + 1) / 2 * (high - low)

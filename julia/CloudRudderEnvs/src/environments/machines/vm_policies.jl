@@ -77,6 +77,7 @@ function baselines(::VmTuning)
     return (
         static = Static(),
         thresholds = UseThresholds(),
+        proportional = Proportions(),
         iballoon = Balloons(),
         url = Stepper(is_warm = true, curiosity = 0.015),
         q_learning = Stepper(),

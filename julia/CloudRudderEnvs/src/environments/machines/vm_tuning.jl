@@ -26,6 +26,7 @@ Base.@kwdef struct VmTuning <: Environment
     cache::Float64 = 256
     noise::Float64 = 0.03
     penalty::Float64 = 0.5
+    has_features::Bool = false
     horizon::Int = 300
 end
 
@@ -43,6 +44,7 @@ struct Reading
     use::Matrix{Float64}
     throughputs::Vector{Float64} # over clients / think time
     responses::Vector{Float64}
+    clients::Vector{Float64}
 end
 
 mutable struct Host
@@ -94,9 +96,12 @@ end
 const READINGS = 4MACHINES + 2APPLICATIONS
 
 action_space(env::VmTuning) = Box(-1, 1, KNOBS * env.hosts)
-observation_space(env::VmTuning) = Box(0, 10, (KNOBS + READINGS) * env.hosts)
+observation_space(env::VmTuning) = env.has_features ?
+    feature_space(env) :
+    Box(0, 10, (KNOBS + READINGS) * env.hosts)
 
 function observe!(out, state::TuningState, env::VmTuning)
+    env.has_features && return observe_features!(out, state, env)
     for (number, (; levels, reading)) in enumerate(state.hosts)
         before = (number - 1) * (KNOBS + READINGS)
         foreach(knob -> out[before + knob] = unit_of(env, knob, levels[knob]), 1:KNOBS)
@@ -173,6 +178,7 @@ function monitor!(host::Host, env::VmTuning, random::Stream)
         end
         throughputs[app], responses[app] = noisy(rate * env.app.think / clients.count),
             noisy(response_time(env.app, clients, rate))
+        host.reading.clients[app] = clients.count
         return rate
     end
     foreach(
@@ -208,7 +214,7 @@ function new_host(env::VmTuning, random::Stream)
     levels, offsets = default_levels(env),
         [uniform!(random) * lap(env.rates) for _ in 1:APPLICATIONS]
     memory = [MEMORY_STEP * granted(env, levels, machine, RAM) for machine in 1:MACHINES]
-    reading = Reading(zeros(4, MACHINES), zeros(APPLICATIONS), zeros(APPLICATIONS))
+    reading = Reading(zeros(4, MACHINES), (zeros(APPLICATIONS) for _ in 1:3)...)
     host = Host(levels, memory, fill(Clients(1, (1, 1, 1)), APPLICATIONS), offsets, reading, 0, 0)
     change_clients!(host, env, 0, random)
     monitor!(host, env, random)

@@ -49,11 +49,17 @@ function (rule::Bola)((; offered, buffer)::Viewing, (; bitrates)::VideoStreaming
     )
 end
 
-"The first step of the best plan for `lookahead` chunks, at a forecast that its errors discount."
+"""
+The first step of the best plan for `lookahead` chunks, at a `share` of a forecast that `caution` times
+its errors discount. Until the end is in sight, it plans as if the buffer held `reserve` seconds less.
+"""
 Base.@kwdef struct Mpc
     lookahead::Int = 5
     history::Int = 5
     is_robust::Bool = true
+    caution::Float64 = 1
+    share::Float64 = 1
+    reserve::Float64 = 0
 end
 
 function (rule::Mpc)(state::Viewing, env::VideoStreaming, _)
@@ -64,9 +70,12 @@ function (rule::Mpc)(state::Viewing, env::VideoStreaming, _)
             abs(forecast(state, chunk - 1, rule.history) / fetches[THROUGHPUT, chunk] - 1),
         )
     end
-    rate = forecast(state, fetched, rule.history) / (1 + rule.is_robust * worst)
+    rate = rule.share *
+        forecast(state, fetched, rule.history) /
+        (1 + rule.is_robust * rule.caution * worst)
     chunks = (fetched + 1):min(fetched + rule.lookahead, chunk_count(env))
-    return last(best_plan(state, env, chunks, rate, state.level, state.buffer, -Inf))
+    buffer = max(state.buffer - rule.reserve * (last(chunks) < chunk_count(env)), 0.0)
+    return last(best_plan(state, env, chunks, rate, state.level, buffer, -Inf))
 end
 
 const TIE = 1.0e-9
@@ -85,9 +94,7 @@ function best_plan(
     at_most = length(later) * utilities[last(state.offered)]
     for level in Iterators.reverse(state.offered)
         delay = chunk_size(state, env, level, first(chunks)) / rate
-        value = utilities[level] -
-            env.stall_weight * max(delay - buffer, 0.0) -
-            abs(utilities[level] - utilities[before])
+        value = quality(env, before, level, max(delay - buffer, 0.0))
         value + at_most > rival + TIE || continue
         if !isempty(later)
             left = max(buffer - delay, 0.0) + env.chunk_seconds
@@ -100,4 +107,7 @@ end
 
 baselines(
     ::VideoStreaming,
-) = (; buffer_based = BufferBased(), rate_based = RateBased(), bola = Bola(), robust_mpc = Mpc())
+) = (; buffer_based = BufferBased(), rate_based = RateBased(), bola = Bola(), robust_mpc = Mpc(), reserving_mpc = Mpc(
+    caution = 0.3,
+    reserve = 6,
+))

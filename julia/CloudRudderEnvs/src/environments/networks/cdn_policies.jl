@@ -2,12 +2,14 @@
 
 """
 A bandit for each group, or one for all. Each round scales its sums and counts by `discount`. It
-plays by the confidence bound of `bandit.jl`, or with the chance `epsilon` at random.
+plays by the confidence bound of `bandit.jl`, or with the chance `epsilon` at random. A CDN whose count
+has fallen under `least` gets the group's next view.
 """
 Base.@kwdef mutable struct GroupBandits
     discount::Float64 = 0.95
     exploration::Float64 = 0.1
     epsilon::Float64 = 0
+    least::Float64 = 0
     is_global::Bool = false
     sums::Matrix{Float64} = zeros(0, 0)
     counts::Matrix{Float64} = zeros(0, 0)
@@ -30,6 +32,8 @@ function (rule::GroupBandits)(state::SessionState, env::SessionRouting, random)
     promised = copy(counts)
     return map(state.waiting.groups) do group
         uniform!(random) < rule.epsilon && return between!(random, 1, env.cdns)
+        count, cdn = findmin(view(promised, :, bandit(group)))
+        count < rule.least && return (promised[cdn, bandit(group)] += 1; cdn)
         promise!(Returns(true), promised, sums, counts, bandit(group), rule.exploration, random)
     end
 end
@@ -138,6 +142,7 @@ function baselines(::SessionRouting)
         pytheas = GroupBandits(),
         global_bandit = GroupBandits(is_global = true),
         epsilon_greedy = GroupBandits(exploration = 0, epsilon = 0.1),
+        probing = GroupBandits(discount = 0.8, exploration = 0, least = 0.2),
         oracle = cdn_oracle,
     )
 end

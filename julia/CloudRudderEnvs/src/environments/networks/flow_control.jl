@@ -37,6 +37,7 @@ short_width(env::FlowScheduling) = env.sets_thresholds *
 slot_width(env::FlowScheduling) = LONG_FEATURES + env.fabric.spines
 
 function observation_space(env::FlowScheduling)
+    env.has_features && return feature_space(env)
     long_width = LONG_SLOTS * slot_width(env) + FINISHED_LONG * FLOW_FEATURES
     return Box(0, 1, short_width(env) + env.steers_long_flows * long_width)
 end
@@ -103,6 +104,7 @@ function note_finished!(out, before::Int, latest::Vector{Finished}, (; hosts)::F
 end
 
 function observe!(out, state::FlowState, env::FlowScheduling)
+    env.has_features && return observe_features!(out, state, env)
     (; fabric), before = env, short_width(env)
     fill!(out, 0)
     if env.sets_thresholds && env.sees_histogram

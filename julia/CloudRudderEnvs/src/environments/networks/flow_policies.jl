@@ -1,4 +1,4 @@
-# The baselines of `FlowScheduling`. Long flows stay in the last queue, with no limit.
+# The baselines of `FlowScheduling`. None limits a rate, and only `Aging` moves a long flow up.
 
 """
 Thresholds for each workload: its `:quartiles`, or `:searched` by simulation, or those `:given`.
@@ -93,14 +93,45 @@ function (rule::FixedThresholds)(state::FlowState, env::FlowScheduling, _)
 end
 
 function balance!(choices::Vector{Int}, state::FlowState, env::FlowScheduling)
-    (; fabric), long = env, long_flows(state, env)
-    users = link_users(env, long)
+    long = long_flows(state, env)
+    spread_flows!((slot, _, turn) -> choices[3slot] = turn + 1, link_users(env, long), long, env)
+end
+
+"Move each of the oldest among the `users` to its emptiest spine. Before that, call `note(slot, flow, turn)`."
+function spread_flows!(
+    note::F,
+    users::Vector{Int},
+    long::Vector{Flow},
+    env::FlowScheduling,
+) where {F}
+    (; fabric) = env
     for (slot, flow) in enumerate(first(long, LONG_SLOTS))
         turn = argmin(one -> rivals(users, env, flow, one), 0:(fabric.spines - 1))
+        note(slot, flow, turn)
         links = route(fabric, flow.source, flow.target, mod1(flow.spine + turn, fabric.spines))
         foreach(link -> users[link] -= 1, flow.links), foreach(link -> users[link] += 1, links)
-        choices[3slot] = turn + 1
     end
+end
+
+"""
+The thresholds are `first` bytes and then `ratio` times the one before. Long flows go to the emptiest
+spine. One is a queue higher until it has sent `young` bytes, and two until `young / aging`.
+"""
+Base.@kwdef struct Aging
+    first::Float64 = 1.0e5
+    ratio::Float64 = 3
+    young::Float64 = 8.0e6
+    aging::Float64 = 3
+end
+
+function (rule::Aging)(state::FlowState, env::FlowScheduling, _)
+    values, choices = values_of(rule.first * rule.ratio.^(0:(QUEUES - 2))), ones(Int, 3LONG_SLOTS)
+    env.steers_long_flows || return values
+    balance!(choices, state, env)
+    for (slot, (; sent)) in enumerate(first(long_flows(state, env), LONG_SLOTS))
+        choices[3slot - 2] = 1 + (sent < rule.young) + (sent < rule.young / rule.aging)
+    end
+    return env.sets_thresholds ? (; choices, values) : choices
 end
 
 function baselines(::FlowScheduling)
@@ -109,5 +140,6 @@ function baselines(::FlowScheduling)
         quartiles = FixedThresholds(source = :quartiles),
         pias = FixedThresholds(source = :searched),
         balanced = FixedThresholds(source = :given, balances = true),
+        aging = Aging(),
     )
 end

@@ -59,6 +59,7 @@ Base.@kwdef struct FlowScheduling <: Environment
     sets_thresholds::Bool = true
     steers_long_flows::Bool = true
     sees_histogram::Bool = true
+    has_features::Bool = false
     objective::Symbol = :slowdown
     horizon::Int = 50
 end

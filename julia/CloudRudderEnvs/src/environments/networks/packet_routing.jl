@@ -10,6 +10,7 @@ Base.@kwdef struct Arcs
     firsts::Vector{Int}
     heads::Vector{Int}
     links::Vector{Int}
+    most::Int = maximum(diff(firsts)) # from one node
 end
 
 function Arcs(edges::Matrix{Int})
@@ -20,7 +21,7 @@ function Arcs(edges::Matrix{Int})
     ]
     tails = first.(sort!(arcs))
     firsts = [searchsortedfirst(tails, node) for node in 1:(last(tails) + 1)]
-    return Arcs(firsts, [arc[2] for arc in arcs], last.(arcs))
+    return Arcs(; firsts, heads = [arc[2] for arc in arcs], links = last.(arcs))
 end
 
 @inline arcs_from(arcs::Arcs, node::Int) = @inbounds arcs.firsts[node]:(arcs.firsts[node + 1] - 1)
@@ -49,6 +50,7 @@ Base.@kwdef struct PacketRouting <: Environment
     duration::Float64 = 10_000
     warmup::Float64 = 0
     most_packets::Int = 1000
+    has_features::Bool = false
     horizon::Int = 10^12
     arcs::Arcs = Arcs(edges)
 end
@@ -69,10 +71,11 @@ mutable struct RoutingState
     const packets::Vector{Packet}
     const spare::Vector{Int} # places among those
     const agenda::Heap
-    const handled::Vector{Float64} # when each node handles its last packet
-    const carried::Vector{Int}     # by link
-    const bins::Matrix{Float64}    # deliveries and their total time
-    packet::Packet                 # to be routed
+    const handled::Vector{Float64}                 # when each node handles its last packet
+    const carried::Vector{Int}                     # by link
+    const bins::Matrix{Float64}                    # deliveries and their total time
+    const vectors::Union{DistanceVectors, Nothing} # for the features
+    packet::Packet                                 # to be routed
     era::Int
     now::Float64
     next_arrival::Float64
@@ -84,11 +87,10 @@ mutable struct RoutingState
 end
 
 node_count(env::PacketRouting) = size(env.places, 2)
-observation_space(env::PacketRouting) = Box(
-    [0, 0, -1, 0, 0],
-    [fill(node_count(env) - 1, 3); 1.0e15; 1.0e15],
-)
-action_space(env::PacketRouting) = Discrete(maximum(diff(env.arcs.firsts)))
+observation_space(env::PacketRouting) = env.has_features ?
+    feature_space(env) :
+    Box([0, 0, -1, 0, 0], [fill(node_count(env) - 1, 3); 1.0e15; 1.0e15])
+action_space(env::PacketRouting) = Discrete(env.arcs.most)
 
 @inline function is_up(state::RoutingState, env::PacketRouting, arc::Int)
     return @inbounds !env.eras[state.era].is_down[env.arcs.links[arc]]
@@ -100,7 +102,9 @@ end
     return (option <= length(own)) & is_up(state, env, min(first(own) + option - 1, last(own)))
 end
 
-@inline function observe!(out, (; packet, now)::RoutingState, ::PacketRouting)
+@inline function observe!(out, state::RoutingState, env::PacketRouting)
+    env.has_features && return observe_features!(out, state, env)
+    (; packet, now) = state
     out[1], out[2], out[3] = packet.node - 1, packet.destination - 1, packet.previous - 1
     out[4], out[5] = now - packet.sent, now
     return
@@ -118,6 +122,7 @@ function start(env::PacketRouting, random::Stream)
         Int[],
         Heap(),
         counts...,
+        env.has_features ? DistanceVectors(waits = zeros(node_count(env))) : nothing,
         blank,
         1,
         0,
@@ -129,6 +134,7 @@ function start(env::PacketRouting, random::Stream)
         0,
     )
     next_packet!(state, env, random, Inf)
+    isnothing(state.vectors) || exchange!(state.vectors, state, env)
     return state
 end
 
@@ -201,7 +207,9 @@ function step!(state::RoutingState, env::PacketRouting, option::Int, random::Str
         )
         Queueing.add!(state.agenda, due, place)
     end
-    return now - due, !next_packet!(state, env, random, env.duration)
+    is_over = !next_packet!(state, env, random, env.duration)
+    isnothing(state.vectors) || exchange!(state.vectors, state, env)
+    return now - due, is_over
 end
 
 @inline function deliver!(state::RoutingState, env::PacketRouting, delay::Float64, hops::Int)

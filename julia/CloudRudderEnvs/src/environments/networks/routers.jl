@@ -48,6 +48,33 @@ function (rule::ShortestPath)(state::RoutingState, env::PacketRouting, random)
     return rule.spreads ? cheapest(hops, state, env, random) : cheapest(hops, state, env, nothing)
 end
 
+"""
+The neighbour with the least expected delay by [`DistanceVectors`](@ref), plus `haste` times its wait
+now, plus `backtrack` if the packet has just come from it.
+"""
+Base.@kwdef struct LeastDelay
+    smoothing::Float64 = 0.1
+    weight::Float64 = 1
+    haste::Float64 = 1
+    backtrack::Float64 = 2
+    vectors::Union{DistanceVectors, Nothing} = nothing
+end
+
+function prepared((; smoothing, weight, haste, backtrack)::LeastDelay, env::PacketRouting)
+    vectors = DistanceVectors(; smoothing, weight, waits = zeros(node_count(env)))
+    return LeastDelay(smoothing, weight, haste, backtrack, vectors)
+end
+
+function (rule::LeastDelay)(state::RoutingState, env::PacketRouting, random)
+    vectors, (; destination, previous) = rule.vectors::DistanceVectors, state.packet
+    exchange!(vectors, state, env)
+    return cheapest(state, env, random) do arc
+        next = env.arcs.heads[arc]
+        own = rule.haste * wait_at(state, next) + rule.backtrack * (next == previous)
+        return next == destination ? 0.0 : own + vectors.delays[destination, next]
+    end
+end
+
 "Q starts at 0; or if `informed`, as in an empty network. Tables are by arc and destination."
 Base.@kwdef struct QRouting
     learning_rate::Float64 = 0.7
@@ -107,6 +134,7 @@ function baselines(::PacketRouting)
     return (
         shortest_path = ShortestPath(),
         random_shortest_path = ShortestPath(spreads = true),
+        least_delay = LeastDelay(),
         q_routing = QRouting(),
         full_echo = QRouting(echoes = true),
         predictive_q_routing = QRouting(learning_rate = 1, informed = true, predicts = true),

@@ -15,6 +15,7 @@ Base.@kwdef struct SessionRouting <: Environment
     noise::Float64 = 0.1
     shift_chance::Float64 = 1 / 120
     capacity::Float64 = 1
+    has_features::Bool = false
     horizon::Int = 1440
     popularity::Vector{Float64} = cumsum(inv.(1:(networks * cities))) # Zipf's, summed
 end
@@ -34,6 +35,7 @@ mutable struct SessionState
     const qualities::Vector{Float64}
     const loads::Vector{Int}
     const histogram::Vector{Int}
+    const records::Union{QualityRecords, Nothing} # for the features
     rounds::Int
     quality::Float64 # totals
     regret::Float64
@@ -47,11 +49,14 @@ mean_quality(random::Stream) = 0.5 + 0.4uniform!(random)
 crowding(env::SessionRouting, load::Int) = min(1.0, env.capacity * env.views / max(load, 1))
 
 function observation_space(env::SessionRouting)
+    env.has_features && return feature_space(env)
     highs = [env.networks, env.cities, env.devices, MOST_QUALITY]
     return Box(repeat([0, 0, 0, -MOST_QUALITY], env.views), repeat(highs, env.views))
 end
 
-function observe!(out, (; waiting, qualities)::SessionState, env::SessionRouting)
+function observe!(out, state::SessionState, env::SessionRouting)
+    env.has_features && return observe_features!(out, state, env)
+    (; waiting, qualities) = state
     for (view, group) in enumerate(waiting.groups)
         out[4view - 3], out[4view - 2] = divrem(group - 1, env.cities)
         out[4view - 1], out[4view] = waiting.devices[view] - 1, qualities[view]
@@ -68,6 +73,7 @@ function start(env::SessionRouting, random::Stream)
         waiting,
         served,
         lists...,
+        env.has_features ? QualityRecords(env.cdns, group_count(env)) : nothing,
         0,
         0,
         0,
@@ -103,6 +109,7 @@ function step!(state::SessionState, env::SessionRouting, cdns, random::Stream)
     state.waiting, state.served, state.rounds = state.served, state.waiting, state.rounds + 1
     state.quality += sum(qualities)
     draw_viewers!(state, env, random)
+    isnothing(state.records) || note_round!(state.records, state)
     return sum(qualities) / env.views
 end
 

@@ -100,30 +100,48 @@ function redraw_luck!(state::Viewing, env::VideoStreaming, random)
     state.trace, state.position = drawn_trace(env, random)
 end
 
+delay_noise(env::VideoStreaming, random::Stream) = env.is_test ? 1.0 : 0.9 + 0.2uniform!(random)
+
+"What so many bytes make of a position in the trace and a buffer."
+@inline function download(trace::RateCurve, env::VideoStreaming, before, bytes, noise)
+    transfer = time_for(trace, before.position, bytes / PAYLOAD)
+    delay = (transfer + env.round_trip) * noise
+    stall, buffer = max(delay - before.buffer, 0.0),
+        max(before.buffer - delay, 0.0) + env.chunk_seconds
+    pause = PAUSE * ceil(max(buffer - env.most_buffer, 0.0) / PAUSE)
+    return (; position = before.position + transfer + pause, buffer = buffer - pause, delay, stall)
+end
+
+@inline quality(
+    (; utilities, stall_weight)::VideoStreaming,
+    before::Int,
+    level::Int,
+    stall,
+) = utilities[level] - stall_weight * stall - abs(utilities[level] - utilities[before])
+
 "Gives the stall."
 function fetch!(state::Viewing, env::VideoStreaming, level::Int, random::Stream)
     (; trace, fetches), chunk = state, (state.fetched += 1)
     bytes = chunk_size(state, env, level, chunk)
-    transfer = time_for(trace, state.position, bytes / PAYLOAD)
-    delay = (transfer + env.round_trip) * (env.is_test ? 1.0 : 0.9 + 0.2uniform!(random))
-    stall, buffer = max(delay - state.buffer, 0.0),
-        max(state.buffer - delay, 0.0) + env.chunk_seconds
-    pause = PAUSE * ceil(max(buffer - env.most_buffer, 0.0) / PAUSE)
-    position = state.position + transfer + pause
-    state.position = position
-    state.buffer, state.level = buffer - pause, level
+    (; position, buffer, delay, stall) = download(
+        trace,
+        env,
+        state,
+        bytes,
+        delay_noise(env, random),
+    )
+    state.position, state.buffer, state.level = position, buffer, level
     fetches[THROUGHPUT, chunk], fetches[DELAY, chunk] = bytes / max(delay, 1.0e-9), delay
     fetches[BITRATE, chunk], fetches[STALL, chunk] = env.bitrates[level], stall
     return stall
 end
 
 function step!(state::Viewing, env::VideoStreaming, level::Int, random::Stream)
-    change = abs(env.utilities[level] - env.utilities[state.level])
-    stall = fetch!(state, env, level, random)
-    reward = env.utilities[level] - env.stall_weight * stall - change
+    before, stall = state.level, fetch!(state, env, level, random)
+    reward = quality(env, before, level, stall)
     state.stalled += stall
     state.total += reward
-    state.changes += change
+    state.changes += abs(env.utilities[level] - env.utilities[before])
     return reward, state.fetched == chunk_count(env)
 end
 

@@ -34,7 +34,10 @@ function daily_wave(servers, (short, long), demands)
     return RateCurve(3600 * (0:24), [0; cumsum(hourly)])
 end
 
-"`rates` are of jobs. Unless it `learns_timeouts`, a server sleeps after `timeout` idle seconds."
+"""
+`rates` are of jobs. Unless it `learns_timeouts`, a server sleeps after `timeout` idle seconds. The local
+tier then begins each episode as it is after `local_training` jobs of its own, and goes on learning.
+"""
 Base.@kwdef struct ClusterPower <: Environment
     machine::Machine = Machine()
     servers::Int = 30
@@ -43,12 +46,15 @@ Base.@kwdef struct ClusterPower <: Environment
     rates::RateCurve = daily_wave(servers, durations, demands)
     timeout::Float64 = 60
     learns_timeouts::Bool = false
+    local_training::Int = 400_000
     asks_timeouts::Bool = false
     must_fit::Bool = true
     weight::Float64 = 100
     hot_weight::Float64 = 2
     jobs::Int = 20_000
+    has_features::Bool = false
     horizon::Int = jobs * (1 + asks_timeouts)
+    local_tier::Base.RefValue{LocalManagers} = Ref{LocalManagers}() # trained at the first start
 end
 
 const Demand = NTuple{3, Float64}
@@ -105,11 +111,9 @@ end
 const SERVER_FEATURES, HOT, JOULES_PER_REWARD = 4, 0.9, 1.0e6
 
 placing_width(env::ClusterPower) = SERVER_FEATURES * env.servers + 5
-observation_space(env::ClusterPower) = Box(
-    0,
-    1.0e15,
-    placing_width(env) + env.asks_timeouts * (2 + PAST_GAPS),
-)
+observation_space(env::ClusterPower) = env.has_features ?
+    feature_space(env) :
+    Box(0, 1.0e15, placing_width(env) + env.asks_timeouts * (2 + PAST_GAPS))
 action_space(env::ClusterPower) = Discrete(max(
     env.servers,
     env.asks_timeouts * length(LOCAL_TIMEOUTS),
@@ -144,7 +148,9 @@ function allowed(state::ClusterState, env::ClusterPower, number)
     return !env.must_fit || fits(servers[number]) || !any(fits, servers)
 end
 
-function observe!(out, (; servers, job, gap, questions)::ClusterState, env::ClusterPower)
+function observe!(out, state::ClusterState, env::ClusterPower)
+    env.has_features && return observe_features!(out, state, env)
+    (; servers, job, gap, questions) = state
     for (number, server) in enumerate(servers)
         before = SERVER_FEATURES * (number - 1)
         out[before + 1], out[before + 2], out[before + 3] = server.claimed
@@ -166,7 +172,24 @@ function drawn_work((; durations, demands)::ClusterPower, random::Stream)
     return Work(demand, durations[1] * exp(log(durations[2] / durations[1]) * uniform!(random)))
 end
 
-function start(env::ClusterPower, random::Stream)
+start(env::ClusterPower, random::Stream) = begin_with(
+    env.learns_timeouts ? trained_tier(env) : nothing,
+    env,
+    random,
+)
+
+"It learns while `best_fit` places the jobs. Threads that meet here find the same."
+function trained_tier(env::ClusterPower)
+    isassigned(env.local_tier) && return env.local_tier[]
+    random = Stream(0x6c73_746d)
+    tier = LocalManagers(0, break_even(env.machine), random)
+    own = Queueing.changed(env; jobs = env.local_training + 1)
+    state = begin_with(tier, own, random)
+    foreach(_ -> step!(state, own, best_fit(state, own, random), random), 1:env.local_training)
+    return env.local_tier[] = state.managers
+end
+
+function begin_with(tier::Union{LocalManagers, Nothing}, env::ClusterPower, random::Stream)
     mode, nothing_held = env.timeout == Inf && !(env.learns_timeouts || env.asks_timeouts) ?
         UNUSED :
         ASLEEP,
@@ -176,9 +199,7 @@ function start(env::ClusterPower, random::Stream)
         for _ in 1:env.servers
     ]
     luck, offset = Stream(bits!(random)), uniform!(random) * lap(env.rates)
-    managers = env.learns_timeouts ?
-        LocalManagers(env.servers, break_even(env.machine), luck) :
-        nothing
+    managers = isnothing(tier) ? nothing : LocalManagers(tier, env.servers, luck)
     questions = env.asks_timeouts ?
         Questions(
             gaps = zeros(PAST_GAPS, env.servers),
@@ -380,6 +401,33 @@ best_fit(state::ClusterState, ::ClusterPower, _) = best_server(
 )
 first_fit(state::ClusterState, ::ClusterPower, _) = best_server(Returns(0), state)
 
+"By how many seconds the waiting job would end after all that runs on the server."
+outlasting((; job, now)::ClusterState, (; running)::Server) = now +
+    job.duration -
+    (isempty(running) ? now : first(first(running)))
+
+"""
+Best fit, less these weights of the hours that the job adds to the server's time on, of those that the
+server would run on after it, and of the spread among its claims.
+"""
+Base.@kwdef struct LeastExtension
+    extension::Float64 = 2
+    slack::Float64 = 0
+    spread::Float64 = 0.5
+end
+
+function (rule::LeastExtension)(state::ClusterState, env::ClusterPower, _)
+    asked(state) == 0 || return Placing(best_fit)(state, env, nothing)
+    return best_server(state) do server
+        hours, claims = outlasting(state, server) / HOUR, server.claimed .+ state.job.demand
+        return is_awake(server) +
+            sum(server.claimed) -
+            rule.extension * max(hours, 0) -
+            rule.slack * max(-hours, 0) -
+            rule.spread * (maximum(claims) - minimum(claims))
+    end
+end
+
 "Places jobs by a rule. A server that is asked takes the timeout nearest to the setting's."
 struct Placing{F}
     rule::F
@@ -393,8 +441,6 @@ end
 
 function baselines(env::ClusterPower)
     # Going in turns would meet masked servers.
-    return map(
-        Placing,
-        env.must_fit ? (; best_fit, first_fit) : (; round_robin, best_fit, first_fit),
-    )
+    rules = env.must_fit ? (; best_fit, first_fit) : (; round_robin, best_fit, first_fit)
+    return (; map(Placing, rules)..., least_extension = LeastExtension())
 end

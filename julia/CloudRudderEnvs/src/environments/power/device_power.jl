@@ -59,12 +59,14 @@ Base.@kwdef struct DevicePower <: Environment
     timeouts::Vector{Float64} = [0, 0.1, 0.2, 0.5, 1, 2, Inf]
     most_wait::Float64 = 5
     duration::Float64 = 100_000
+    has_features::Bool = false
     horizon::Int = 10^12
 end
 
 mutable struct DeviceState
-    const offset::Float64          # in the rates
-    const seconds::Vector{Float64} # in each mode
+    const offset::Float64                      # in the rates
+    const seconds::Vector{Float64}             # in each mode
+    const hindsight::Union{Hindsight, Nothing} # for the features
     mode::PowerMode
     mode_ends::Float64
     now::Float64
@@ -82,7 +84,7 @@ end
 const STAY, SLEEP, WAKE = 1:3
 const WAKE_NOW, WAIT = 1:2
 
-observation_space(::DevicePower) = Box(0, 1.0e15, 6)
+observation_space(env::DevicePower) = env.has_features ? feature_space(env) : Box(0, 1.0e15, 6)
 action_space(env::DevicePower) = Discrete(env.by_events ? max(length(env.timeouts), WAIT) : 3)
 cost_of(state::DeviceState, env::DevicePower) = state.energy + env.weight * state.waited
 
@@ -91,7 +93,8 @@ cost_of(state::DeviceState, env::DevicePower) = state.energy + env.weight * stat
     return option == STAY || mode == (option == SLEEP ? UNUSED : ASLEEP)
 end
 
-@inline function observe!(out, state::DeviceState, ::DevicePower)
+@inline function observe!(out, state::DeviceState, env::DevicePower)
+    env.has_features && return observe_features!(out, state, env)
     out[1], out[2], out[3] = Int(state.mode) - 1, state.present, state.now - state.last_arrival
     out[4], out[5], out[6] = state.gaps
     return
@@ -101,6 +104,7 @@ function start(env::DevicePower, random::Stream)
     state = DeviceState(
         uniform!(random) * lap(env.rates),
         zeros(5),
+        env.has_features ? Hindsight(length(env.timeouts)) : nothing,
         UNUSED,
         Inf,
         0,
@@ -155,6 +159,7 @@ wake!(state::DeviceState, env::DevicePower) = enter!(state, WAKING, env.device.w
         state.gaps, state.last_arrival = (time - state.last_arrival, state.gaps[1], state.gaps[2]),
             time
         state.present, state.arrived = state.present + 1, state.arrived + 1
+        isnothing(state.hindsight) || note_gap!(state.hindsight, first(state.gaps), env)
         redraw_luck!(state, env, random)
     else
         return true

@@ -1,5 +1,5 @@
-# The rules that the learners of `DevicePower` are compared with. They decide by events, and wake at
-# once for a request.
+# The rules that the learners of `DevicePower` are compared with. They decide by events, and all but
+# `Leader` wake at once for a request.
 
 "`timeout(rule, state, env, random)` gives seconds, and `note_gap!` tells of each idle time."
 abstract type TimeoutRule end
@@ -125,9 +125,25 @@ function note_gap!(rule::Experts, gap::Float64, env::DevicePower)
     return
 end
 
+"""
+The timeout that is best in [`Hindsight`](@ref), with these weights for its short memory and for that of
+like gaps. Asleep, it lets requests wait while that costs under `patience` watts.
+"""
+Base.@kwdef struct Leader
+    recent::Float64 = 0.2
+    alike::Float64 = 0.5
+    patience::Float64 = 0.2
+end
+
+function (rule::Leader)(state::DeviceState, env::DevicePower, _)
+    state.mode == UNUSED || return env.weight * state.present < rule.patience ? WAIT : WAKE_NOW
+    weights, hindsight = (1.0, rule.recent, rule.alike), state.hindsight::Hindsight
+    return argmin(option -> sum(weights .* regrets(hindsight, option)), eachindex(env.timeouts))
+end
+
 function baselines(env::DevicePower)
     env.by_events || return (; adaptive_dpm = AdaptiveDpm())
-    return (
+    rules = (
         timeout = FixedTimeout(1),
         always_on = FixedTimeout(Inf),
         sleep_at_once = FixedTimeout(0),
@@ -138,4 +154,5 @@ function baselines(env::DevicePower)
         oracle = GapOracle(),
         near_optimal_dpm = NearOptimalDpm(),
     )
+    return env.has_features ? (; rules..., leader = Leader()) : rules
 end

@@ -8,6 +8,7 @@ Base.@kwdef struct DagPacking <: Environment
     tasks::Int = 100
     strands::Int = 1
     visible::Int = 15
+    has_features::Bool = false
     horizon::Int = 2 * (isempty(jobs) ? tasks : maximum(job -> sum(job.counts), jobs))
 end
 
@@ -30,6 +31,7 @@ const FORESIGHT = 10 # moments at which the use of the cluster is observed
 slot_width(env::DagPacking) = 2length(env.capacity) + 4
 
 function observation_space(env::DagPacking)
+    env.has_features && return feature_space(env)
     return Box(0, 1, FORESIGHT * length(env.capacity) + env.visible * slot_width(env))
 end
 
@@ -126,6 +128,7 @@ end
 
 # Levels and loads are over the greatest on show, so that a policy suits a graph of any size.
 function observe!(out, state::DagState, env::DagPacking)
+    env.has_features && return observe_features!(out, state, env)
     (; graph, shown, longest), (; capacity) = state, env
     resources = length(capacity)
     fill!(out, 0)
@@ -200,7 +203,9 @@ end
 const GREEDY_RULES = (:graphene, :critical_path, :tetris, :sjf)
 
 function baselines(::DagPacking)
-    return (; NamedTuple{GREEDY_RULES}(Greedy.(GREEDY_RULES))..., tree_search = PlanSearch())
+    return (; NamedTuple{GREEDY_RULES}(
+        Greedy.(GREEDY_RULES),
+    )..., tree_search = PlanSearch(), blend = Blend())
 end
 
 function draw!(picture::Picture, state::DagState, env::DagPacking)

@@ -15,7 +15,9 @@ Base.@kwdef struct ResourcePacking <: Environment
     slots::Int = 10
     backlog::Int = 60
     by_slowdown::Bool = true
+    drop_penalty::Float64 = 0
     is_image::Bool = false
+    has_features::Bool = false
     horizon::Int = 20arrival_steps + 100
 end
 
@@ -36,7 +38,7 @@ mutable struct PackingState
     completion::Float64
 end
 
-const LONGEST_LULL = 10
+const LONGEST_LULL, LONGEST_JOB = 10, 15
 
 units(capacity::Float64) = ceil(Int, capacity)
 backlog_columns(env::ResourcePacking) = cld(env.backlog, env.lookahead)
@@ -45,6 +47,7 @@ image_width(env::ResourcePacking) = sum(units, env.capacity) * (env.slots + 1) +
     1
 
 function observation_space(env::ResourcePacking)
+    env.has_features && return feature_space(env)
     resources = length(env.capacity)
     env.is_image && return Box(0, 1, env.lookahead * image_width(env))
     return Box(0, 1, env.slots * (resources + 3) + resources * env.lookahead + 2)
@@ -114,6 +117,17 @@ end
     return job > 0 && fits_until(timeline, demand_of(jobs, job), now + jobs.durations[job])
 end
 
+has_masks(::PackingState, env::ResourcePacking) = env.has_features
+
+"With features, a job must fit now. Nor may an empty cluster wait for ever beside one that does."
+function allowed(state::PackingState, env::ResourcePacking, option)
+    env.has_features || return true
+    option <= env.slots && return fits_now(state, state.slots[option])
+    return state.now - state.last_arrival < env.lookahead ||
+        last(state.timeline.times) > state.now ||
+        all(iszero, state.slots)
+end
+
 function step!(state::PackingState, env::ResourcePacking, slot::Int, ::Stream)
     (; jobs), job = state, get(state.slots, slot, 0)
     now = Float64(state.now)
@@ -138,8 +152,9 @@ function advance!(state::PackingState, env::ResourcePacking)
     state.completion += waiting
     keep_only!(job -> finishes[job] > now, present)
     forget_before!(state.timeline, Float64(now))
+    (; dropped) = state
     admit!(state, env)
-    return env.by_slowdown ? -slowdown : -Float64(waiting)
+    return -(env.by_slowdown ? slowdown : waiting) - env.drop_penalty * (state.dropped - dropped)
 end
 
 lull(state::PackingState) = min(state.now - state.last_arrival, LONGEST_LULL) / LONGEST_LULL
@@ -162,6 +177,7 @@ lull(state::PackingState) = min(state.now - state.last_arrival, LONGEST_LULL) / 
 end
 
 function observe!(out, state::PackingState, env::ResourcePacking)
+    env.has_features && return observe_features!(out, state, env)
     fill!(out, 0)
     env.is_image && return paint!(reshape(out, image_width(env), env.lookahead), state, env)
     (; jobs), (; capacity, lookahead) = state, env
@@ -219,27 +235,43 @@ end
 
 details(state::PackingState, ::ResourcePacking) = run_details(state.jobs, state.runs)
 
-"Of the jobs that fit now, the best by `packing` parts of alignment and the rest of shortness."
+"""
+Of the jobs that fit now, the best by `packing` parts of alignment and the rest of shortness. It holds
+those over `long` steps until no job has come for `quiet` steps, or `crowd` of the slots are taken.
+"""
 Base.@kwdef struct Packer
     packing::Float64
+    quiet::Int = 0
+    long::Float64 = 5
+    crowd::Int = typemax(Int)
 end
 
 function (rule::Packer)(state::PackingState, env::ResourcePacking, _)
     (; jobs, slots), free = state, free_in(state.timeline, 1)
     merits(job) = alignment(demand_of(jobs, job), free, env.capacity), inv(jobs.durations[job])
     tops, best, most = (eps(), eps()), env.slots + 1, (-Inf, 0)
+    holds = state.now - state.last_arrival < rule.quiet && count(>(0), slots) < rule.crowd
+    may_start(job) = fits_now(state, job) && !(holds && jobs.durations[job] > rule.long)
     for job in slots
-        fits_now(state, job) && (tops = max.(tops, merits(job)))
+        may_start(job) && (tops = max.(tops, merits(job)))
     end
     for (slot, job) in enumerate(slots)
-        fits_now(state, job) || continue
+        may_start(job) || continue
         score = (sum((rule.packing, 1 - rule.packing) .* merits(job) ./ tops), -job)
         score > most && ((best, most) = (slot, score))
     end
     return best
 end
 
-baselines(::ResourcePacking) = (sjf = Packer(0), packer = Packer(1), tetris = Packer(0.5))
+function baselines(::ResourcePacking)
+    return (
+        sjf = Packer(packing = 0),
+        packer = Packer(packing = 1),
+        tetris = Packer(packing = 0.5),
+        patient_sjf = Packer(packing = 0, quiet = 4),
+        patient_packer = Packer(packing = 0.3, quiet = 4, crowd = 9),
+    )
+end
 
 function draw!(picture::Picture, state::PackingState, env::ResourcePacking)
     span = max(env.arrival_steps, state.now + env.lookahead)

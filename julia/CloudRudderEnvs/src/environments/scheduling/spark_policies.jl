@@ -128,7 +128,8 @@ function (rule::Sharing)(state::SparkState, env::SparkScheduling, _)
     return action
 end
 
-function baselines(::SparkScheduling)
+function baselines(env::SparkScheduling)
+    env.has_features && return (;) # they choose stages
     return (
         fair = Sharing(order = :oldest),
         fifo = Sharing(order = :oldest, has_shares = false),
@@ -136,5 +137,6 @@ function baselines(::SparkScheduling)
         sjf_cp = Sharing(order = :shortest, has_shares = false, stage_order = :critical_path),
         tetris = Sharing(order = :packing, has_shares = false),
         graphene = Sharing(order = :neediest, exponent = NaN, stage_order = :graphene),
+        marginal_gain = MarginalGain(),
     )
 end

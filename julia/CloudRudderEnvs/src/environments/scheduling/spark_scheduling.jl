@@ -49,7 +49,8 @@ end
 jobs_in_sight(batch, streamed) = max(batch, streamed > 0 ? 20 : 0)
 
 """
-`memories` has each executor's. The observation has room for `rows` stages and `links` edges.
+`memories` has each executor's. The observation has room for `rows` stages and `links` edges. With
+features it has `visible` jobs instead, of which an action chooses one.
 
 The default `jobs` are eight fixed queries at seven sizes. Python draws 22 of the same kind with
 NumPy, so the spaces are the same and the returns are not.
@@ -62,8 +63,10 @@ Base.@kwdef struct SparkScheduling <: Environment
     interval::Float64 = 25
     moving_delay::Float64 = 2
     warmup::Float64 = 1
-    rows::Int = jobs_in_sight(batch, streamed) * maximum(job -> stage_count(job.graph), jobs)
-    links::Int = jobs_in_sight(batch, streamed) * maximum(job -> size(job.graph.edges, 2), jobs)
+    visible::Int = jobs_in_sight(batch, streamed)
+    rows::Int = visible * maximum(job -> stage_count(job.graph), jobs)
+    links::Int = visible * maximum(job -> size(job.graph.edges, 2), jobs)
+    has_features::Bool = false
     horizon::Int = 10^7
 end
 
@@ -124,16 +127,23 @@ end
 
 const USUAL_STINTS = 7 # of a stage
 
+"A job's next stage, and the seconds of its tasks that have not started."
+struct Candidate
+    stage::Int
+    work::Float64
+end
+
 mutable struct SparkState
     const jobs::Vector{JobRun}
     const stages::Vector{StageRun}
     const executors::Vector{Executor}
     const agenda::Heap
-    const present::Vector{Int}  # jobs, the oldest first
-    const asking::Vector{Int}   # executors, of which the first `offered` are on offer
-    const shown::Vector{Int}    # stages
-    const stints::Vector{Stint} # that have ended
-    is_shown::Bool              # whether that list is up to date
+    const present::Vector{Int}          # jobs, the oldest first
+    const asking::Vector{Int}           # executors, of which the first `offered` are on offer
+    const shown::Vector{Int}            # stages
+    const stints::Vector{Stint}         # that have ended
+    const candidates::Vector{Candidate} # kept only for the features
+    is_shown::Bool                      # whether that list is up to date
     is_crowded::Bool
     offered::Int
     arrived::Int
@@ -149,7 +159,7 @@ memory_of(graph::JobGraph, stage::Int) = graph.demands[2, stage]
 
 function start(env::SparkScheduling, random::Stream)
     executors = [Executor(IDLE, 0, 0, UNASKED, 0, 0, 0, 0) for _ in env.memories]
-    lists = (Int[], Int[], Int[], Stint[])
+    lists = (Int[], Int[], Int[], Stint[], Candidate[])
     state = SparkState(
         JobRun[],
         StageRun[],
@@ -351,6 +361,8 @@ function run_to_offer!(state::SparkState, env::SparkScheduling)
             come_free!(state, env, last(agenda.items[1]))
         end
     end
+    env.has_features && list_candidates!(state.candidates, state, env)
+    return
 end
 
 function stint_of(state::SparkState, number::Int)

@@ -7,12 +7,21 @@
 const STAGE_FEATURES, EXECUTOR_UNIT = 8, 20
 const ROW_WIDTH = 1 + STAGE_FEATURES
 
-observation_space(env::SparkScheduling) = Box(-2, 1.0e15, env.rows * ROW_WIDTH + 2env.links)
-action_space(env::SparkScheduling) = MultiDiscrete([env.rows + 1, length(env.memories)])
+function observation_space(env::SparkScheduling)
+    return env.has_features ?
+        feature_space(env) :
+        Box(-2, 1.0e15, env.rows * ROW_WIDTH + 2env.links)
+end
+
+function action_space(env::SparkScheduling)
+    env.has_features && return Discrete(env.visible + 1)
+    return MultiDiscrete([env.rows + 1, length(env.memories)])
+end
 
 observe!(out, state::SparkState, env::SparkScheduling) = observe_again!(fill!(out, 0), state, env)
 
 function observe_again!(out, state::SparkState, env::SparkScheduling)
+    env.has_features && return observe_features!(out, state, env)
     (; stages), source, largest = state, offering_job(state), maximum(env.memories)
     offered, memory = state.offered / EXECUTOR_UNIT, offered_memory(state, env) / largest
     place, previous, linked = 0, 0, env.rows * ROW_WIDTH
@@ -57,6 +66,11 @@ end
 function allow!(out, state::SparkState, env::SparkScheduling)
     memory, fewest = offered_memory(state, env), length(env.memories) - 1
     fill!(out, false)
+    if env.has_features
+        out[eachindex(state.candidates)] .= true
+        out[end] = state.agenda.size > 0 || is_done(state)
+        return
+    end
     for (row, number) in enumerate(state.shown)
         stage = state.stages[number]
         is_schedulable(stage, memory) || continue

@@ -74,6 +74,60 @@ function stabilised!(recommended::Matrix{Int}, i::Int, count::Int, time::Int, wi
     return findlast(>(time - window), view(recommended, :, i))::Int
 end
 
+"""
+It knows each request's path. Where a replica boots before the requests upstream get here, it has one
+for each. For the other hops it has the smoothed rate, `reserve` deviations of that, and a `spare`.
+It adds `drain` for each request that waits, and keeps replicas for `hold` times what a restart takes.
+"""
+Base.@kwdef struct FeedForward <: Scaler
+    smoothing::Float64 = 0.4
+    reserve::Float64 = 1
+    spare::Float64 = 0.5
+    drain::Float64 = 0.5
+    hold::Float64 = 1
+end
+
+first_memory(::FeedForward, env::Autoscaling) = (
+    trends = fill(Trend(), length(env.workloads)),
+    recommended = never_recommended(env),
+)
+
+function target!((; trends, recommended), rule::FeedForward, mesh::Mesh, env::Autoscaling, i::Int)
+    if i == 1 && mesh.time > 0
+        trends .= followed.(trends, mesh.arrivals, mesh.time - 1, rule.smoothing)
+    end
+    known = expected = variance = 0.0
+    for (j, (; path, service_times)) in enumerate(env.workloads), hop in eachindex(path)
+        path[hop] == i || continue
+        if hop > env.boot
+            known += maximum(k -> count_at(mesh.services[path[k]], j, k), (hop - env.boot):hop)
+        else
+            expected += service_times[hop] * trends[j].recent
+            variance += service_times[hop] * trends[j].variance
+        end
+    end
+    (; running, present) = mesh.services[i]
+    wanted = known + expected + rule.reserve * √variance + rule.spare * (expected > 0)
+    wanted = max(wanted, min(present, running)) + rule.drain * max(present - running, 0)
+    window = 1 + round(Int, rule.hold * (env.boot - 1 + env.shutdown))
+    return stabilised!(recommended, i, round(Int, wanted), mesh.time, window)
+end
+
+"A `factor` times the work at the middle of each rate's range, and a `spare`."
+Base.@kwdef struct Constant <: Scaler
+    factor::Float64 = 1.5
+    spare::Float64 = 1
+end
+
+function target!(_, rule::Constant, mesh::Mesh, env::Autoscaling, i::Int)
+    work = 0.0
+    for (; path, starts, lows, highs, service_times) in env.workloads, hop in eachindex(path)
+        phase = searchsortedlast(starts, mesh.time)
+        path[hop] == i && (work += service_times[hop] * (lows[phase] + highs[phase]) / 2)
+    end
+    return round(Int, rule.factor * env.rate_scale * work + rule.spare)
+end
+
 "Equations 2.2 and 2.3 of the thesis: every step, with no limit on scaling up."
 Base.@kwdef struct ThesisHpa <: Scaler
     target::Float64 = 0.8
@@ -133,5 +187,7 @@ function baselines(::Autoscaling)
         hpa_thesis = ThesisHpa(),
         hpa_thesis_300 = ThesisHpa(window = 300),
         hpa = Hpa(),
+        feed_forward = FeedForward(),
+        constant = Constant(),
     )
 end

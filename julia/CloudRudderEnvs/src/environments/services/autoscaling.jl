@@ -41,6 +41,7 @@ Base.@kwdef struct Autoscaling <: Environment
     levels::Vector{Float64} = ones(length(ends))
     rate_scale::Float64 = 1
     is_poisson::Bool = false
+    has_features::Bool = false
     horizon::Int = 10_000
 end
 
@@ -62,13 +63,36 @@ mutable struct Deployment
     summed_utilization::Float64
 end
 
+"Of a workload's arrivals in a step: two moving means, and the variance about the first."
+struct Trend
+    recent::Float64
+    usual::Float64
+    variance::Float64
+end
+
+Trend() = Trend(0, 0, 0)
+
+const USUAL_SMOOTHING = 0.05
+
+function followed(trend::Trend, count::Int, time::Int, smoothing::Float64 = 0.4)
+    (; recent, usual, variance), first = trend, inv(time + 1)
+    slowly = max(USUAL_SMOOTHING, first)
+    return Trend(
+        recent + max(smoothing, first) * (count - recent),
+        usual + slowly * (count - usual),
+        variance + slowly * ((count - recent)^2 - variance),
+    )
+end
+
 mutable struct Mesh
     const services::Vector{Deployment}
     const rates::Vector{Int}
     const owed::Vector{Float64} # the fraction of a request that has yet to arrive
     const served::Vector{Request}
     const arriving::Vector{Int}
-    const offset::Float64 # into the recorded load
+    const arrivals::Vector{Int} # of each workload, in the last step
+    const trends::Vector{Trend} # kept only for the features
+    const offset::Float64       # into the recorded load
     time::Int
     in_time::Int
     late::Int
@@ -92,6 +116,7 @@ end
 action_space(env::Autoscaling) = Box(-1, 1, service_count(env))
 
 function observation_space(env::Autoscaling)
+    env.has_features && return feature_space(env)
     fullest = 2(env.max_replicas + env.waiting_places) / env.min_replicas - 1
     high = repeat([1, fullest]; inner = service_count(env), outer = 2)
     return Box(fill(-1, length(high)), high)
@@ -105,10 +130,12 @@ function start(env::Autoscaling, random::Stream)
     end
     rates = [first(workload.lows) for workload in env.workloads]
     offset = isempty(env.ends) ? 0.0 : floor(uniform!(random) * last(env.ends))
-    return Mesh(services, rates, zeros(length(rates)), Request[], Int[], offset, 0, 0, 0, 0, 0)
+    lists = (zeros(length(rates)), Request[], Int[], zero(rates), fill(Trend(), length(rates)))
+    return Mesh(services, rates, lists..., offset, 0, 0, 0, 0, 0)
 end
 
 function observe!(out, mesh::Mesh, env::Autoscaling)
+    env.has_features && return observe_features!(out, mesh, env)
     n = service_count(env)
     checkbounds(out, 4n)
     @inbounds for (i, service) in enumerate(mesh.services)
@@ -135,6 +162,7 @@ function step!(mesh::Mesh, env::Autoscaling, action, random::Stream)
         service.previous = service.current
         service.current = (scaled(env, service.running), 2level - 1)
     end
+    env.has_features && (mesh.trends .= followed.(mesh.trends, mesh.arrivals, mesh.time))
     mesh.time += 1
     return reward
 end
@@ -209,7 +237,9 @@ end
 
 function admit_arrivals!(mesh::Mesh, env::Autoscaling, random::Stream)
     (; arriving) = mesh
-    for j in eachindex(env.workloads), _ in 1:count_arrivals!(mesh, env, j, random)
+    for j in eachindex(env.workloads), _ in 1:(
+                mesh.arrivals[j] = count_arrivals!(mesh, env, j, random)
+            )
         push!(arriving, j)
         other = position_at(uniform!(random), length(arriving)) # shuffles as it goes
         arriving[end], arriving[other] = arriving[other], j

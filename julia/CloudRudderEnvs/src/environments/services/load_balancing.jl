@@ -69,6 +69,7 @@ Base.@kwdef struct LoadBalancing <: Environment
     spell::Float64 = 600
     most_open::Int = 1000
     keeps_traces::Bool = false
+    has_features::Bool = false
     horizon::Int = by_call ? 5000 : 40
 end
 
@@ -81,6 +82,7 @@ mutable struct Balanced
     const shares::Vector{Float64}
     const spent::Vector{NTuple{2, Float64}} # by pool, up to the last window's end
     const seen::Vector{Float32}
+    const capacities::Vector{Float64} # over their mean, and only for the features
     now::Float64
     load::Float64
     next_spell::Float64
@@ -124,6 +126,7 @@ action_space(env::LoadBalancing) = env.by_call ?
     Box(-1, 1, pool_count(env))
 
 function observation_space(env::LoadBalancing)
+    env.has_features && return feature_space(env)
     env.by_call && return Box(0, env.most_open, length(env.pools))
     high = [repeat([1, 1, env.most_open]; inner = pool_count(env)); MOST_SEEN; MOST_SEEN]
     return Box(zero(high), high)
@@ -151,6 +154,7 @@ function start(env::LoadBalancing, random::Stream)
         shares,
         spent,
         seen,
+        env.has_features ? relative_capacities(env) : Float64[],
         ntuple(_ -> 0, Val(11))...,
     )
     next_spell!(state, env)
@@ -295,6 +299,7 @@ function summarise_window!(state::Balanced, env::LoadBalancing, load::Float64, f
 end
 
 function observe!(out, state::Balanced, env::LoadBalancing)
+    env.has_features && return observe_features!(out, state, env)
     env.by_call || return copyto!(out, state.seen)
     ledger, active = Queueing.asking_ledger(state.run), state.run.ledgers.active
     for place in eachindex(out)
@@ -384,6 +389,28 @@ function (policy::ShortestDelay)(state::Balanced, ::LoadBalancing, _)
     return argmin(delay, eachindex(policy.seconds))
 end
 
+function relative_capacities(env::LoadBalancing)
+    (; seconds, cores) = ShortestDelay(env)
+    capacities = min.(cores, env.most_open) ./ seconds
+    return capacities * length(capacities) / sum(capacities)
+end
+
+"The least (calls + `offset`) / capacity^`exponent`. It keeps a call for a fast replica less than `ShortestDelay` does."
+Base.@kwdef struct ScaledQueue
+    exponent::Float64 = 0.5
+    offset::Float64 = 1
+    scales::Vector{Float64} = Float64[]
+end
+
+function prepared((; exponent, offset)::ScaledQueue, env::LoadBalancing)
+    return ScaledQueue(exponent, offset, relative_capacities(env).^-exponent)
+end
+
+((; offset, scales)::ScaledQueue)(state::Balanced, ::LoadBalancing, _) = argmin(
+    place -> (calls_at(state, place) + offset) * scales[place],
+    eachindex(scales),
+)
+
 struct Steady
     action::Vector{Float64}
 end
@@ -401,5 +428,6 @@ function baselines(env::LoadBalancing)
         power_of_2 = PowerOf(),
         idle_queue = Balancing(env, Queueing.IDLE_QUEUE),
         shortest_delay = ShortestDelay(env),
+        scaled_queue = ScaledQueue(),
     )
 end

@@ -1,0 +1,72 @@
+"""Searches a baseline's parameters on episodes that no test has, and keeps them in `tuned.toml`."""
+
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy
+import tomli_w
+
+from cloudrudder.agents.benchmark.entrants import FOLDER, Entrant
+from cloudrudder.agents.contenders import contender
+from cloudrudder.agents.evaluate import play_out
+from cloudrudder.agents.seeds import TRAINING, first_seed
+from cloudrudder.arrays import Floats
+from cloudrudder.documents import replacing
+from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.task import Task
+
+_FILE = FOLDER / "tuned.toml"
+_MEMBERS, _GENERATIONS = 5, 9
+"""Of differential evolution. The members are for each parameter."""
+_WIDE = 20
+"""A range whose ends are further apart than this factor is searched on a logarithmic scale."""
+Tuned = dict[str, dict[str, Any]]
+"""By baseline, its parameters."""
+
+
+def tuned_parameters(env: str) -> Tuned:
+    found: Tuned = tomllib.loads(_FILE.read_text("utf-8")).get(env, {})
+    return found
+
+
+def keep_tuned(by_env: Mapping[str, Tuned]) -> None:
+    table = tomllib.loads(_FILE.read_text("utf-8")) | dict(by_env)
+    with replacing(_FILE) as file:
+        file.write(b"# Written by scripts/train-pretrained.\n")
+        tomli_w.dump(dict(sorted(table.items())), file)
+
+
+def tune(task: Task, entrant: Entrant, episodes: int) -> dict[str, Any]:
+    """The best that it finds. They are the baseline's defaults if nothing beats those."""
+    own = task.changed(task.baselines[entrant.name].settings)
+    batch, known = Batch(own, episodes), dict[tuple[Any, ...], float]()
+    fixed = {key: one for key, one in entrant.then.items() if "budget" not in key}
+
+    def cost(param: Mapping[str, Any]) -> float:
+        if (key := tuple(param.values())) not in known:
+            batch.reset(first_seed(0, TRAINING) + np.arange(episodes))
+            play_out(batch, contender(own, entrant.name, {**fixed, **param}))
+            known[key] = -float(batch.outcomes[:, 0].mean())
+        return known[key]
+
+    def at(parts: Floats) -> dict[str, Any]:
+        pairs = zip(entrant.ranges.items(), parts.tolist(), strict=True)
+        return {key: _within(*ends, part) for (key, ends), part in pairs}
+
+    found = scipy.optimize.differential_evolution(
+        lambda parts: cost(at(parts)),
+        [(0, 1)] * len(entrant.ranges),
+        popsize=_MEMBERS,
+        maxiter=_GENERATIONS,
+        tol=0,
+        polish=False,
+        seed=0,
+    )
+    return min({}, at(found.x), key=cost)
+
+
+def _within(low: float, high: float, part: float) -> float:
+    value = low * (high / low) ** part if 0 < _WIDE * low < high else low + part * (high - low)
+    return round(value) if isinstance(low, int) else float(f"{value:.3g}")
