@@ -145,7 +145,7 @@ def _data_center_cfd() -> Scenario:
 
 def _resource_packing() -> Scenario:
     training = {"arrival_chance": between(0.2, 0.5), "arrival_steps": 500, "drop_penalty": 100}
-    return Scenario(training, {"arrival_chance": 0.52, "arrival_steps": 1000}, 256)
+    return Scenario(training, {"arrival_chance": 0.52, "arrival_steps": 1000}, 1000)
 
 
 def _dag_packing() -> Scenario:
@@ -189,7 +189,7 @@ def _video_streaming() -> Scenario:
         "most_buffer": between(30, 60),
     }
     shift = {"chunks": 90, "round_trip": 0.3, "most_buffer": 24}
-    return Scenario(training, shift, 1000, norway, view={}, bounded=60)
+    return Scenario(training, shift, 3000, norway, view={}, bounded=60)
 
 
 def _session_routing() -> Scenario:

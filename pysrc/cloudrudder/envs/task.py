@@ -81,13 +81,13 @@ class Task:
 
     def viewed(self, changes: Mapping[str, Any]) -> "Task":
         """The same for a few plain values, and built only once however many policies ask for it."""
-        key = tuple(sorted(changes.items()))
+        key = repr(sorted(changes.items()))
         if key not in self._views:
             self._views[key] = self.changed(changes)
         return self._views[key]
 
     @cached_property
-    def _views(self) -> dict[tuple[tuple[str, Any], ...], "Task"]:
+    def _views(self) -> dict[str, "Task"]:
         return {}
 
     @property

@@ -60,7 +60,8 @@ bound(state::DagState, env::DagPacking, _) = -lower_bound(state.graph, env.capac
 
 """
 All executors are one machine, which serves the least work left first. No executor has to move, no
-stage has to wait for another, and each task takes the least mean time that is measured for it.
+stage has to wait for another, and each task takes the least mean time that is measured for it. Or, if
+that takes longer, each job has the whole cluster to itself.
 """
 function bound(state::SparkState, env::SparkScheduling, _)
     pieces = [
@@ -69,12 +70,21 @@ function bound(state::SparkState, env::SparkScheduling, _)
     ]
     waited = Ref(0.0)
     serve_by((_, from, to, present) -> waited[] += (to - from) * present, one -> one.left, pieces)
-    return -waited[] / SECONDS_PER_REWARD
+    alone = sum(job -> time_alone(env.jobs[job.kind], env), state.jobs)
+    return -max(waited[], alone) / SECONDS_PER_REWARD
 end
 
-function least_work((; graph, cells, samples)::SparkJob)
+"By stage, the least mean time of a task."
+function least_durations((; cells, samples)::SparkJob)
     mean((first, count)) = count > 0 ? sum(view(samples, first:(first + count - 1))) / count : Inf
-    return sum(1:stage_count(graph)) do stage
-        graph.counts[stage] * minimum(mean, eachslice(view(cells, :, :, :, stage); dims = (2, 3)))
-    end
+    return [minimum(mean, eachslice(own; dims = (2, 3))) for own in eachslice(cells; dims = 4)]
+end
+
+least_work(job::SparkJob) = sum(job.graph.counts .* least_durations(job))
+
+function time_alone(job::SparkJob, env::SparkScheduling)
+    (; counts, parents), executors = job.graph, length(env.memories)
+    lengths = max.(counts / executors, 1) .* least_durations(job)
+    path = maximum(lengths + longest_paths(lengths, parents, eachindex(lengths)))
+    return env.moving_delay + max(path, least_work(job) / executors)
 end

@@ -1,17 +1,19 @@
 # `PacketRouting` has a row for each neighbour. Waits are in units of four.
 #
 #     1, 2   its hops to the destination beyond the best neighbour's, and whether the packet came from it
-#     3-5    its wait now, its usual wait, and the usual waits on the best way on from it
+#     3-5    its wait now, its usual wait, and its expected delay beyond the best neighbour's
 #     6, 7   the shortest wait now among its own next hops, and the hops from it
 #     8      the packets in flight for each node
 
 feature_shape(env::PacketRouting) = (env.arcs.most, 8)
 
 function common_features(state::RoutingState, env::PacketRouting)
-    return rough_log(1 + 2state.agenda.size / node_count(env))
+    (; node, destination), (; delays) = state.packet, state.vectors::DistanceVectors
+    least = minimum(arc -> delays[destination, env.arcs.heads[arc]], arcs_from(env.arcs, node))
+    return rough_log(1 + 2state.agenda.size / node_count(env)), least
 end
 
-function features(state::RoutingState, env::PacketRouting, option::Int, crowd)
+function features(state::RoutingState, env::PacketRouting, option::Int, (crowd, least_delay))
     allowed(state, env, option) || return ntuple(Returns(0.0), Val(8))
     (; node, destination, previous), (; hops, waits, delays) = state.packet,
         state.vectors::DistanceVectors
@@ -26,7 +28,7 @@ function features(state::RoutingState, env::PacketRouting, option::Int, crowd)
         next == previous,
         is_relay * wait_at(state, next) / 4,
         is_relay * waits[next] / 4,
-        (delays[destination, next] - left) / 4,
+        (delays[destination, next] - least_delay) / 4,
         left > 1 ? onwards / 4 : 0.0,
         left / 8,
         crowd,

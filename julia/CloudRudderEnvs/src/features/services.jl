@@ -1,26 +1,20 @@
 # `Autoscaling` has a row for each service. Counts are on the scale of its action.
 #
-#     1-3    replicas running, replicas booting, requests present
-#     4, 5   requests that are one hop away, and two
-#     6-9    the rate of its work from outside, and of all its work: of late, in the long run, and the
-#            deviation of that
+#     1-4    replicas running, replicas booting, requests present, and those of them that wait
+#     5-8    its `Outlook`: the requests that are known, and the recent rate, the usual rate and the
+#            deviation of the others
+#     9      the requests that are one hop away
 #     10-12  1 / boot, the steps that a restart is billed for, and its cost over a request's value
 
 feature_shape(env::Autoscaling) = (service_count(env), 12)
 
 function features(mesh::Mesh, env::Autoscaling, i::Int, _)
-    next = later = outside = recent = usual = variance = value = 0.0
-    for (j, workload) in enumerate(env.workloads), hop in eachindex(workload.path)
-        (; path), trend, seconds = workload, mesh.trends[j], workload.service_times[hop]
-        path[hop] == i || continue
-        hop > 1 && (next += count_at(mesh.services[path[hop - 1]], j, hop - 1))
-        hop > 2 && (later += count_at(mesh.services[path[hop - 2]], j, hop - 2))
-        hop == 1 && (outside += seconds * trend.recent)
-        recent, usual = recent + seconds * trend.recent, usual + seconds * trend.usual
-        variance, value = variance + seconds * trend.variance, max(value, workload.value)
-    end
-    (; running, booting, present) = mesh.services[i]
-    counts = (running, length(booting), present, next, later, outside, recent, usual, √variance)
+    (; running, booting, present), own = mesh.services[i], outlook(mesh.trends, mesh, env, i)
+    counts = (
+        (running, length(booting), present, max(present - running, 0))...,
+        (own.known, own.recent, own.usual, √own.variance, own.next)...,
+    )
+    value = maximum(workload -> workload.value, env.workloads)
     restart, price = env.boot + env.shutdown, env.costs[i] / max(value, env.costs[i], eps())
     return (
         (counts .* (2 / (env.max_replicas - env.min_replicas)))...,

@@ -137,7 +137,7 @@ function imitation_gradient(
 )
     reset!(batch, seeds)
     envs = [env_of(batch, batch.copies[i]) for i in eachindex(seeds)]
-    teachers = [policy_for(teacher, env) for env in envs]
+    teachers = [deepcopy(policy_for(teacher, env)) for env in envs] # each may have a memory
     return mean_gradient(policy, batch, length(seeds)) do sums, own, i
         random, places, advice = seeded(~seeds[i]), [1, 1], [1, 1]
         function advised(head, _)

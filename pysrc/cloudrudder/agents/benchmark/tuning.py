@@ -41,12 +41,12 @@ def keep_tuned(by_env: Mapping[str, Tuned]) -> None:
 def tune(task: Task, entrant: Entrant, episodes: int) -> dict[str, Any]:
     """The best that it finds. They are the baseline's defaults if nothing beats those."""
     own = task.changed(task.baselines[entrant.name].settings)
-    batch, known = Batch(own, episodes), dict[tuple[Any, ...], float]()
+    known = dict[tuple[Any, ...], float]()
     fixed = {key: one for key, one in entrant.then.items() if "budget" not in key}
 
     def cost(param: Mapping[str, Any]) -> float:
         if (key := tuple(param.values())) not in known:
-            batch.reset(first_seed(0, TRAINING) + np.arange(episodes))
+            (batch := Batch(own, episodes)).reset(first_seed(0, TRAINING) + np.arange(episodes))
             play_out(batch, contender(own, entrant.name, {**fixed, **param}))
             known[key] = -float(batch.outcomes[:, 0].mean())
         return known[key]

@@ -1,7 +1,8 @@
 """CMA-ES over the weights of a small network. Its members play in Julia, on the same episodes.
 
 It needs no critic, no discount and no exploring, so it suits systems where a choice pays off
-hundreds of steps later. What it scores is the very policy that it gives.
+hundreds of steps later. What it scores is the very policy that it gives. It may first imitate a
+baseline.
 """
 
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from gymnasium.vector import AutoresetMode
 from msgspec import Meta
 
 from cloudrudder import runtime
+from cloudrudder.agents.learners.imitation import imitated
 from cloudrudder.agents.learners.learner import ANY, Agent, Learner, Parameters, Widths
-from cloudrudder.agents.learners.native_layers import SHARED, THREADS, Shape
+from cloudrudder.agents.learners.native_layers import SHARED, THREADS, Shape, joined, parted
 from cloudrudder.agents.learners.neural import Activation
 from cloudrudder.agents.network import Network
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.packed import Packed
-from cloudrudder.envs.settings import Count, Positive, Whole, setting
+from cloudrudder.envs.settings import Count, Fraction, Positive, Whole, setting
 from cloudrudder.errors import InputError
 from cloudrudder.julia.values import encode
 from cloudrudder.runtime.package import PPO
@@ -36,9 +38,11 @@ class EvolutionParameters(Parameters):
     hidden: Widths = setting((4,), "The policy's layers")
     activation: Activation = setting("relu", "Between layers")
     spread: Positive = setting(0.3, "The first deviation of the weights")
-    relative: bool = setting(
-        False, "Divide a return by the generation's median size, so that each episode counts alike"
+    relative: Fraction = setting(
+        0.0,
+        "A return is divided by this power of its median size. With 1, all episodes count alike",
     )
+    imitate: str | None = setting(None, "A baseline to imitate first, such as hpa:target=0.6")
     shared: bool | Whole = setting(False, SHARED)
     threads: Whole = setting(0, THREADS)
 
@@ -58,11 +62,15 @@ class Evolution(Learner):
         own = self.parameters
         self._shape = shape = Shape.of(self.batch, own.shared)
         self._first = layers = shape.first_layers(own.hidden, self.random, 0.01)
-        weights = np.concatenate([layer.ravel("F") for layer in layers])
+        weights = joined(layers)
         if len(weights) > _MOST_WEIGHTS:
             raise InputError(
                 f"evolution: {len(weights):,} weights are more than its {_MOST_WEIGHTS:,}. "
                 "Use smaller hidden layers, observe=features with shared=true, or mixed-ppo."
+            )
+        if own.imitate:
+            weights = imitated(
+                shape, layers, own.activation, self.batch.task, own.imitate, self.seed
             )
         request = encode(shape.for_julia(layers, own.activation))
         self._population = Packed(runtime.Handle("create_population", request))
@@ -88,16 +96,12 @@ class Evolution(Learner):
         arrays = np.array(plan), members.ravel()
         runtime.call_in_slices("play_population", *arrays, owner=self._population.handle)
         returns = batch.outcomes[:, 0].reshape(len(members), -1)
-        sizes = np.median(np.abs(returns), axis=0) + 1e-12 if own.relative else 1
+        sizes = (np.median(np.abs(returns), axis=0) + 1e-12) ** own.relative
         return np.asarray((returns / sizes).mean(axis=1))
 
     def network(self) -> Network:
         weights = np.mean(self._means[int((1 - _AVERAGED) * len(self._means)) :], axis=0)
-        parts = np.split(weights, np.cumsum([layer.size for layer in self._first])[:-1])
-        layers = [
-            part.reshape(layer.shape, order="F")
-            for part, layer in zip(parts, self._first, strict=True)
-        ]
+        layers = parted(weights, self._first)
         return self._shape.network(layers, activation=self.parameters.activation)
 
 

@@ -88,3 +88,13 @@ class Shape:
             items=self.items[0],
             **more,
         )
+
+
+def joined(layers: Sequence[Floats]) -> Floats:
+    """All weights as one list, in the order of Julia's `play_members!`."""
+    return np.concatenate([layer.ravel("F") for layer in layers])
+
+
+def parted(weights: Floats, like: Sequence[Floats]) -> list[Floats]:
+    parts = np.split(weights, np.cumsum([layer.size for layer in like])[:-1])
+    return [part.reshape(one.shape, order="F") for part, one in zip(parts, like, strict=True)]

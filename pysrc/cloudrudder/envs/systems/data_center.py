@@ -50,6 +50,7 @@ class FixedCooling:
 class MatchedCooling:
     margin: Amount = setting(0.1, "Kelvin by which the supply stays under the limit")
     flow: Amount = setting(1.0, "As a multiple of what the servers draw")
+    least: Amount | None = setting(None, "The flow that it keeps to at least, in m³/s")
 
 
 @dataclass(frozen=True)

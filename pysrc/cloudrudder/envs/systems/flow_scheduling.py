@@ -196,4 +196,5 @@ SYSTEM = system.System(
     "Queues and paths for data-centre flows (AuTO)",
     Settings(),
     family="networks",
+    views=("observe", "control", "thresholds"),
 )

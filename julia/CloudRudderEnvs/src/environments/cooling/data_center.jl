@@ -103,6 +103,13 @@ function metrics(state::DataCenterState, ::DataCenter)
     )
 end
 
+"The sums begin again once the room has filled."
+function details(state::DataCenterState, ::DataCenter)
+    load, cooling = first(state.sums), sum(view(state.sums, 2:4))
+    flows = (drawn = drawn_flow(state), blown = only(state.hall.coolers.flow))
+    return (; state.measured, load, cooling, state.steps_over, state.placements.dropped, flows...)
+end
+
 function steady_action(state::DataCenterState, env::DataCenter, supply, flow)
     values = (as_action(supply, SUPPLY_RANGE), as_action(flow, (env.min_flow, env.max_flow)))
     return (; choices = least_loaded(state.placements), values)
@@ -124,6 +131,7 @@ end
 "The coldest supply that needs no compressor and is `margin` under the limit, and `flow` times what the servers draw: on average, or if it `follows` them, now."
 Base.@kwdef struct MatchedCooling
     follows::Bool = false
+    least::Float64 = 0 # m³/s
     margin::Float64 = 0.1
     flow::Float64 = 1
 end
@@ -134,13 +142,13 @@ function (rule::MatchedCooling)(state::DataCenterState, env::DataCenter, _)
     (; model, servers) = state.hall
     load = rule.follows ? sum(servers.load) / env.servers : mean_load(env.jobs, env.servers)
     flow = max(env.servers * steady_flow(model, load, supply), rule.follows * drawn_flow(state))
-    return steady_action(state, env, supply, rule.flow * flow)
+    return steady_action(state, env, supply, max(rule.flow * flow, rule.least))
 end
 
 baselines(::DataCenter) = (
     thesis = FixedCooling(),
     tuned = MatchedCooling(),
-    matched = MatchedCooling(follows = true),
+    matched = MatchedCooling(follows = true, least = 0.3),
 )
 
 function draw!(picture::Picture, state::DataCenterState, env::DataCenter)

@@ -5,8 +5,8 @@
 
 "`hops` are by node and destination, and `delays` the other way round."
 Base.@kwdef mutable struct DistanceVectors
-    const smoothing::Float64 = 0.1
-    const weight::Float64 = 1
+    const smoothing::Float64 = 0.03
+    const weight::Float64 = 3 # over 1, since a packet also holds up those behind it
     const waits::Vector{Float64}
     hops::Matrix{Int} = zeros(Int, 0, 0)
     delays::Matrix{Float32} = zeros(Float32, 0, 0)

@@ -70,9 +70,9 @@ function (rule::MarginalGain)(state::SparkState, env::SparkScheduling, _)
         next_most = max(next_most, min(own, most))
         own > most && ((best, most) = (candidate, own))
     end
-    stage, count = state.stages[best.stage], 1
+    (; row, job), count = state.stages[best.stage], 1
     while count < state.offered && gain(best, count) > next_most
         count += 1
     end
-    return stage.row, min(state.jobs[stage.job].held + count, length(env.memories))
+    return Int(row), min(state.jobs[job].held + count, length(env.memories))
 end

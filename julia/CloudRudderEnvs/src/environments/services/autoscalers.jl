@@ -75,9 +75,36 @@ function stabilised!(recommended::Matrix{Int}, i::Int, count::Int, time::Int, wi
 end
 
 """
-It knows each request's path. Where a replica boots before the requests upstream get here, it has one
-for each. For the other hops it has the smoothed rate, `reserve` deviations of that, and a `spare`.
-It adds `drain` for each request that waits, and keeps replicas for `hold` times what a restart takes.
+What a replica that is ordered now would meet. At hops that are over a boot's time into their path,
+the requests are `known`: the most at any hop that close. For the others there are only the trends.
+"""
+struct Outlook
+    known::Float64
+    next::Float64 # one hop away
+    recent::Float64
+    usual::Float64
+    variance::Float64
+end
+
+function outlook(trends::Vector{Trend}, mesh::Mesh, env::Autoscaling, i::Int)
+    known = next = recent = usual = variance = 0.0
+    for (j, (; path, service_times)) in enumerate(env.workloads), hop in eachindex(path)
+        path[hop] == i || continue
+        hop > 1 && (next += count_at(mesh.services[path[hop - 1]], j, hop - 1))
+        if hop > env.boot
+            known += maximum(k -> count_at(mesh.services[path[k]], j, k), (hop - env.boot):hop)
+        else
+            recent += service_times[hop] * trends[j].recent
+            usual += service_times[hop] * trends[j].usual
+            variance += service_times[hop] * trends[j].variance
+        end
+    end
+    return Outlook(known, next, recent, usual, variance)
+end
+
+"""
+A replica for each request of the [`Outlook`](@ref), with `reserve` deviations and a `spare` on top. It
+adds `drain` for each request that waits, and keeps replicas for `hold` times what a restart takes.
 """
 Base.@kwdef struct FeedForward <: Scaler
     smoothing::Float64 = 0.4
@@ -96,18 +123,9 @@ function target!((; trends, recommended), rule::FeedForward, mesh::Mesh, env::Au
     if i == 1 && mesh.time > 0
         trends .= followed.(trends, mesh.arrivals, mesh.time - 1, rule.smoothing)
     end
-    known = expected = variance = 0.0
-    for (j, (; path, service_times)) in enumerate(env.workloads), hop in eachindex(path)
-        path[hop] == i || continue
-        if hop > env.boot
-            known += maximum(k -> count_at(mesh.services[path[k]], j, k), (hop - env.boot):hop)
-        else
-            expected += service_times[hop] * trends[j].recent
-            variance += service_times[hop] * trends[j].variance
-        end
-    end
-    (; running, present) = mesh.services[i]
-    wanted = known + expected + rule.reserve * √variance + rule.spare * (expected > 0)
+    (; known, recent, variance), (; running, present) = outlook(trends, mesh, env, i),
+        mesh.services[i]
+    wanted = known + recent + rule.reserve * √variance + rule.spare * (recent > 0)
     wanted = max(wanted, min(present, running)) + rule.drain * max(present - running, 0)
     window = 1 + round(Int, rule.hold * (env.boot - 1 + env.shutdown))
     return stabilised!(recommended, i, round(Int, wanted), mesh.time, window)

@@ -74,7 +74,7 @@ Trend() = Trend(0, 0, 0)
 
 const USUAL_SMOOTHING = 0.05
 
-function followed(trend::Trend, count::Int, time::Int, smoothing::Float64 = 0.4)
+function followed(trend::Trend, count::Int, time::Int, smoothing::Float64 = 0.25)
     (; recent, usual, variance), first = trend, inv(time + 1)
     slowly = max(USUAL_SMOOTHING, first)
     return Trend(
@@ -282,6 +282,12 @@ end
 end
 
 costs(mesh::Mesh, ::Autoscaling) = (; mesh.late, mesh.dropped, replicas = mesh.billed)
+
+function details((; arrivals, services)::Mesh, ::Autoscaling)
+    return (; arrivals, replicas = [one.running for one in services], utilization = utilization.(
+        services,
+    ))
+end
 
 function metrics(mesh::Mesh, ::Autoscaling)
     (; in_time, late, dropped, time) = mesh
