@@ -11,7 +11,8 @@ import gymnasium
 
 import cloudrudder as cr
 from benchmarks.timing import Row, timings
-from cloudrudder.agents.contenders import contender, pretrained_file
+from cloudrudder.agents.contenders import contender
+from cloudrudder.agents.shipped import pretrained_file
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.task import Task
 

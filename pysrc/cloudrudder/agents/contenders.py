@@ -3,14 +3,15 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from cloudrudder.agents.network import Network
 from cloudrudder.agents.outside_policies import OutsidePlayer, is_library_model, library_player
 from cloudrudder.agents.policy import Policy, fitted_network, load_policy, network_of, view_of
+from cloudrudder.agents.shipped import pretrained_file
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.players import NativePlayer, Player, baseline_player
 from cloudrudder.envs.settings import Amount, Count, Fraction, as_table, changed, setting, values_of
@@ -63,25 +64,20 @@ class Contender:
     """Whether it may not know the masks, so that a masked choice is replaced."""
 
 
-def pretrained_file(task: Task) -> Path:
-    name = f"{task.system.name}-{task.settings.variant()}.policy"
-    return Path(__file__).with_name(PRETRAINED) / name
-
-
-def has_pretrained(task: Task) -> bool:
-    if task.system.file or not (file := pretrained_file(task)).is_file():
-        return False
+def pretrained_policy(task: Task) -> Policy | None:
+    """None if none is shipped that fits these settings."""
+    if not (file := pretrained_file(task)):
+        return None
     policy = load_policy(file)
-    try:
-        return network_of(policy).for_task(task.viewed(view_of(policy, task))) is not None
-    except InputError:  # its view does not go with these settings
-        return False
+    with suppress(InputError):  # where its view does not go with them
+        return policy if network_of(policy).for_task(task.viewed(view_of(policy, task))) else None
+    return None
 
 
 def policy_names(task: Task) -> dict[str, str]:
     """With their meanings."""
     names = {name: baseline.meaning for name, baseline in task.baselines.items()}
-    if has_pretrained(task):
+    if pretrained_policy(task):
         names[PRETRAINED] = "A small trained policy that comes with the package"
     if task.outline.action.kind == "Discrete":
         names.setdefault(TREE_SEARCH, "Monte Carlo tree search on copies of the state")
@@ -124,8 +120,8 @@ def contender(task: Task, policy: Named, param: Mapping[str, Any] | None = None)
         kind = f"policy for this {task.system.name}"
         error = unknown_name(option("policy"), kind, name, known, most=99)
         raise InputError(f"{error} Or give the path of a file, such as ./{name}.")
-    if name == PRETRAINED:
-        return with_own_view(task, load_policy(pretrained_file(task)), name, given)
+    if name == PRETRAINED and (shipped := pretrained_policy(task)):
+        return with_own_view(task, shipped, name, given)
     search = _with_own(TreeSearch(), given, TREE_SEARCH)
     return replace(_searching(task, search), parameters=tuple(vars(search)))
 

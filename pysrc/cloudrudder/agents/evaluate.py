@@ -184,7 +184,8 @@ def evaluate(
     count, seed = episode_count(task, episodes), parse_seed(seed)
     if not groups:
         names = [name for name, baseline in task.baselines.items() if not baseline.player]
-        groups = policy_groups(names + [contenders.PRETRAINED] * contenders.has_pretrained(task))
+        shipped = [contenders.PRETRAINED] if contenders.pretrained_policy(task) else []
+        groups = policy_groups(names + shipped)
     teams = [_team(task, name, seeds, param) for name, seeds in groups]
     contenders.require_taken(param or {}, [one for team in teams for one in team])
     if dataset is None:

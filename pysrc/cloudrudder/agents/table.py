@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from cloudrudder.agents.benchmark.recipes import tuning_of
 from cloudrudder.agents.learners.learner import Agent
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, listing, option, unknown_name
@@ -35,7 +36,7 @@ def choose_agent(task: Task, name: str | None) -> Agent:
     """By default the one that the system is tuned for, or else the native PPO."""
     suited = [one.name for one in AGENTS.values() if one.suits(task)]
     if name is None:
-        name = next(one for one in [*task.settings.tuning(), "mixed-ppo"] if one in suited)
+        name = next(one for one in [*tuning_of(task), "mixed-ppo"] if one in suited)
     if name not in AGENTS:
         raise unknown_name(option("agent"), "agent", name, suited, most=len(suited))
     if name not in suited:

@@ -113,16 +113,10 @@ def train(
         parse_count(at, option("change"), 0, _MOST_STEPS): one for at, one in (change or {}).items()
     }
 
-    def begin() -> Run:
-        task = Task.named(env, set)
-        chosen = choose_agent(task, agent)
-        parameters = chosen.tuned(task, given)
-        plan = _online(task, changes, freeze, beside, parameters.steps) if online else None
-        return Run(task, chosen, parameters, parse_seed(seed or 0), plan)
-
     # A mistake in the arguments is to leave no empty folder behind.
     is_resumed = bool(resume and output and (Path(output) / CHECKPOINT).exists())
-    run = None if is_resumed else begin()
+    unbroken = (changes, freeze, beside) if online else None
+    run = None if is_resumed else new_run(Task.named(env, set), agent, given, seed, unbroken)
     with nullcontext() if output is None else exclusive_folder(output) as folder:
         if run is None:
             assert folder
@@ -144,6 +138,20 @@ def train(
                 announce(f"Stopped. {resuming} goes on from the last checkpoint in {folder}.")
             raise
     return Training(run.policy(), tuple(run.curve), tuple(map(str, files)))
+
+
+def new_run(
+    task: Task,
+    agent: str | None,
+    param: Mapping[str, Any],
+    seed: int | None,
+    online: tuple[Changes, int | None, Sequence[Named]] | None = None,
+) -> Run:
+    """`online` has the changes, the step to freeze at, and the policies beside."""
+    chosen = choose_agent(task, agent)
+    parameters = chosen.tuned(task, param)
+    plan = _online(task, *online, parameters.steps) if online else None
+    return Run(task, chosen, parameters, parse_seed(seed or 0), plan)
 
 
 def _online(

@@ -243,7 +243,7 @@ def _device_power() -> Scenario:
 def _cluster_power() -> Scenario:
     training = {"servers": 16, "utilization": between(0.15, 0.45), "jobs": 3000}
     shift = {"utilization": between(0.3, 0.5), "demands": (0.05, 0.4), "wake_time": 90}
-    return Scenario(training, shift, 64, lambda at: {"rates": world_cup(at), "utilization": 0.2})
+    return Scenario(training, shift, 256, lambda at: {"rates": world_cup(at), "utilization": 0.2})
 
 
 _SCENARIOS: dict[str, Callable[[], Scenario]] = {

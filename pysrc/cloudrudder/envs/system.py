@@ -66,8 +66,8 @@ class Settings:
         """A seed near this one. Where recordings are played in order, it is that of the first."""
         return seed
 
-    def variant(self) -> str:
-        """Which of the pretrained policies is for these settings."""
+    def variant(self) -> str | None:
+        """Which of the pretrained policies is for these settings, if any."""
         return "default"
 
     def turning_points(self) -> list[int]:

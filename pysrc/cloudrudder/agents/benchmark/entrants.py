@@ -1,15 +1,9 @@
-"""The baselines on each scenario's leaderboard, and the shipped policies of its learner."""
+"""The baselines on each scenario's leaderboard."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from cloudrudder.agents.contenders import PRETRAINED
-from cloudrudder.envs.table import SCENARIO_VERSIONS
-
-SEEDS = 5
-FOLDER = Path(__file__).parents[1] / PRETRAINED / "benchmark"
 Ranges = Mapping[str, tuple[float, float]]
 
 
@@ -24,10 +18,6 @@ class Entrant:
     """Whether it is a paper's learner, which learns within each episode."""
     then: Mapping[str, Any] = field(default_factory=dict)
     """Parameters that it gets after the search."""
-
-
-def policy_file(env: str, seed: int) -> Path:
-    return FOLDER / f"{env}-v{SCENARIO_VERSIONS[env]}-seed{seed}.policy"
 
 
 _SHARE: tuple[float, float] = (0.0, 1.0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cloudrudder import runtime
 from cloudrudder.agents import contenders
-from cloudrudder.agents.benchmark.entrants import ENTRANTS, SEEDS, policy_file
+from cloudrudder.agents.benchmark.entrants import ENTRANTS
 from cloudrudder.agents.benchmark.tuning import tuned_parameters
 from cloudrudder.agents.contenders import Contender, Named
 from cloudrudder.agents.evaluate import (
@@ -25,6 +25,7 @@ from cloudrudder.agents.intervals import Interval, middle_mean
 from cloudrudder.agents.policy import Policy, load_policy, network_of, view_of
 from cloudrudder.agents.real_data import checked_folder, located
 from cloudrudder.agents.seeds import parse_seed
+from cloudrudder.agents.shipped import SEEDS, benchmark_file
 from cloudrudder.arrays import Floats, Ints
 from cloudrudder.display import Block, Table, notebook_html, plain_text
 from cloudrudder.envs.batch import Batch
@@ -212,11 +213,11 @@ def leaderboard(
     return Leaderboard(rankings, tuple(dict.fromkeys(warnings)))
 
 
-def _opened(policy: Named) -> Named:
+def _opened(policy: Any) -> Named:
     return load_policy(policy) if contenders.is_policy_file(policy) else policy
 
 
-def _file_name(policy: Named) -> str | None:
+def _file_name(policy: Any) -> str | None:
     return os.fspath(policy) if contenders.is_policy_file(policy) else None
 
 
@@ -236,7 +237,7 @@ def _scenarios_of(groups: Sequence[Sequence[Named]]) -> list[str]:
 def _entrants(env: str) -> list[_Entry]:
     tuned, policies = (
         tuned_parameters(env),
-        [load_policy(policy_file(env, n)) for n in range(SEEDS)],
+        [load_policy(benchmark_file(env, n)) for n in range(SEEDS)],
     )
     entries = [_Entry(policies[0].agent, "learned", policies, {})]
     for one in ENTRANTS[env]:

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cloudrudder.agents.benchmark.tuning import tuned_parameters
-from cloudrudder.agents.policy import Policy
-from cloudrudder.agents.train import train
-from cloudrudder.envs.scenarios import Given, between
+from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.envs.scenarios import Given, between, one_of
+from cloudrudder.envs.task import Task
 
 
 @dataclass(frozen=True)
 class Recipe:
     """It learns on the scenario of its environment, with `changes`.
 
-    Those of the benchmark only shorten the episodes, or change what the policy sees and sets.
+    Those of the benchmark stay within the scenario's ranges, but for the length of an episode and
+    what the policy sees and sets.
     """
 
     steps: float
@@ -23,16 +23,10 @@ class Recipe:
     imitates: str | None = None
     """A baseline, as it is tuned."""
 
-    def trained(self, env: str, seed: int) -> Policy:
-        param = {"shared": True} | self.param
-        if self.imitates:
-            tuned = tuned_parameters(env)[self.imitates]
-            param["imitate"] = f"{self.imitates}:" + ",".join(f"{k}={v}" for k, v in tuned.items())
-        name = f"benchmark/{env}"
-        run = train(
-            name, self.agent, steps=int(self.steps), set=self.changes, param=param, seed=seed
-        )
-        return run.policy
+    def parameters(self, env: str) -> dict[str, Any]:
+        teacher = {"imitate": tuned_rule(env, self.imitates)} if self.imitates else {}
+        shared = {} if self.agent == "decima" else {"shared": True}
+        return {"steps": int(self.steps)} | shared | teacher | self.param
 
 
 _LINEAR: dict[str, Any] = {"hidden": (), "spread": 1, "population": 16}
@@ -49,31 +43,38 @@ BENCHMARK = {
         30e6, {"hidden": (3,), "episodes": 6, "population": 20}, {"horizon": 1500}
     ),
     "DataCenter": Recipe(
-        16e6,
+        36e6,
         {
             "imitate": "matched:margin=0.1,flow=1.03,least=0.5",
             "spread": 0.01,
-            "episodes": 12,
-            "population": 16,
-            "relative": 0.5,
+            "episodes": 24,
+            "population": 12,
+            "relative": 1,
         },
-        {"horizon": 700},
+        {  # The corners, where one step too far overheats the room, would else be too rare.
+            "outdoors": one_of(13, 17, 20, 22, 24, 26, 27.5, 30, 30),
+            "job_duration": one_of(300, 400, 550),
+            "job_chance": one_of(0.5, 1, 1),
+            "horizon": 750,
+        },
     ),
     "DataCenterCFD": Recipe(
-        3e6,
-        {"shared": False, "hidden": (32,), "spread": 0.002, "population": 12, "relative": 0.5},
-        {"horizon": 1500, "fault_at": between(0, 1000)},
+        1e6,
+        {"shared": False, "hidden": (32,), "spread": 0.001, "population": 12, "relative": 0.5},
+        {"horizon": 600, "fault_at": between(0, 300)},
         imitates="compensating",
     ),
     "ResourcePacking": Recipe(30e6, {"hidden": (3,), "spread": 1, "episodes": 10, "relative": 0.7}),
     "DagPacking": Recipe(10e6, {"hidden": (3,), "spread": 1, "episodes": 32}),
-    "SparkScheduling": Recipe(30e6, _LINEAR | {"episodes": 3}),
+    "SparkScheduling": Recipe(
+        36e6, {"hidden": (2,), "spread": 0.7, "episodes": 3, "relative": 1}, {"streamed": 20}
+    ),
     "PacketRouting": Recipe(40e6, _LINEAR | {"episodes": 1}, {"duration": 700}),
     "VideoStreaming": Recipe(
-        20e6,
+        12e6,
         _PPO
-        | {"shared": False, "rollout": 47, "discount": 0.95, "trace": 0.9, "activation": "relu"}
-        | {"entropy": 0.02, "final_entropy": 0},
+        | {"shared": False, "copies": 512, "rollout": 47, "batch_size": 2048, "activation": "relu"}
+        | {"entropy": 0.01, "final_entropy": 0},
         agent="mixed-ppo",
     ),
     "SessionRouting": Recipe(2.5e6, {"hidden": (3,), "spread": 1, "population": 16}),
@@ -90,5 +91,52 @@ BENCHMARK = {
         agent="mixed-ppo",
     ),
     "DevicePower": Recipe(25e6, {"hidden": (3,), "spread": 1, "episodes": 12, "relative": 1}),
-    "ClusterPower": Recipe(40e6, {"hidden": (3,), "spread": 1, "episodes": 3, "population": 20}),
+    "ClusterPower": Recipe(
+        30e6, {"episodes": 6, "population": 16, "relative": 1}, imitates="least-extension"
+    ),
 }
+
+_ANY_LOAD = {
+    "arrival_chance": between(0.3, 0.8),
+    "arrival_steps": one_of(50, 50, 50, 200, 600),
+    "drop_penalty": 10,
+}
+_PACKING = {"hidden": (4,), "spread": 1, "episodes": 24, "relative": 1}
+_BY_WEIGHTS = {
+    "decide": "weights",
+    "observe": "plain",
+    "model": None,
+    "load": None,
+    "spell": 600,
+    "rate": one_of("0.7x", "0.85x", "1x", "1x", "1.15x"),
+    "cost": one_of(None, None, {"b1": 1, "b2": 2, "b3": 3}, {"b1": 1, "b2": 1, "b3": 1}),
+}
+_WITH_MEMORY = {
+    "memory_classes": one_of([0.25, 0.5, 0.75, 1], [0.5, 1]),
+    "batch": 20,
+    "streamed": 5,
+    "interval": 25,
+}
+_BATCHES = {"observe": "plain", "queries": 200, "batch": 20, "streamed": 0, "interval": 25}
+
+OWN = {
+    "ResourcePacking": {
+        "slowdown": Recipe(40e6, _PACKING, _ANY_LOAD),
+        "completion": Recipe(25e6, _PACKING, _ANY_LOAD | {"objective": "completion"}),
+    },
+    "LoadBalancing": {"weights": Recipe(150e3, {}, _BY_WEIGHTS, "mixed-ppo")},
+    "SparkScheduling": {
+        "batch": Recipe(2.5e6, {}, _BATCHES, "decima"),
+        "memory": Recipe(20e6, _LINEAR | {"episodes": 3}, _WITH_MEMORY),
+    },
+}
+"""By environment and variant, the `pretrained` of settings that its scenario is too far from."""
+
+
+def tuning_of(task: Task) -> dict[str, dict[str, Any]]:
+    """By agent, parameters that suit the task. The system's own are not for its features."""
+    if task.settings.feature_owners() is None:
+        return task.settings.tuning()
+    recipe, shared = BENCHMARK[task.system.name], {"shared": True}
+    own = {recipe.agent: recipe.parameters(task.system.name)}
+    return own | {agent: shared for agent in ("evolution", "mixed-ppo") if agent not in own}

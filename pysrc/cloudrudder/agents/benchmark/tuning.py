@@ -8,20 +8,33 @@ import numpy as np
 import scipy
 import tomli_w
 
-from cloudrudder.agents.benchmark.entrants import FOLDER, Entrant
+from cloudrudder.agents.benchmark.entrants import ENTRANTS, Entrant
 from cloudrudder.agents.contenders import contender
 from cloudrudder.agents.evaluate import play_out
 from cloudrudder.agents.seeds import TRAINING, first_seed
+from cloudrudder.agents.shipped import BENCHMARK_FOLDER
 from cloudrudder.arrays import Floats
 from cloudrudder.documents import replacing
 from cloudrudder.envs.batch import Batch
+from cloudrudder.envs.scenarios import scenario_of
 from cloudrudder.envs.task import Task
 
-_FILE = FOLDER / "tuned.toml"
+_FILE = BENCHMARK_FOLDER / "tuned.toml"
 _MEMBERS, _GENERATIONS = 5, 9
 """Of differential evolution. The members are for each parameter."""
 _WIDE = 20
 """A range whose ends are further apart than this factor is searched on a logarithmic scale."""
+_EPISODES = {
+    "DataCenterCFD": 4,
+    "PacketRouting": 12,
+    **dict.fromkeys(("SessionRouting", "FlowScheduling", "VmTuning", "ClusterPower"), 24),
+    **dict.fromkeys(("DataCenter", "SparkScheduling"), 32),
+    **dict.fromkeys(("LoadBalancing", "DevicePower"), 64),
+    **dict.fromkeys(("Autoscaling", "ResourcePacking"), 96),
+    "VideoStreaming": 128,
+    "DagPacking": 256,
+}
+"""On which each candidate is played."""
 Tuned = dict[str, dict[str, Any]]
 """By baseline, its parameters."""
 
@@ -31,11 +44,23 @@ def tuned_parameters(env: str) -> Tuned:
     return found
 
 
+def tuned_rule(env: str, name: str) -> str:
+    """The baseline with its parameters, as `evaluate` takes it."""
+    pairs = ",".join(f"{key}={one}" for key, one in tuned_parameters(env).get(name, {}).items())
+    return f"{name}:{pairs}" if pairs else name
+
+
 def keep_tuned(by_env: Mapping[str, Tuned]) -> None:
     table = tomllib.loads(_FILE.read_text("utf-8")) | dict(by_env)
     with replacing(_FILE) as file:
         file.write(b"# Written by scripts/train-pretrained.\n")
         tomli_w.dump(dict(sorted(table.items())), file)
+
+
+def tune_all(env: str) -> None:
+    task = Task.named(env, scenario_of(env).training)
+    searched = [one for one in ENTRANTS[env] if one.ranges]
+    keep_tuned({env: {one.name: tune(task, one, _EPISODES[env]) for one in searched}})
 
 
 def tune(task: Task, entrant: Entrant, episodes: int) -> dict[str, Any]:
@@ -55,9 +80,12 @@ def tune(task: Task, entrant: Entrant, episodes: int) -> dict[str, Any]:
         pairs = zip(entrant.ranges.items(), parts.tolist(), strict=True)
         return {key: _within(*ends, part) for (key, ends), part in pairs}
 
+    def cost_at(parts: Floats) -> float:
+        return cost(at(parts))
+
     found = scipy.optimize.differential_evolution(
-        lambda parts: cost(at(parts)),
-        [(0, 1)] * len(entrant.ranges),
+        cost_at,
+        scipy.optimize.Bounds([0] * len(entrant.ranges), [1] * len(entrant.ranges)),
         popsize=_MEMBERS,
         maxiter=_GENERATIONS,
         tol=0,

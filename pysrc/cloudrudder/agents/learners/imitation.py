@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -16,7 +17,9 @@ from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError
 
-_COPIES, _MOST_STEPS, _ROWS, _ITERATIONS = 128, 2000, 20_000, 1000
+_MOST_STEPS, _ROWS, _ITERATIONS = 2000, 20_000, 1000
+_COPIES, _FEWEST_LOOKS = (128, 1024), 8
+"""Many episodes teach more than many moments of one."""
 _DECAY = 1e-4
 """Without it the scores of a rule that never hesitates would grow without end."""
 _PRECISION = 100
@@ -44,12 +47,13 @@ def imitated(
 ) -> Floats:
     """All weights as one list."""
     lessons = _watched(shape, task, teacher, seed)
+
+    def judged(weights: Floats) -> tuple[float, Floats]:
+        return loss(shape, parted(weights, layers), activation, lessons)
+
+    options: Any = {"maxiter": _ITERATIONS}
     found = scipy.optimize.minimize(
-        lambda weights: loss(shape, parted(weights, layers), activation, lessons),
-        joined(layers),
-        jac=True,
-        method="L-BFGS-B",
-        options={"maxiter": _ITERATIONS},
+        judged, joined(layers), jac=True, method="L-BFGS-B", options=options
     )
     return np.asarray(found.x)
 
@@ -61,13 +65,14 @@ def _watched(shape: Shape, task: Task, teacher: str, seed: int) -> Lessons:
             f"imitate: {teacher} needs other settings, or the observation is no list of numbers. "
             "Name another baseline, or none."
         )
-    batch = Batch(task.viewed(rule.settings), _COPIES, AutoresetMode.SAME_STEP)
-    batch.reset(first_seed(seed, TRAINING) - 1 - np.arange(_COPIES))
-    player, (middle, reach), seen = rule.player(batch), action.extent, []
     items = len(shape.items[0].seen) if shape.items[0] else 1
-    times = max(_ROWS // (items * _COPIES), 8)
+    copies = int(np.clip(_ROWS // (items * _FEWEST_LOOKS), *_COPIES))
+    batch = Batch(task.viewed(rule.settings), copies, AutoresetMode.SAME_STEP)
+    batch.reset(first_seed(seed, TRAINING) - 1 - np.arange(copies))
+    player, (middle, reach), seen = rule.player(batch), action.extent, []
+    times = max(_ROWS // (items * copies), _FEWEST_LOOKS)
     # Closer together at first, where a system is least like its later self.
-    steps = np.linspace(0, 1, times) ** 2 * (min(task.outline.horizon, _MOST_STEPS) - times)
+    steps = np.linspace(0, 1, times) ** 2 * max(min(task.outline.horizon, _MOST_STEPS) - times, 0)
     for gap in np.diff(steps.astype(int), prepend=0).tolist():
         player.play(gap)
         player.act()
@@ -94,7 +99,8 @@ def loss(
     with_mean = np.concatenate([last, last.mean(axis=1, keepdims=True)], axis=1)
     total, by_output = _misses(shape, with_mean[:, shape.owners, shape.rows], lessons)
     (by_row := np.zeros_like(with_mean))[:, shape.owners, shape.rows] = by_output
-    slopes, gradients = (by_row[:, :-1] + by_row[:, -1:] / items).reshape(steps * items, -1), []
+    slopes = (by_row[:, :-1] + by_row[:, -1:] / items).reshape(steps * items, -1)
+    gradients = list[Floats]()
     for layer, signal in zip(reversed(layers), reversed(signals), strict=True):
         gradients.insert(0, np.column_stack([slopes.T @ signal, slopes.sum(axis=0)]))
         if len(gradients) < len(layers):

@@ -8,11 +8,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from msgspec import Meta
 
+from cloudrudder.agents.benchmark.recipes import tuning_of
+from cloudrudder.agents.contenders import contender
 from cloudrudder.agents.network import Array, NativeNetwork, Network
 from cloudrudder.agents.seeds import TRAINING, first_seed
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.batch import Batch
-from cloudrudder.envs.players import Player, baseline_player
+from cloudrudder.envs.players import Player
 from cloudrudder.envs.settings import Count, as_keywords, changed, setting
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import InputError, unknown_name
@@ -101,11 +103,11 @@ def teacher_for(batch: Batch, name: str | None) -> Player | None:
     if name in (None, "none"):
         return None
     known = {key: one for key, one in batch.task.baselines.items() if not one.settings}
-    if name not in known:
+    if str(name).partition(":")[0] not in known:
         raise unknown_name("imitate", "baseline", name, [*known, "none"], most=99)
     if batch.outline.action.low:
         raise InputError("imitate: only choices can be imitated, and these actions have numbers.")
-    return baseline_player(batch, name, known[name])
+    return contender(batch.task, name).player(batch)
 
 
 @dataclass(frozen=True)
@@ -126,11 +128,13 @@ class Agent:
     def suits(self, task: Task) -> bool:
         if self.system not in (None, task.system.name):
             return False
+        if self.system and task.settings.feature_owners() is not None:
+            return False  # its network is made for the paper's observation
         has_states = bool(task.outline.observation.counts)
         return task.outline.action.kind in self.actions and (has_states or not self.needs_states)
 
     def tuned(self, task: Task, given: Mapping[str, Any]) -> Parameters:
-        values = task.settings.tuning().get(self.name, {}) | as_keywords(given)
+        values = tuning_of(task).get(self.name, {}) | as_keywords(given)
         return changed(self.defaults, values, self.name)
 
     def require(self) -> None:

@@ -93,7 +93,11 @@ _SHARED: dict[str, Any] = {
     "final_entropy": 0.0,
 }
 _BY_PPO = PensieveParameters(
-    copies=256, rollout=47, trace=0.9, batch_size=1024, epochs=2, **_SHARED
+    copies=256,
+    rollout=47,
+    batch_size=1024,
+    epochs=2,
+    **_SHARED | {"discount": 0.99, "entropy": 0.01},
 )
 _BY_A3C = PensieveA3cParameters(copies=128, workers=2, **_SHARED)
 _ENV = "VideoStreaming"

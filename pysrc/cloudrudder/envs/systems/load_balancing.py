@@ -275,8 +275,8 @@ class Settings(system.Settings):
         own = _BY_REQUEST if self.decide == "request" else _BY_WEIGHTS
         return {"mixed-ppo": _SHARED if self.decide == "request" else own, "ppo": own}
 
-    def variant(self) -> str:
-        return self.decide if self.model is None else "own"
+    def variant(self) -> str | None:
+        return self.decide if self.model is None or self.decide == "request" else None
 
 
 SYSTEM = system.System(

@@ -166,8 +166,8 @@ class Settings(system.Settings):
     def first_in_order(self, seed: int) -> int:
         return seed - seed % self.usual_episodes() if self.test else seed
 
-    def variant(self) -> str:
-        return self.quality
+    def variant(self) -> str | None:
+        return self.quality if self.quality == "linear" else None
 
 
 SYSTEM = system.System(
