@@ -57,6 +57,8 @@ nav:
       - Methods:
           - Agents: agents.md
           - Your own agent: own-agent.md
+          - The benchmark: benchmark.md
+          - Features: features.md
           - Learning through the model: learning.md
           - From a fitted model to SciML: sciml.md
           - Server rooms: rooms.md

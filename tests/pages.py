@@ -38,13 +38,14 @@ _NUMBER = r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?(?!\w|\.\d)"
 _SHORTER = {
     "train": ["--steps", "600"],
     "evaluate": ["--episodes", "1"],
+    "leaderboard": ["--episodes", "2"],
     "schedule": ["--budget", "0.1s"],
     "testbed": ["--duration", "1s"],
 }
 _ONLY_PARSED = re.compile(
     r"^(collect|control|journal|sweep|reproduce|room (?!--template)|room$)|--online|air=solver"
     r"|haproxy\.log|monday/|traces/|run/spans|live\.yaml|--metrics|\w shop\b|room\.fitted|\.epw"
-    r"|seed-\*|--dataset"
+    r"|seed-\*|--dataset|--data DIR"
 )
 """These take minutes, or need a live system or the reader's own files. Other tests run them."""
 

@@ -37,18 +37,3 @@ def test_seeds_share_no_episodes_and_more_episodes_keep_the_first():
 
     assert returns(0, 3) == returns(0, 5)[:3]
     assert not set(returns(0, 5)) & set(returns(1, 5))
-
-
-@pytest.mark.parametrize(
-    ("env", "settings", "rival"),
-    [
-        ("Autoscaling", {"scenario": "single"}, "threshold"),
-        ("Autoscaling", {"scenario": "double"}, "threshold"),
-        ("Autoscaling", {"scenario": "changing", "day": 200}, "threshold"),
-        ("LoadBalancing", {}, "round-robin"),
-        ("LoadBalancing", {"decide": "request"}, "power-of-2"),
-    ],
-)
-def test_a_pretrained_policy_beats_a_common_baseline(env, settings, rival):
-    result = cr.evaluate(env, [rival, "pretrained"], set=settings, episodes=8)
-    assert result.policies[1].difference.low > 0

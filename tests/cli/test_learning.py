@@ -65,14 +65,14 @@ def test_train_online_takes_changes(cli, require_learning):
         ("evaluate Autoscale", "Did you mean 'Autoscaling'"),
         (
             "evaluate Autoscaling --policy best",
-            "oracle, threshold, hpa-thesis, hpa-thesis-300, hpa, random, pretrained",
+            "oracle, threshold, hpa-thesis, hpa-thesis-300, hpa, feed-forward, constant, random",
         ),
         ("evaluate Autoscaling --policy absent.policy", "absent.policy: cannot read it"),
         ("evaluate Autoscaling --set speed=1", "Choose from: scenario, workloads"),
         ("evaluate Autoscaling --set scenario", "expected KEY=VALUE"),
         ("evaluate Autoscaling --set boot=1 --set boot=2", "given twice"),
         (
-            "evaluate Autoscaling --policy pretrained --set workloads={path=[1],rate=[0,1]}",
+            "evaluate VideoStreaming --policy pretrained --set quality=hd",
             "no policy",
         ),
         ("evaluate Autoscaling --episodes 0", "--episodes"),

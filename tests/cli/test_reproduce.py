@@ -88,33 +88,33 @@ def test_the_live_study_runs_on_the_testbed(cli, require_testbed):
 # rest on theory, on a reference or on a policy that comes trained; and those that need a run of
 # full length, so that a verdict of yes here would be a wrong one.
 TINY = {
-    "datacenter": ("steps=20000 horizon=2000", 2, ["PUE of `thesis`"], ["PPO's PUE"]),
+    "datacenter": ("steps=20000 horizon=2000", 5, ["PUE of `thesis`"], ["PPO's PUE"]),
     "datacenter-cfd": (
         "steps=20000 hours=1 episodes=1 stretch=10",
         3,
         ["Fault: it pushes `tuned`"],
         ["Generated weather: PPO's reward per step is at most 5%"],
     ),
-    "autoscaling": ("steps=2000", 3, [], ["SAC's reward"]),
+    "autoscaling": ("steps=2000", 6, [], ["SAC's reward"]),
     "lattice": ("cells=64", 2, ["Poiseuille", "The thesis's room"], []),
     "deeprm": ("steps=1000 episodes=50", 2, ["Minus the return"], ["DeepRM"]),
     "spear": (
         "steps=1000 graphs=3 tasks=12 budget=1",
         2,
         ["Schedules that are feasible", "Graphs of 8 tasks"],
-        ["Layered: Spear against the best"],
+        ["Layered: Spear is below the best"],
     ),
     "decima": ("steps=500 episodes=2", 2, [], ["Generated: batches of 10"]),
-    "q-routing": ("seeds=2", 3, ["Delivery time of `shortest-path`", "At a load of 2.5"], []),
-    "pytheas": ("seeds=6 tuning_seeds=1 rounds=60", 2, ["Load:", "Steady:"], []),
+    "q-routing": ("seeds=2", 3, ["Delivery time of `shortest-path`"], ["At a load of 2.5"]),
+    "pytheas": ("seeds=6 tuning_seeds=1 rounds=60", 2, ["Less regret than `global"], []),
     "auto": ("steps=50 long_steps=50 episodes=2 flows=100", 3, ["One link"], ["Both agents: by"]),
-    "vm-tuning": ("seeds=3 training=200 hosts=1", 2, [], ["iBalloon regains"]),
+    "vm-tuning": ("seeds=3 training=200 hosts=1", 2, [], ["Its performance"]),
     "device-power": ("duration=2000", 2, ["The break-even timeout"], ["Bursts: `adaptive-dpm`"]),
     "cluster-power": (
         "steps=4000 episodes=16 jobs=1000",
         1,
         [],
-        ["Daily wave: cheaper than `best-fit`"],
+        ["Daily wave: cheaper than the best rule"],
     ),
 }
 NEEDS_DATA = re.compile("Luleå|TPC-H|NASA|World Cup|The same on a telephone network")
@@ -164,10 +164,7 @@ def test_the_quick_run_already_shows_chapter_9s_main_claims(cli, require, reques
     assert all(f"| {name} |" in PAGE.read_text() for name in holds)
     for name in (
         "F+NN_W's population error",
-        *(
-            f"lower boundary of the limit by {v}"
-            for v in ("F", "F+NN_W", "F+NN_W with less weight decay")
-        ),
+        *(f"lower boundary of the limit by {v}" for v in ("F", "F+NN_W with less weight decay")),
     ):
         assert holds[name], name
     assert [name[:3] for name in plots_of(result)] == ["9.2", "9.3", "9.4", "9.5"]

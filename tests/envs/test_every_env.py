@@ -41,6 +41,11 @@ VARIANTS = {
     "VideoStreaming": [{"chunks": 4, "missing_chance": 0.3, "bitrates": [200, 900, 2000]}],
     "FlowScheduling": [{"control": "thresholds", "observe": "flows", "objective": "throughput"}],
 }
+FEATURES = {
+    name: [{"observe": "features"}] for name in BUILT_IN if name not in {"VideoStreaming", "Mdp"}
+}
+FEATURES["LoadBalancing"][0]["decide"] = "request"
+FEATURES["DevicePower"][0]["decide"] = "events"
 SMALLER = {
     "VmTuning": {"cores": 2, "memory": 4096},
     "DevicePower": {"slot": 5},
@@ -49,7 +54,7 @@ SMALLER = {
 CASES = [
     (system.name, SMALLER.get(system.name, {}) | settings | {"horizon": 6})
     for system in map(find_system, BUILT_IN)
-    for settings in [{}, *VARIANTS.get(system.name, [])]
+    for settings in [{}, *VARIANTS.get(system.name, []), *FEATURES.get(system.name, [])]
 ] + [("Admission", {"horizon": 6}), ("SayBoth", {}), ("SayTwice", {}), ("Corridor", {})]
 
 

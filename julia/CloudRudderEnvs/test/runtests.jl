@@ -135,6 +135,16 @@ end
         @test maximum(abs, last(misses, 30)) < 0.2
     end
 
+    @testset "one LSTM serves all servers, and each episode begins with it trained" begin
+        env = ClusterPower(learns_timeouts = true, local_training = 20_000, jobs = 5000)
+        batch = Batch(env, 2; autoreset = MANUAL)
+        updates() = [own.state.managers.predictor.updates for own in batch.copies]
+        taught = env.local_tier[].predictor.updates
+        @test taught > 50 && updates() == [taught, taught]
+        play!(batch, Player(baselines(env).best_fit, batch), 5000)
+        @test all(>(taught), updates()) && env.local_tier[].predictor.updates == taught
+    end
+
     @testset "the oracle fails nothing, without Python" begin
         batch = Batch(chain, 8; autoreset = MANUAL)
         @test play!(batch, Player(baselines(chain).oracle, batch), 10^6) == chain.horizon

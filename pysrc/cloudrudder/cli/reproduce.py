@@ -7,7 +7,7 @@ from cloudrudder.cli import options
 from cloudrudder.cli.options import Texts, flag, output_flag, switch
 from cloudrudder.cli.output import print_json, say_written
 from cloudrudder.cli.tables import print_table
-from cloudrudder.studies.claims import HEADINGS
+from cloudrudder.studies.claims import as_table
 from cloudrudder.studies.reproduce import STUDIES
 
 
@@ -38,6 +38,6 @@ def reproduce(
     if as_json:
         print_json(result)
     else:
-        headings = [heading.lower() for heading in HEADINGS]
-        print_table(headings, [claim.cells() for claim in result.claims], names=4)
+        headings, *rows = as_table(result.claims)
+        print_table([heading.lower() for heading in headings], rows, names=len(headings))
         say_written(result.files)

@@ -147,7 +147,7 @@ def _claims(times: Scores, delayed: Scores) -> Iterator[Claim]:
     name = "With a delay of 60 ms, short flows end sooner than under central control"
     yield Claim(name, "the reason for two levels", f"{gap} ms", gap.low > 0)
     quantized, simple = ["quantized-las", "quantized-sjf"], ["pias", "balanced", "given"]
-    sooner = partial(lower_claim, scores=times, ours=_AUTO, unit="ms", names_rival=True)
+    sooner = partial(lower_claim, scores=times, ours=_AUTO, unit="ms")
     name = "Both agents: flows end sooner than with the quantised rules"
     yield sooner(name, "sooner", rivals=quantized)
     yield sooner("Both agents: by 48%", "up to 48.14%", rivals=quantized, by=0.48)

@@ -10,25 +10,28 @@ if TYPE_CHECKING:
 
     from cloudrudder.agents.policy import Policy
 
-HEADINGS = ("Claim", "Published", "Measured", "Holds")
+_HEADINGS = ("Claim", "Published", "Measured", "Holds", "Size")
+_VERDICTS = {True: "yes", False: "no", None: ""}
 
 
 @dataclass(frozen=True)
 class Claim:
-    """`measured` and `holds` are None if it needs data that was not given."""
+    """`measured` and `holds` are None if it needs data that was not given.
+
+    Of a published gain, `holds` is the direction, and `size` whether it is as large as published.
+    """
 
     name: str
     published: str
     measured: str | None = None
     holds: bool | None = None
+    size: bool | None = None
 
     def __post_init__(self) -> None:
         # A comparison with one of NumPy's numbers gives its own bool, which JSON does not take.
-        object.__setattr__(self, "holds", None if self.holds is None else bool(self.holds))
-
-    def cells(self) -> tuple[str, ...]:
-        verdict = {True: "yes", False: "no", None: ""}[self.holds]
-        return self.name, self.published, self.measured or "needs --data", verdict
+        for key in ("holds", "size"):
+            if (verdict := getattr(self, key)) is not None:
+                object.__setattr__(self, key, bool(verdict))
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,29 @@ def spread(values: Sequence[float], form: str) -> str:
     return f"{median(values):{form}}{ends}"
 
 
+def as_table(claims: Sequence[Claim]) -> list[tuple[str, ...]]:
+    """The headings, and then the rows. The last column is left out where it would be empty."""
+    rows = [
+        (
+            one.name,
+            one.published,
+            one.measured or "needs --data",
+            _VERDICTS[one.holds],
+            _VERDICTS[one.size],
+        )
+        for one in claims
+    ]
+    width = len(_HEADINGS) - all(one.size is None for one in claims)
+    return [row[:width] for row in (_HEADINGS, *rows)]
+
+
 def as_markdown(claims: Sequence[Claim]) -> str:
-    rows = [HEADINGS, ("---",) * len(HEADINGS), *(claim.cells() for claim in claims)]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
+    headings, *rows = as_table(claims)
+    lines = headings, ("---",) * len(headings), *rows
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
 def is_markdown(text: str) -> bool:
     """Whether it is what `as_markdown` gives, with no notes around it."""
-    lines = text.splitlines()
-    return text.startswith(as_markdown([])) and all(line.startswith("| ") for line in lines)
+    opening = as_markdown([]).partition("\n")[0]
+    return text.startswith(opening) and all(line.startswith("| ") for line in text.splitlines())

@@ -10,23 +10,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cloudrudder.agents.benchmark.tuning import tuned_rule
 from cloudrudder.agents.contenders import Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.real_data import located
+from cloudrudder.envs.scenarios import world_cup
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, Scores, by_policy, lower_claim
+from cloudrudder.studies.comparing import Scores, bounds, by_policy, lower_claim, room_claim
 from cloudrudder.studies.figures import bars_figure
 from cloudrudder.studies.side_by_side import by_seed, train_each
-from cloudrudder.traces.requests.rate_file import read_rates
 
 _ENV, _AGENT = "ClusterPower", "global-tier"
 _BOTH, _ALONE, _ON = "both tiers", "global tier alone", "round-robin"
-_RULES = ("best-fit", "first-fit", "random", *(f"{_ON}-{timeout}" for timeout in (30, 60, 90)), _ON)
+_OUR_RULE = "least-extension"
+_RULES = (
+    _OUR_RULE,
+    "best-fit",
+    "first-fit",
+    "random",
+    *(f"{_ON}-{timeout}" for timeout in (30, 60, 90)),
+    _ON,
+)
 _UNITS = {"energy": "energy, kWh", "latency": "mean latency, s", "cost": "weighted cost, kWh"}
-_EIGHT_DAYS = slice(60 * 1440, 68 * 1440)
-"""Minutes of the World Cup's trace, in its knockout rounds. So many days take 20,000 jobs."""
-_IMPATIENT = 10_000
+_IMPATIENT, _PUBLISHED_SAVING, _LOCAL_SAVING = 10_000, 0.54, 0.16
 ByMetric = dict[str, Scores]
 
 
@@ -41,7 +48,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=40_000, episodes=4, jobs=5000),
-    "usual": Settings(seeds=3, steps=200_000),
+    "usual": Settings(seeds=2, steps=500_000),
     "full": Settings(seeds=5, steps=2_000_000, episodes=20, jobs=95_000),
 }
 
@@ -52,11 +59,14 @@ def run(settings: Settings, data: Path | None) -> Findings:
     scores = partial(_scores, settings, [one.policy for one in runs])
     found = {"Daily wave": scores({}), "World Cup": ByMetric()}
     if data:
-        rates = read_rates(located(data, "systems/requests/worldcup98_per_minute.csv"))
-        found["World Cup"] = scores({"rates": rates[_EIGHT_DAYS]})
+        found["World Cup"] = scores({"rates": world_cup(partial(located, data))})
     claims = [claim for title, own in found.items() for claim in _claims(title, own)]
     name = f"At {_IMPATIENT:,} W for a waiting job: cheaper than the {_ALONE}"
     claims.append(_cheaper(name, "not published", scores({"weight": _IMPATIENT}), _ALONE))
+    least = -bounds(_ENV, {"jobs": settings.jobs}, settings.episodes, settings.seed).mean() / 3.6
+    room = 1 - least / min(found["Daily wave"]["cost"][rule].mean() for rule in _RULES)
+    name = "Daily wave: the bound is 54% below the best rule"
+    claims.append(room_claim(name, "not published", room, _PUBLISHED_SAVING))
     figures = {
         title.lower().replace(" ", "-"): bars_figure(
             {_UNITS[key].capitalize().partition(",")[0]: one for key, one in own.items()},
@@ -75,27 +85,23 @@ def _scores(settings: Settings, policies: Sequence[Named], given: Mapping[str, A
         result = evaluate(_ENV, named, set=values, episodes=settings.episodes, seed=settings.seed)
         return {key: by_policy(result, key) for key in _UNITS}
 
-    both, alone, rules = play(policies, local="learned"), play(policies), play(_RULES)
+    both, alone, rules = (
+        play(policies, local="learned"),
+        play(policies),
+        play([tuned_rule(_ENV, _OUR_RULE), *_RULES[1:]]),
+    )
     return {
         key: {_BOTH: both[key][_AGENT], _ALONE: alone[key][_AGENT]} | rules[key] for key in _UNITS
     }
 
 
-def _cheaper(name: str, published: str, scores: ByMetric, rival: str) -> Claim:
+def _cheaper(name: str, published: str, scores: ByMetric, *rivals: str, **more: Any) -> Claim:
     costs = scores.get("cost", {})
-    return lower_claim(name, published, costs, _BOTH, [rival], form=".1f", unit="kWh")
+    return lower_claim(name, published, costs, _BOTH, rivals, form=".1f", unit="kWh", **more)
 
 
 def _claims(title: str, scores: ByMetric) -> Iterator[Claim]:
-    name = f"{title}: 35% less energy than always-on round robin, within 1.25 times its latency"
-    if scores:
-        gap, latency = Saving(scores["energy"][_BOTH], scores["energy"][_ON]), scores["latency"]
-        slower = latency[_BOTH].mean() / latency[_ON].mean()
-        measured = f"{gap:.1f} kWh, at {slower:.2f} times"
-        yield Claim(name, "54% less", measured, gap.low >= 0.35 and slower <= 1.25)
-    else:
-        yield Claim(name, "54% less")
-    yield _cheaper(
-        f"{title}: cheaper than the {_ALONE}", "16% less energy and latency", scores, _ALONE
-    )
-    yield _cheaper(f"{title}: cheaper than `best-fit`", "not compared", scores, "best-fit")
+    name, published = f"{title}: cheaper than the best rule", "54% less energy than round robin"
+    yield _cheaper(name, published, scores, *_RULES, size=_PUBLISHED_SAVING, theirs=_ON)
+    name, published = f"{title}: cheaper than the {_ALONE}", "16% less energy and latency"
+    yield _cheaper(name, published, scores, _ALONE, size=_LOCAL_SAVING)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cloudrudder.agents.benchmark.leaderboard import episode_bounds
 from cloudrudder.agents.contenders import Named, contender
 from cloudrudder.agents.evaluate import (
     Evaluation,
@@ -24,6 +25,10 @@ Scores = dict[str, Floats]
 """By policy, with a row for each seed that it was trained with and a column for each episode."""
 
 
+def _without_parameters(policy: str) -> str:
+    return policy.partition(":")[0]
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Baselines, and one agent's policies from several seeds."""
@@ -36,7 +41,8 @@ class Comparison:
         cls, env: str, baselines: Sequence[str], policies: Sequence[Named], **options: Any
     ) -> "Comparison":
         scores = evaluate(env, [*baselines, *policies], **options).policies
-        return cls(dict(zip(baselines, scores, strict=False)), scores[len(baselines) :])
+        named = zip(map(_without_parameters, baselines), scores, strict=False)
+        return cls(dict(named), scores[len(baselines) :])
 
     def metric(self, key: str) -> tuple[list[float], dict[str, float]]:
         """That of each seed, and of each baseline."""
@@ -69,8 +75,14 @@ def by_policy(result: Evaluation, metric: str) -> Scores:
     """The metric in each episode. Policies of one name, as from several seeds, are rows."""
     values, rows = result.to_frame()[metric].to_numpy(), dict[str, list[Floats]]()
     for score, own in zip(result.policies, values.reshape(len(result.policies), -1), strict=True):
-        rows.setdefault(score.name, []).append(own)
+        rows.setdefault(_without_parameters(score.name), []).append(own)
     return {name: np.array(own) for name, own in rows.items()}
+
+
+def bounds(env: str, given: Mapping[str, Any], episodes: int, seed: int) -> Floats:
+    """For each episode of `evaluate`, a return that no policy beats."""
+    task = Task.named(env, given)
+    return episode_bounds(task, episode_seeds(task, episodes, seed))
 
 
 class Saving:
@@ -106,15 +118,46 @@ def lower_claim(
     by: float = 0,
     form: str = ".3g",
     unit: str = "",
-    names_rival: bool = False,
+    size: float | None = None,
+    theirs: str | None = None,
 ) -> Claim:
-    """That our score is below the best rival's by over that share, with the whole interval. It is
-    open if we have no score."""
+    """That our score is below the best rival's by over that share, with the whole interval.
+
+    `size` is the published saving, and `theirs` the rival that it was published against. The claim
+    is open if we have no score.
+    """
     if ours not in scores:
         return Claim(name, published)
     gap = Saving(scores[ours], scores[best := least(scores, rivals)])
-    measured = f"{gap:{form}} {unit}".rstrip() + (f" of `{best}`" if names_rival else "")
-    return Claim(name, published, measured, gap.low > by)
+    measured = f"{gap:{form}} {unit}".rstrip() + (f" of `{best}`" if len(rivals) > 1 else "")
+    if theirs not in (None, best):
+        measured += f"; against `{theirs}`, {Saving(scores[ours], scores[str(theirs)]).share}"
+    return Claim(
+        name, published, measured, gap.low > by, None if size is None else gap.mean >= size
+    )
+
+
+def higher_claim(
+    name: str,
+    published: str,
+    scores: Mapping[str, Floats],
+    ours: str,
+    rivals: Sequence[str],
+    form: str = ".3f",
+    size: float | None = None,
+) -> Claim:
+    """The same for a score that is better when it is higher."""
+    best = max(rivals, key=lambda one: scores[one].mean())
+    gap = Saving(scores[ours], scores[best])
+    measured = f"{gap:{form}}" + (f" of `{best}`" if len(rivals) > 1 else "")
+    return Claim(
+        name, published, measured, gap.high < 0, None if size is None else -gap.mean >= size
+    )
+
+
+def room_claim(name: str, published: str, room: float, wanted: float) -> Claim:
+    """Whether a bound leaves that share to be gained over the best rule at all."""
+    return Claim(name, published, f"at most {room:.1%}", room >= wanted)
 
 
 def least(scores: Mapping[str, Floats], names: Sequence[str]) -> str:

@@ -1,27 +1,29 @@
 """Decima (Mao and others, SIGCOMM 2019): a graph policy hands out executors to Spark jobs.
 
-Policies learn on generated queries. They are scored on others, and on the measured TPC-H jobs. The
-long run learns on those jobs themselves, as published, and is scored on batches that it never met.
+Small policies learn on generated queries. They are scored on others, and on the measured TPC-H
+jobs. The long run learns on those jobs themselves, as published, and is scored on batches that it
+never met.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cloudrudder.agents.contenders import PRETRAINED, Named
+from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.contenders import Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.learners.decima import DecimaParameters
 from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.systems.inputs.jobs.files import read_jobs
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Scores, by_policy, lower_claim
+from cloudrudder.studies.comparing import Scores, bounds, by_policy, least, lower_claim, room_claim
 from cloudrudder.studies.figures import bars_figure, learning_figure
 from cloudrudder.studies.side_by_side import by_seed, train_each
 
 _ENV, _AGENT = "SparkScheduling", "decima"
+_OUR_RULE = "marginal-gain"
 _HEURISTICS = ("graphene", "weighted-fair", "fair", "sjf-cp", "tetris", "fifo")
 _SMALL, _SMALL_TITLE = {"batch": 10, "executors": 20}, "batches of 10, 20 executors"
 _TRAINING, _UNSEEN = {"queries": 200, "query_seed": 1}, {"queries": 22, "query_seed": 0}
@@ -33,6 +35,8 @@ _LARGE: dict[str, dict[str, Any]] = {
 REFERENCE = {"fifo": 275.7, "fair": 119.2}
 """Mean seconds to complete a job of a batch of 20, in the authors' simulator."""
 _PUBLISHED_SAVING = 0.21
+_BATCH, _SECONDS = 20, 100
+"""Jobs in a batch, and the seconds that a reward of 1 stands for."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=100_000, episodes=10),
-    "usual": Settings(seeds=2, steps=1_000_000, long_steps=2_000_000),
+    "usual": Settings(seeds=2, steps=1_000_000, long_steps=5_000_000),
     "full": Settings(seeds=3, steps=2_000_000, long_steps=12_000_000),
 }
 
@@ -63,21 +67,29 @@ def run(settings: Settings, data: Path | None) -> Findings:
     labels = {"ylabel": "job time until the cut-off, 100 s", "ylim": (0, None)}
     title = "Learning, while episodes grow longer until half way"
     learning = learning_figure(small, {}, "episode_return", -1, title=title, **labels)
-    claims, figures = list[Claim](), {"learning": learning}
+    claims, figures, panels = list[Claim](), {"learning": learning}, dict[str, Scores]()
     for source, drawn in {"Generated": _UNSEEN, "TPC-H": measured}.items():
-        panels: dict[str, Scores] = {}
+        panels = {}
         if drawn:
             panels[_SMALL_TITLE] = _scores(settings, _SMALL | drawn, [one.policy for one in small])
+        if measured and drawn is measured and long:
             for title, own in _LARGE.items():
-                learned = [one.policy for one in long if drawn is measured and not own]
-                panels[title] = _scores(settings, own | drawn, [*learned, PRETRAINED])
-            figures[source.lower()] = bars_figure(
-                panels, "mean completion time, s", [_AGENT, PRETRAINED]
-            )
-        claims += _claims(source, panels)
-    batches = panels.get("batches of 20", {})
-    name = "TPC-H: after a long run on it, 21% below the best heuristic"
-    claims.append(_lead(name, "at least 21%", batches, _AGENT, _HEURISTICS, _PUBLISHED_SAVING))
+                panels[title] = _scores(settings, own | measured, [one.policy for one in long])
+        if panels:
+            figures[source.lower()] = bars_figure(panels, "mean completion time, s", [_AGENT])
+        claims.append(_lead(f"{source}: batches of 10", "below", panels.get(_SMALL_TITLE, {})))
+    for title in _LARGE:
+        name, scores = f"TPC-H, after a long run on batches: {title}", panels.get(title, {})
+        claims.append(_lead(name, "at least 21% below", scores, _PUBLISHED_SAVING))
+    batches, name = panels.get("batches of 20", {}), "TPC-H: the bound is 21% below the best rule"
+    if measured and batches:
+        seconds = (
+            -_SECONDS * bounds(_ENV, measured, settings.episodes, settings.seed).mean() / _BATCH
+        )
+        room = 1 - seconds / batches[least(batches, (_OUR_RULE, *_HEURISTICS))].mean()
+        claims.append(room_claim(name, "not published", room, _PUBLISHED_SAVING))
+    else:
+        claims.append(Claim(name, "not published"))
     return Findings([*claims, *_reference_claims(batches)], figures, [one.policy for one in runs])
 
 
@@ -88,25 +100,15 @@ def _plan(given: Mapping[str, Any], steps: int) -> dict[str, Any]:
 
 def _scores(settings: Settings, given: Mapping[str, Any], policies: Sequence[Named]) -> Scores:
     episodes = max(settings.episodes // (5 if "streamed" in given else 1), 2)
-    result = evaluate(
-        _ENV, [*policies, *_HEURISTICS], set=given, episodes=episodes, seed=settings.seed
-    )
+    named = [*policies, tuned_rule(_ENV, _OUR_RULE), *_HEURISTICS]
+    result = evaluate(_ENV, named, set=given, episodes=episodes, seed=settings.seed)
     return by_policy(result, "completion_time")
 
 
-_lead = partial(lower_claim, form=".1f", unit="s", names_rival=True)
-
-
-def _claims(source: str, panels: Mapping[str, Scores]) -> Iterator[Claim]:
-    small = panels.get(_SMALL_TITLE, {})
-    yield _lead(
-        f"{source}: batches of 10, at least 10% below `fair`", "below", small, _AGENT, ["fair"], 0.1
-    )
-    name = f"{source}: batches of 10, within 5% of tuned `weighted-fair`"
-    yield _lead(name, "below", small, _AGENT, ["weighted-fair"], -0.05)
-    for title in _LARGE:
-        name = f"{source}: {title}, `pretrained` below the best heuristic"
-        yield _lead(name, "below", panels.get(title, {}), PRETRAINED, _HEURISTICS, 0)
+def _lead(name: str, published: str, scores: Scores, size: float | None = None) -> Claim:
+    """Against the best rule, and also against the best of the paper's heuristics."""
+    theirs, rivals = least(scores, _HEURISTICS) if scores else None, (_OUR_RULE, *_HEURISTICS)
+    return lower_claim(name, published, scores, _AGENT, rivals, 0, ".1f", "s", size, theirs)
 
 
 def _reference_claims(scores: Scores) -> Iterator[Claim]:

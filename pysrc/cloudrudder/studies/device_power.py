@@ -10,19 +10,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
+from cloudrudder.agents.benchmark.tuning import tuned_rule
 from cloudrudder.agents.evaluate import Evaluation, evaluate
 from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, by_policy
+from cloudrudder.studies.comparing import Saving, bounds, by_policy, lower_claim, room_claim
 from cloudrudder.studies.figures import bars_figure, line_colors, plain_logarithms
+from cloudrudder.studies.inputs import FRESH_SEED
 from cloudrudder.traces.requests.rate_file import read_rates
 
 _ENV, _EXPERT = "DevicePower", "expert-based"
 _LEARNERS = ("adaptive-dpm", "near-optimal-dpm")
-_CURVES = (*_LEARNERS, _EXPERT, "tracking-experts", "oracle")
+_RIVALS = (_EXPERT, "tracking-experts", "leader")
+_CURVES = (*_LEARNERS, *_RIVALS, "oracle")
+_PUBLISHED = {"adaptive-dpm": 0.24, "near-optimal-dpm": 0.167}
 _RULES = ("timeout", "adaptive-timeout", "predictor", "sleep-at-once", "always-on")
 _TIMEOUTS = (0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2, math.inf)
 _WEIGHTS, _TARGET = (0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32), 0.3
@@ -39,8 +44,8 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=2, duration=200_000),
-    "usual": Settings(seeds=4, duration=2_000_000),
-    "full": Settings(seeds=20, duration=10_000_000),
+    "usual": Settings(seeds=4, duration=2_000_000, seed=FRESH_SEED),
+    "full": Settings(seeds=20, duration=10_000_000, seed=FRESH_SEED),
 }
 
 
@@ -54,6 +59,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
     claims += [
         _saving_claim(title, sweep, name) for title, sweep in sweeps.items() for name in _LEARNERS
     ]
+    claims.append(_room_claim(settings, sweeps["Switching"]))
     costs = {
         title.capitalize(): by_policy(result, "cost") | {_BEST: by_policy(best, "cost")["timeout"]}
         for title, (result, best) in steady.items()
@@ -73,8 +79,9 @@ def _played(
     **param: float,
 ) -> Evaluation:
     own = {"duration": settings.duration, **given}
+    named = [tuned_rule(_ENV, name) if name == "leader" else name for name in policies]
     return evaluate(
-        _ENV, policies, set=own, param=param, episodes=settings.seeds, seed=settings.seed + seed
+        _ENV, named, set=own, param=param, episodes=settings.seeds, seed=settings.seed + seed
     )
 
 
@@ -116,19 +123,26 @@ def _constraint_claim(settings: Settings) -> Claim:
 
 
 def _saving_claim(title: str, sweep: Sequence[Evaluation], name: str) -> Claim:
-    claim = f"{title}: at a weight, `{name}` uses 5% less power than `{_EXPERT}`, and is no slower"
-    published = "24% less" if name == _LEARNERS[0] else "up to 16.7% less"
+    claim = f"{title}: over all weights, `{name}` costs less than the best rule"
+    published = f"{_PUBLISHED[name]:.1%} less power than `{_EXPERT}`".replace(".0%", "%")
     if not sweep:
         return Claim(claim, published)
-    gaps = {}
+    # Each weight counts alike, as a multiple of what the published rival costs there.
+    tables = [by_policy(result, "cost") for result in sweep]
+    costs = {own: np.mean([one[own] / one[_EXPERT].mean() for one in tables], 0) for own in _CURVES}
+    return lower_claim(
+        claim, published, costs, name, _RIVALS, form=".3f", size=_PUBLISHED[name], theirs=_EXPERT
+    )
+
+
+def _room_claim(settings: Settings, sweep: Sequence[Evaluation]) -> Claim:
+    rooms = []
     for weight, result in zip(_WEIGHTS, sweep, strict=True):
-        latency, power = by_policy(result, "latency"), by_policy(result, "power")
-        if latency[name].mean() <= latency[_EXPERT].mean():
-            gaps[weight] = Saving(power[name], power[_EXPERT])
-    if not gaps:
-        return Claim(claim, published, "more latency at every weight", False)
-    weight, gap = max(gaps.items(), key=lambda pair: pair[1].mean)
-    return Claim(claim, published, f"at {weight:g}: {gap:.3f} W", gap.low >= 0.05)
+        given = {"arrivals": "switching", "duration": settings.duration / 4, "weight": weight}
+        best = max(by_policy(result, "return")[name].mean() for name in _RIVALS)
+        rooms.append(1 - bounds(_ENV, given, settings.seeds, settings.seed).mean() / best)
+    name = "Switching: the best in hindsight costs 24% less than the best rule"
+    return room_claim(name, "not published", float(np.mean(rooms)), max(_PUBLISHED.values()))
 
 
 def _curve_figure(sweeps: Mapping[str, Sequence[Evaluation]]) -> Figure:

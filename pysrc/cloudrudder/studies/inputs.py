@@ -8,6 +8,9 @@ from cloudrudder.envs.settings import Count
 from cloudrudder.errors import InputError, option, unknown_name
 from cloudrudder.units import parse_count, parse_number
 
+FRESH_SEED = 100
+"""For studies whose parameters were chosen with the results of seed 0 in view."""
+
 
 def with_settings(effort: Any, values: Mapping[str, Any]) -> Any:
     """A study's `Settings` with these values, each read as the type of its field."""

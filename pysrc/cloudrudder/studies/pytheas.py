@@ -13,10 +13,18 @@ from typing import Any
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, Scores, by_policy, least
+from cloudrudder.studies.comparing import (
+    Saving,
+    Scores,
+    by_policy,
+    higher_claim,
+    least,
+    lower_claim,
+)
 from cloudrudder.studies.figures import bars_figure
 
 _ENV, _OURS, _TUNED, _GREEDY = "SessionRouting", "pytheas", "tuned prediction", "epsilon-greedy"
+_PROBING = "probing"
 _PREDICTORS, _SCENARIOS = ("prediction", "prediction-10"), ("steady", "shift", "load")
 _DISCOUNTS, _EPSILONS = (0.8, 0.9, 0.97, 0.999), (0.01, 0.03, 0.1, 0.3)
 _CONFIDENT = {"discount": _DISCOUNTS, "exploration": (0.01, 0.03, 0.1, 0.2)}
@@ -26,6 +34,7 @@ _GRIDS: dict[str, tuple[str, Mapping[str, Sequence[float]]]] = {
     _TUNED: ("prediction", {"period": (1, 10), "window": (15, 60, 400), "epsilon": _EPSILONS}),
     **{name: (name, {}) for name in _PREDICTORS},
     "global-bandit": ("global-bandit", {"discount": (0.8, 0.97), "exploration": (0.03, 0.3, 3)}),
+    _PROBING: (_PROBING, {"discount": _DISCOUNTS, "least": (0.03, 0.1, 0.3, 1)}),
     "random": ("random", {}),
     "oracle": ("oracle", {}),
 }
@@ -87,29 +96,20 @@ def _tuned(
 def _claims(
     qualities: Mapping[str, Scores], tails: Mapping[str, Scores], regrets: Mapping[str, Scores]
 ) -> Iterator[Claim]:
-    def against(table: Mapping[str, Scores], scenario: str, *rivals: str) -> Saving:
-        return Saving(table[scenario][_OURS], table[scenario][least(regrets[scenario], rivals)])
-
-    gap = against(regrets, "shift", *_PREDICTORS)
-    name = "Shift: regret at least 30% below the better predictor"
-    yield Claim(name, "lower", f"{gap}", gap.low >= 0.3)
-    gap = against(qualities, "load", *_PREDICTORS)
-    yield Claim("Load: higher mean quality than it", "up to 31% higher", f"{gap}", gap.high < 0)
-    gap = against(tails, "load", *_PREDICTORS)
-    yield Claim("Load: the worst tenth of views gain too", "up to 78%", f"{gap}", gap.high < 0)
-    gap = against(qualities, "steady", *_PREDICTORS)
-    name = "Steady: mean quality no more than 3% below it"
-    yield Claim(name, "not published", f"{gap}", gap.high <= 0.03)
-    for rival, published in (
-        ("global-bandit", "groups matter"),
-        (_TUNED, "not compared"),
-        (_GREEDY, "not compared"),
-    ):
-        gaps = {scenario: against(regrets, scenario, rival) for scenario in _SCENARIOS}
-        name = rival if rival == _TUNED else f"`{rival}`"
-        yield Claim(
-            f"Less regret than {name} in all three",
-            published,
-            "; ".join(f"{scenario} {gap.share}" for scenario, gap in gaps.items()),
-            all(gap.low > 0 for gap in gaps.values()),
-        )
+    predictors = (*_PREDICTORS, _TUNED)
+    rules = (*predictors, _GREEDY, _PROBING)
+    for scenario, own in regrets.items():
+        name = f"{scenario.capitalize()}: less regret than the best rule"
+        published = "not compared" if scenario == "steady" else "lower than prediction's"
+        yield lower_claim(name, published, own, _OURS, rules, theirs=least(own, predictors))
+    name = "Load: higher mean quality than the best rule"
+    yield higher_claim(name, "up to 31% higher", qualities["load"], _OURS, rules, size=0.31)
+    name = "Load: the worst tenth of views gain too"
+    yield higher_claim(name, "up to 78%", tails["load"], _OURS, rules, size=0.78)
+    gaps = {name: Saving(own[_OURS], own["global-bandit"]) for name, own in regrets.items()}
+    yield Claim(
+        "Less regret than `global-bandit` in all three",
+        "groups matter",
+        "; ".join(f"{scenario} {gap.share}" for scenario, gap in gaps.items()),
+        all(gap.low > 0 for gap in gaps.values()),
+    )

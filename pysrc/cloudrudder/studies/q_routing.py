@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from cloudrudder.agents.benchmark.tuning import tuned_rule
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.intervals import Interval
 from cloudrudder.agents.real_data import located
@@ -20,6 +21,7 @@ from cloudrudder.studies.figures import bars_figure, line_colors, one_panel, pla
 _ENV = "PacketRouting"
 _POLICIES = ("shortest-path", "q-routing", "full-echo", "predictive-q-routing")
 _FIXED, _PLAIN, _ECHO, _PREDICTIVE = _POLICIES
+_VECTORS = "least-delay"
 LOADS = (0.5, 1, 2, 2.25, 2.5, 3)
 REFERENCE = {
     _FIXED: (4.8, 5.1, 7.1, np.nan, 444, 444),
@@ -43,8 +45,9 @@ EFFORTS = {"quick": Settings(seeds=5), "usual": Settings(seeds=20), "full": Sett
 
 def run(settings: Settings, data: Path | None) -> Findings:
     def scores(given: Mapping[str, Any], **param: Any) -> Scores:
+        names = [*_POLICIES, tuned_rule(_ENV, _VECTORS)]
         result = evaluate(
-            _ENV, _POLICIES, set=given, param=param, episodes=settings.seeds, seed=settings.seed
+            _ENV, names, set=given, param=param, episodes=settings.seeds, seed=settings.seed
         )
         return by_policy(result, "delivery_time")
 
@@ -54,12 +57,12 @@ def run(settings: Settings, data: Path | None) -> Findings:
     if data:
         topology = located(data, "systems/topology/lata_116.json")
         lata = scores(SETTLED | {"load": 2.5, "topology": topology})
-    plain = partial(lower_claim, ours=_PLAIN, rivals=[_FIXED])
+    plain = partial(lower_claim, ours=_PLAIN, rivals=[_FIXED, _VECTORS], theirs=_FIXED)
     predictive = partial(lower_claim, ours=_PREDICTIVE, rivals=[_PLAIN])
     avoids, new = "avoids the bottleneck", "not compared"
     claims = [
         *_reference_claims(by_load),
-        plain("At a load of 2.5, Q-routing is faster than a fixed path", avoids, by_load[4]),
+        plain("At a load of 2.5, Q-routing is faster than the best rule", avoids, by_load[4]),
         plain("The same on a telephone network of 116 nodes", "likewise", lata),
         predictive(
             "After a rush, the predictive variant is faster than Q-routing", "adapts faster", rush

@@ -9,11 +9,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from cloudrudder.agents.table import AGENTS
-from cloudrudder.agents.train import Training, train
+from cloudrudder.agents.train import Training, complete, new_run, train
 from cloudrudder.envs.task import Task
 from cloudrudder.errors import CloudRudderError
 
@@ -52,6 +53,28 @@ def train_each(
     AGENTS[agent].require()
     Task.named(env).system.load()  # compiles once, before the children would each try
     return side_by_side([partial(train, env, **{"agent": agent, **shared, **own}) for own in runs])
+
+
+@dataclass(frozen=True)
+class Watched:
+    training: Training
+    details: list[dict[str, Any]]
+    """Of the first copy, at each point of the curve."""
+
+
+def watch_each(env: str, agent: str, runs: Iterable[Mapping[str, Any]]) -> list[Watched]:
+    """Each run has a `seed` and a `param`, and may have a `set` and policies `beside` it online."""
+    AGENTS[agent].require()
+    Task.named(env).system.load()
+    return side_by_side([partial(_watched, env, agent, own) for own in runs])
+
+
+def _watched(env: str, agent: str, own: Mapping[str, Any]) -> Watched:
+    online = (dict[int, Any](), None, own["beside"]) if "beside" in own else None
+    run = new_run(Task.named(env, own.get("set")), agent, own["param"], own["seed"], online)
+    details = []
+    complete(run, on_point=lambda _: details.append(run.learner.batch.details(0)))
+    return Watched(Training(run.policy(), tuple(run.curve), ()), details)
 
 
 def by_seed(first: int, count: int, **shared: Any) -> list[dict[str, Any]]:

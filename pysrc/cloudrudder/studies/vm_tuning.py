@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from cloudrudder.agents.benchmark.tuning import tuned_rule
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, played
+from cloudrudder.studies.comparing import higher_claim, played, room_claim
 from cloudrudder.studies.figures import bars_figure, line_colors
 
-_SPELL, _TRIALS, _SETTLED, _LONGEST, _NEAR = 100, 100, 5, 300, 0.9
+_SPELL, _TRIALS, _LONG_RUN, _SETTLED, _LONGEST, _NEAR = 100, 100, 2000, 5, 300, 0.9
 _SUITED = {"threads": 300, "keep_alive": 3, "cache": 1792}
 """Applications as an expert would set them for 2 GB a machine."""
 _UNCHANGING = {"spell": 10**6}
 _INDEPENDENT, _INGREDIENTS = ("vm-only", "app-only", "alternating"), ("nelder-mead", "q-learning")
-_EXPERT = "thresholds, suited"
+_EXPERT, _OUR_RULE, _LONG = "thresholds, suited", "proportional", "cotuner, a long run"
+_RULES = ("thresholds", _OUR_RULE, "static")
 Shares = Mapping[str, Floats]
 """By policy, the share of the optimum's performance, by episode and step."""
 
@@ -47,14 +49,27 @@ EFFORTS = {
 
 def run(settings: Settings, data: Path | None) -> Findings:
     changing = _SUITED | {"horizon": _SPELL * (1 + settings.changes)}
-    machines = _shares(settings, changing, ("iballoon", "thresholds", "static"), settings.seeds)
-    large = _shares(settings, changing | {"hosts": settings.hosts}, ("iballoon", "thresholds"), 1)
-    searches = ("cotuner", "url", *_INGREDIENTS, *_INDEPENDENT, "random-search", "static", _EXPERT)
+    machines = _shares(settings, changing, ("iballoon", *_RULES), settings.seeds)
+    large = _shares(settings, changing | {"hosts": settings.hosts}, ("iballoon", *_RULES), 1)
+    searches: tuple[str, ...] = (
+        "cotuner",
+        "url",
+        *_INGREDIENTS,
+        *_INDEPENDENT,
+        "random-search",
+        "static",
+        _EXPERT,
+    )
+    searches += (_OUR_RULE,)
     joint = _shares(settings, _UNCHANGING | {"horizon": _LONGEST}, searches, settings.seeds)
     finals = {
         name: one[:, _TRIALS + 1 : _TRIALS + 1 + _SETTLED].mean(axis=1)[None]
         for name, one in joint.items()
     }
+    long = _shares(
+        settings, _UNCHANGING | {"horizon": _LONG_RUN + _SPELL}, (_LONG,), settings.seeds
+    )
+    finals[_LONG] = long[_LONG][:, -_SETTLED:].mean(axis=1)[None]
     claims = [*_balloon_claims(settings, machines, large), _url_claim(joint)]
     claims += _cotuner_claims(finals)
     shown = {
@@ -77,8 +92,10 @@ def _shares(
     settings: Settings, given: Mapping[str, Any], names: tuple[str, ...], episodes: int
 ) -> Shares:
     def history(name: str) -> Floats:
-        own, policy = ({**given, **_SUITED}, "thresholds") if name == _EXPERT else (given, name)
-        by_name = {"iballoon": {"training": settings.training}, "url": {}, "q-learning": {}}
+        own = {**given, **_SUITED} if name == _EXPERT else given
+        policy = {_EXPERT: "thresholds", _LONG: "cotuner"}.get(name) or name
+        policy = tuned_rule("VmTuning", name) if name == _OUR_RULE else policy
+        by_name = {"iballoon": {"training": settings.training}, _LONG: {"budget": _LONG_RUN}}
         param = by_name.get(name, {"budget": _TRIALS})
         found = played("VmTuning", own, policy, episodes, settings.seed, **param)
         return np.array([one["history"] for one in found])
@@ -100,23 +117,28 @@ def _steps_text(steps: Floats) -> str:
 
 
 def _balloon_claims(settings: Settings, machines: Shares, large: Shares) -> Iterator[Claim]:
-    steps = {
-        name: _steps_to_near(one[:, _SPELL:].reshape(-1, _SPELL)) for name, one in machines.items()
-    }
+    spells = {name: one[:, _SPELL:].reshape(-1, _SPELL) for name, one in machines.items()}
+    # After the other changes, doing nothing would count as a recovery.
+    matters = spells["static"].max(axis=1) < _NEAR
+    steps = {name: _steps_to_near(one[matters]) for name, one in spells.items() if name != "static"}
+    typical = np.median(steps["iballoon"]) if matters.any() else np.inf
+    counts = "; ".join(f"{name} {_steps_text(one)}" for name, one in steps.items() if len(one))
     yield Claim(
-        "iBalloon regains 90% of the optimum within a median of 10 steps",
-        "near-optimal in 7",
-        "; ".join(f"{name} {_steps_text(one)}" for name, one in steps.items()),
-        bool(np.median(steps["iballoon"]) <= 10),
+        "iBalloon regains 90% of the optimum, where equal shares do not",
+        "near-optimal in 7 steps",
+        f"after {matters.sum()} of {len(matters)} changes: {counts}",
+        np.isfinite(typical),
+        typical <= 7,
     )
-    ours, theirs = (machines[name].mean(axis=1)[None] for name in ("iballoon", "thresholds"))
-    gap, name = Saving(ours, theirs), "Its performance is above that of `thresholds`"
-    yield Claim(name, "not compared", f"{gap:.3f}", gap.high < 0)
-    many, few = large["iballoon"].mean(), ours.mean()
-    measured = f"{many:.3f} of the optimum on {4 * settings.hosts}, {few:.3f} on 4; "
-    measured += f"thresholds {large['thresholds'].mean():.3f}"
+    means = {name: one.mean(axis=1)[None] for name, one in machines.items()}
+    name = "Its performance is above that of the best rule"
+    yield higher_claim(name, "not compared", means, "iballoon", _RULES)
+    many, few = (own["iballoon"].mean() - own["static"].mean() for own in (large, machines))
     yield Claim(
-        "On many machines it does within 5% as well", "scales to 128", measured, many >= 0.95 * few
+        "On many machines it keeps half of its lead over `static`",
+        "scales to 128",
+        f"{many:+.3f} of the optimum on {4 * settings.hosts}, {few:+.3f} on 4",
+        many >= few / 2 > 0,
     )
 
 
@@ -133,16 +155,14 @@ def _cotuner_claims(finals: Shares) -> Iterator[Claim]:
     measured += f"{(ours >= 0.95).mean():.0%} of runs reach 95%"
     name = "CoTuner's median reaches 95% of the optimum in 100 trials"
     yield Claim(name, "near-optimal", measured, bool(np.median(ours) >= 0.95))
-    expert = "It beats `thresholds` with applications that an expert has set"
-    for name, published, rivals in (
-        ("It beats the best independent tuning", "30% more throughput", _INDEPENDENT),
-        ("It beats the better of its ingredients", "25% to 40% more", _INGREDIENTS),
-        (expert, "not compared", (_EXPERT,)),
-    ):
-        best = max(rivals, key=lambda one: finals[one].mean())
-        gap = Saving(ours, finals[best])
-        measured = f"{gap:.3f} of `{best}`" if len(rivals) > 1 else f"{gap:.3f}"
-        yield Claim(name, published, measured, gap.high < 0)
+    rules = (*_INDEPENDENT, _EXPERT, _OUR_RULE)
+    for name, own in (("It", "cotuner"), (f"After {_LONG_RUN:,} trials it", _LONG)):
+        name = f"{name} beats the best rule or independent tuning"
+        yield higher_claim(name, "30% more throughput", finals, own, rules, size=0.3)
+    name = "It beats the better of its ingredients"
+    yield higher_claim(name, "25% to 40% more", finals, "cotuner", _INGREDIENTS, size=0.25)
+    room = 1 / max(finals[name].mean() for name in _INDEPENDENT) - 1
+    yield room_claim("The optimum is 30% above the best independent tuning", "implied", room, 0.3)
 
 
 def _course_figure(panels: Mapping[str, Shares]) -> Figure:

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import cloudrudder as cr
-from cloudrudder.agents.contenders import pretrained_file
 from cloudrudder.agents.evaluate import episode_seeds
+from cloudrudder.agents.shipped import pretrained_file
 from cloudrudder.envs.systems.dag_packing import GREEDY
 from cloudrudder.envs.task import Task
 from cloudrudder.studies.comparing import played
@@ -122,16 +122,17 @@ def test_the_search_recovers_when_its_advice_is_not_followed():
 
 def test_the_guide_in_julia_is_the_policy_that_numpy_runs():
     policy = cr.load_policy(pretrained_file(task := Task.named("DagPacking")))
-    episodes = played("DagPacking", {}, policy, 4, budget=0, least_budget=0)
+    given = {"observe": "features"}
+    episodes = played("DagPacking", given, policy, 4, budget=0, least_budget=0)
     for seed, alone in zip(episode_seeds(task, 4, 0).tolist(), episodes, strict=True):
-        env, over = gymnasium.make(ID), False
+        env, over = gymnasium.make(ID, **given), False
         seen, info = env.reset(seed=seed)
         while not over:
             seen, _, over, _, info = env.step(policy(seen, info["action_mask"]))
         assert info["metrics"]["makespan"] == alone["makespan"]
 
 
-def test_spear_beats_every_heuristic():
+def test_the_guided_search_beats_every_heuristic():
     param = {"budget": 100, "least_budget": 10}
     result = cr.evaluate("DagPacking", ["pretrained", *GREEDY], set={"tasks": 50}, param=param)
     assert all(one.difference.high < 0 for one in result.policies[1:])

@@ -96,3 +96,25 @@ def test_a_policy_takes_images(require_learning):
         == [policy(one) for one in images]
         == list(policy(images.reshape(3, -1)))
     )
+
+
+def test_a_dropped_job_costs_its_penalty():
+    given = {"backlog": 0, "slots": 2, "arrival_chance": 1}
+    free, priced = (
+        cr.evaluate("ResourcePacking", "sjf", set=given | {"drop_penalty": one}, episodes=5)
+        for one in (0, 7)
+    )
+    assert free.metrics["dropped"] > 5
+    assert free.returns.mean - priced.returns.mean == pytest.approx(7 * free.metrics["dropped"])
+
+
+def test_holding_long_jobs_beats_sjf_only_where_arrivals_soon_end():
+    gains = [
+        cr.evaluate(
+            "ResourcePacking", ["sjf", "patient-sjf"], set={"arrival_steps": steps}, episodes=100
+        )
+        .policies[1]
+        .difference
+        for steps in (50, 500)
+    ]
+    assert gains[0].low > 0 > gains[1].high

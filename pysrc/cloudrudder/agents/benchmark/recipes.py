@@ -12,8 +12,8 @@ from cloudrudder.envs.task import Task
 class Recipe:
     """It learns on the scenario of its environment, with `changes`.
 
-    Those of the benchmark stay within the scenario's ranges, but for the length of an episode and
-    what the policy sees and sets.
+    Those of the benchmark stay within the scenario's ranges unless they say so, but for the length
+    of an episode and what the policy sees and sets.
     """
 
     steps: float
@@ -31,11 +31,19 @@ class Recipe:
 
 _LINEAR: dict[str, Any] = {"hidden": (), "spread": 1, "population": 16}
 _PPO: dict[str, Any] = {"copies": 256, "learning_rate": 0.003, "batch_size": 1024, "epochs": 2}
+_COOLING: dict[str, Any] = {"episodes": 24, "population": 12, "relative": 1}
+_CORNERS = {
+    "outdoors": one_of(12, 16, 18, 19, 20, 21, 22, 24, 25.5, 26.5, 27, 30, 36, 44),
+    "job_duration": one_of(300, 400, 550),
+    "job_chance": one_of(0.5, 1, 1),
+    "horizon": 750,
+}
+"""Where one step too far overheats the room. The two hottest are beyond the scenario."""
 
 BENCHMARK = {
     "Autoscaling": Recipe(
-        16e6,
-        {"hidden": (4,), "spread": 0.03, "episodes": 8},
+        45e6,
+        {"hidden": (5,), "spread": 0.03, "episodes": 12},
         {"horizon": 400},
         imitates="feed-forward",
     ),
@@ -43,20 +51,11 @@ BENCHMARK = {
         30e6, {"hidden": (3,), "episodes": 6, "population": 20}, {"horizon": 1500}
     ),
     "DataCenter": Recipe(
-        36e6,
-        {
-            "imitate": "matched:margin=0.1,flow=1.03,least=0.5",
-            "spread": 0.01,
-            "episodes": 24,
-            "population": 12,
-            "relative": 1,
-        },
-        {  # The corners, where one step too far overheats the room, would else be too rare.
-            "outdoors": one_of(13, 17, 20, 22, 24, 26, 27.5, 30, 30),
-            "job_duration": one_of(300, 400, 550),
-            "job_chance": one_of(0.5, 1, 1),
-            "horizon": 750,
-        },
+        25e6,
+        # Hidden layers are closer to the rule, but some seeds of them overheat the room.
+        _COOLING
+        | {"hidden": (), "spread": 0.02, "imitate": "matched:margin=0.001,flow=1.1,least=0"},
+        _CORNERS,
     ),
     "DataCenterCFD": Recipe(
         1e6,
@@ -67,11 +66,11 @@ BENCHMARK = {
     "ResourcePacking": Recipe(30e6, {"hidden": (3,), "spread": 1, "episodes": 10, "relative": 0.7}),
     "DagPacking": Recipe(10e6, {"hidden": (3,), "spread": 1, "episodes": 32}),
     "SparkScheduling": Recipe(
-        36e6, {"hidden": (2,), "spread": 0.7, "episodes": 3, "relative": 1}, {"streamed": 20}
+        70e6, {"hidden": (3,), "spread": 0.7, "episodes": 3, "relative": 1}, {"streamed": 20}
     ),
     "PacketRouting": Recipe(40e6, _LINEAR | {"episodes": 1}, {"duration": 700}),
     "VideoStreaming": Recipe(
-        12e6,
+        30e6,
         _PPO
         | {"shared": False, "copies": 512, "rollout": 47, "batch_size": 2048, "activation": "relu"}
         | {"entropy": 0.01, "final_entropy": 0},
@@ -92,7 +91,11 @@ BENCHMARK = {
     ),
     "DevicePower": Recipe(25e6, {"hidden": (3,), "spread": 1, "episodes": 12, "relative": 1}),
     "ClusterPower": Recipe(
-        30e6, {"episodes": 6, "population": 16, "relative": 1}, imitates="least-extension"
+        36e6,
+        {"episodes": 6, "population": 16, "relative": 1},
+        # The last is beyond the scenario. A policy that never met a long queue adds to the longest.
+        {"utilization": one_of(0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.8)},
+        imitates="least-extension",
     ),
 }
 

@@ -19,6 +19,7 @@ from cloudrudder.studies import face_detection
 from cloudrudder.studies.claims import Claim, Findings
 from cloudrudder.studies.face_detection import LIMIT, SHARES
 from cloudrudder.studies.figures import one_panel
+from cloudrudder.studies.inputs import FRESH_SEED
 from cloudrudder.studies.learned_corrections.experiment import (
     BEST,
     GRID,
@@ -33,7 +34,8 @@ from cloudrudder.studies.learned_corrections.experiment import (
 )
 
 _LESS_DECAY = f"{BEST} with less weight decay"
-_NEAR = 0.1 + 1e-9
+_NEAR, _CLOSE = 0.1 + 1e-9, 0.03
+"""For a share that the descent ends at, and for a boundary, which is itself only about 0.1."""
 _COLORS = {
     "F": COLORS["model"],
     **dict(zip(("NN", "F+NN", "F+NN_mean"), SERIES, strict=True)),
@@ -42,7 +44,11 @@ _COLORS = {
 _COMPARED = ("F", "NN", BEST)
 _COST = f"Cost: {PRICES[0]} b1 + {PRICES[1]} b2, or the penalty"
 
-EFFORTS = {"quick": Settings(seeds=1, iterations=150), "usual": Settings(), "full": Settings()}
+EFFORTS = {
+    "quick": Settings(seeds=1, iterations=150),
+    "usual": Settings(seed=FRESH_SEED),
+    "full": Settings(seed=FRESH_SEED),
+}
 
 
 def run(settings: Settings, data: Path | None) -> Findings:
@@ -101,9 +107,6 @@ def _claims(results: Results) -> Iterator[Claim]:
     cheapest = results.shares[switching_cost(results.measured).argmin()]
     end = over_seeds(BEST, lambda run: run.descent[-1])
 
-    def is_found(found: float) -> bool:
-        return found > 0 and abs(found - true_boundary) <= _NEAR
-
     measured = ", ".join(f"{name} {loss:.2g}" for name, loss in losses.items())
     yield Claim("lowest training loss", BEST, measured, min(losses, key=losses.__getitem__) == BEST)
     name = "F's population error, unseen windows"
@@ -131,7 +134,7 @@ def _claims(results: Results) -> Iterator[Claim]:
             f"lower boundary of the limit by {name}",
             f"that of the data: {_shown(true_boundary)}" if BEST in name else "none",
             spread(name, boundary, _shown),
-            is_found(over_seeds(name, boundary)) == (BEST in name),
+            (abs(over_seeds(name, boundary) - true_boundary) <= _CLOSE) == (BEST in name),
         )
     yield Claim(
         "share of b1 at which the descent ends",
@@ -150,7 +153,7 @@ def _claims(results: Results) -> Iterator[Claim]:
             f"population {percent(errors[BEST])} against {percent(error(run))}; p95 "
             f"{percent(published_p95)}, or {percent(best_p95)} with less decay, against "
             f"{percent(error(run, P95))}; its boundary {found}",
-            errors[BEST] < error(run) and min(published_p95, best_p95) < error(run, P95),
+            errors[BEST] < error(run) and published_p95 < error(run, P95),
         )
 
 

@@ -7,20 +7,23 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from cloudrudder.agents.benchmark.tuning import tuned_rule
 from cloudrudder.agents.contenders import TREE_SEARCH, Named
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.systems.dag_packing import GREEDY, Search
 from cloudrudder.plots.style import COLORS, SERIES
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, lower_claim, played
+from cloudrudder.studies.comparing import least, lower_claim, played
 from cloudrudder.studies.figures import bars_figure, one_panel
+from cloudrudder.studies.inputs import FRESH_SEED
 from cloudrudder.studies.side_by_side import by_seed, train_each
 from cloudrudder.studies.spear import checks
 
 _ENV, _AGENT, _CAPACITY = "DagPacking", "spear", (20, 20)
 _TENTH, _PLAIN_TENTH, _ALONE = "spear, a tenth", "tree-search, a tenth", "its policy alone"
-_SMALL = 8
+_BLEND, _GUIDED = "blend", "blend, searching"
+_SMALL, _PUBLISHED_SHARE = 8, 0.9
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=300_000, graphs=10, budget=300),
-    "usual": Settings(seeds=2, steps=4_000_000),
-    "full": Settings(seeds=5, steps=20_000_000, graphs=99, tasks=100),
+    "usual": Settings(seeds=2, steps=4_000_000, seed=FRESH_SEED),
+    "full": Settings(seeds=5, steps=20_000_000, graphs=99, tasks=100, seed=FRESH_SEED),
 }
 
 
@@ -78,6 +81,8 @@ def _compare(settings: Settings, graphs: str, policies: Sequence[Named]) -> _Res
         _ALONE: (policies, 0),
         TREE_SEARCH: ([TREE_SEARCH], 1),
         _PLAIN_TENTH: ([TREE_SEARCH], 0.1),
+        _GUIDED: ([tuned_rule(_ENV, _BLEND)], 1),
+        _BLEND: ([tuned_rule(_ENV, _BLEND)], 0),
         **{name: ([name], 1) for name in GREEDY},
     }
     makespans, faulty = {}, 0
@@ -113,23 +118,22 @@ def _soundness(
 
 def _claims(family: str, results: _Results) -> Iterator[Claim]:
     own = results.makespans
-    name = f"{family}: Spear against the best heuristic"
-    yield lower_claim(name, "shorter", own, _AGENT, GREEDY, form=".1f", names_rival=True)
+    name, rivals = (
+        f"{family}: Spear is below the best rule or search",
+        (*GREEDY, TREE_SEARCH, _GUIDED),
+    )
+    published = "beats Graphene on 90% of 99 Hive jobs, by up to 20%"
+    claim = lower_claim(name, published, own, _AGENT, rivals, form=".1f")
     spear, graphene = own[_AGENT], own["graphene"]
-    yield Claim(
-        f"{family}: Spear ties or beats Graphene on 80% of graphs",
-        "beats it on 90% of 99 Hive jobs, by up to 20%",
-        f"{(spear <= graphene).mean():.0%}; beats it on {(spear < graphene).mean():.0%}, "
-        f"by up to {(1 - spear / graphene).max():.0%}",
-        (spear <= graphene).mean() >= 0.8,
-    )
-    gap = Saving(own[_TENTH], own[TREE_SEARCH])
-    yield Claim(
-        f"{family}: with a tenth of the budget, within 2% of plain search",
-        "a guide saves budget",
-        f"{gap:.1f}; plain with a tenth {own[_PLAIN_TENTH].mean():.1f}",
-        gap.mean >= -0.02,
-    )
+    share, most = (spear < graphene).mean(), (1 - spear / graphene).max()
+    measured = f"{claim.measured}; beats Graphene on {share:.0%}, by up to {most:.0%}"
+    wins = (spear < own[least(own, rivals)]).mean()
+    yield replace(claim, measured=measured, size=wins >= _PUBLISHED_SHARE)
+    name = f"{family}: with a tenth of the budget, it is below plain search with a tenth"
+    claim = lower_claim(name, "a guide saves budget", own, _TENTH, [_PLAIN_TENTH], form=".1f")
+    whole = own[TREE_SEARCH].mean()
+    measured = f"{claim.measured}; plain search with all of it {whole:.1f}"
+    yield replace(claim, measured=measured, size=own[_TENTH].mean() <= whole)
 
 
 def _lead_figure(panels: Mapping[str, Mapping[str, Floats]]) -> Figure:
