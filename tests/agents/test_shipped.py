@@ -3,7 +3,7 @@
 import pytest
 
 import cloudrudder as cr
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 
 
 def tuned(env, *names):

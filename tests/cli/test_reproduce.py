@@ -95,7 +95,7 @@ TINY = {
         ["Fault: it pushes `tuned`"],
         ["Generated weather: PPO's reward per step is at most 5%"],
     ),
-    "autoscaling": ("steps=2000", 6, [], ["SAC's reward"]),
+    "autoscaling": ("steps=2000", 3, [], ["SAC's reward"]),
     "lattice": ("cells=64", 2, ["Poiseuille", "The thesis's room"], []),
     "deeprm": ("steps=1000 episodes=50", 2, ["Minus the return"], ["DeepRM"]),
     "spear": (

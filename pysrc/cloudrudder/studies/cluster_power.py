@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.agents.contenders import Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.real_data import located

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.agents.evaluate import Evaluation, evaluate
 from cloudrudder.agents.real_data import located
 from cloudrudder.envs.settings import Count

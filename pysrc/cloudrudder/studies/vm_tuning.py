@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings

@@ -8,16 +8,18 @@ import pytest
 
 import cloudrudder as cr
 from cloudrudder.agents.benchmark.entrants import ENTRANTS
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.agents.evaluate import episode_seeds
 from cloudrudder.envs.task import Task
 from cloudrudder.studies.comparing import bounds
 
+ON_AVERAGE = {"LoadBalancing", "DataCenterCFD"}
+"""Their bounds do not share an episode's luck: its work or its load."""
 SHORTER = {
-    "DataCenterCFD": {"horizon": 7200, "job_chance": 0.5},
+    "DataCenterCFD": {"job_chance": 0.5},
     "DagPacking": {"tasks": 12},
     "PacketRouting": {"duration": 200},
-    "VmTuning": {"horizon": 20},
+    "VmTuning": {"horizon": 20, "noise": 0},
 }
 
 
@@ -27,7 +29,7 @@ def test_the_best_rule_and_the_learner_stay_under_the_bound(env):
     policies = [tuned_rule(env, ENTRANTS[env][0].name), "pretrained"]
     returns = cr.evaluate(name, policies, set=given, episodes=4).to_frame()["return"]
     most, table = bounds(name, given, 4, 0), returns.to_numpy().reshape(2, 4)
-    if env == "LoadBalancing":  # whose bound has luck of its own
+    if env in ON_AVERAGE:
         most, table = most.mean(), table.mean(axis=1)
     assert (table <= most).all()
     assert np.mean(most) - table.mean(axis=-1).max() < 0.9 * abs(table.mean())

@@ -6,7 +6,8 @@ import pytest
 
 import cloudrudder as cr
 from cloudrudder.agents.benchmark.entrants import ENTRANTS, Entrant
-from cloudrudder.agents.benchmark.tuning import tune, tuned_parameters, tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_parameters, tuned_rule
+from cloudrudder.agents.benchmark.tuning import tune
 from cloudrudder.agents.shipped import SEEDS, benchmark_file
 from cloudrudder.envs.scenarios import scenario_of
 from cloudrudder.envs.table import SCENARIO_VERSIONS

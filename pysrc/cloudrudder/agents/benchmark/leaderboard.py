@@ -12,7 +12,7 @@ import numpy as np
 from cloudrudder import runtime
 from cloudrudder.agents import contenders
 from cloudrudder.agents.benchmark.entrants import ENTRANTS
-from cloudrudder.agents.benchmark.tuning import tuned_parameters
+from cloudrudder.agents.benchmark.tuned import tuned_parameters
 from cloudrudder.agents.contenders import Contender, Named
 from cloudrudder.agents.evaluate import (
     Policies,

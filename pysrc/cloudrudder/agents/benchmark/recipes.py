@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.envs.scenarios import Given, between, one_of
 from cloudrudder.envs.task import Task
 

@@ -1,25 +1,21 @@
-"""Searches a baseline's parameters on episodes that no test has, and keeps them in `tuned.toml`."""
+"""Searches a baseline's parameters on episodes that no test has."""
 
-import tomllib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy
-import tomli_w
 
 from cloudrudder.agents.benchmark.entrants import ENTRANTS, Entrant
+from cloudrudder.agents.benchmark.tuned import keep_tuned
 from cloudrudder.agents.contenders import contender
 from cloudrudder.agents.evaluate import play_out
 from cloudrudder.agents.seeds import TRAINING, first_seed
-from cloudrudder.agents.shipped import BENCHMARK_FOLDER
 from cloudrudder.arrays import Floats
-from cloudrudder.documents import replacing
 from cloudrudder.envs.batch import Batch
 from cloudrudder.envs.scenarios import scenario_of
 from cloudrudder.envs.task import Task
 
-_FILE = BENCHMARK_FOLDER / "tuned.toml"
 _MEMBERS, _GENERATIONS = 5, 9
 """Of differential evolution. The members are for each parameter."""
 _WIDE = 20
@@ -35,26 +31,6 @@ _EPISODES = {
     "DagPacking": 256,
 }
 """On which each candidate is played."""
-Tuned = dict[str, dict[str, Any]]
-"""By baseline, its parameters."""
-
-
-def tuned_parameters(env: str) -> Tuned:
-    found: Tuned = tomllib.loads(_FILE.read_text("utf-8")).get(env, {})
-    return found
-
-
-def tuned_rule(env: str, name: str) -> str:
-    """The baseline with its parameters, as `evaluate` takes it."""
-    pairs = ",".join(f"{key}={one}" for key, one in tuned_parameters(env).get(name, {}).items())
-    return f"{name}:{pairs}" if pairs else name
-
-
-def keep_tuned(by_env: Mapping[str, Tuned]) -> None:
-    table = tomllib.loads(_FILE.read_text("utf-8")) | dict(by_env)
-    with replacing(_FILE) as file:
-        file.write(b"# Written by scripts/train-pretrained.\n")
-        tomli_w.dump(dict(sorted(table.items())), file)
 
 
 def tune_all(env: str) -> None:

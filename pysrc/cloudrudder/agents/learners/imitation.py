@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy
 from gymnasium.vector import AutoresetMode
 
 from cloudrudder.agents.contenders import contender
@@ -46,15 +45,15 @@ def imitated(
     shape: Shape, layers: list[Floats], activation: str, task: Task, teacher: str, seed: int
 ) -> Floats:
     """All weights as one list."""
+    from scipy.optimize import minimize
+
     lessons = _watched(shape, task, teacher, seed)
 
     def judged(weights: Floats) -> tuple[float, Floats]:
         return loss(shape, parted(weights, layers), activation, lessons)
 
     options: Any = {"maxiter": _ITERATIONS}
-    found = scipy.optimize.minimize(
-        judged, joined(layers), jac=True, method="L-BFGS-B", options=options
-    )
+    found = minimize(judged, joined(layers), jac=True, method="L-BFGS-B", options=options)
     return np.asarray(found.x)
 
 
@@ -113,12 +112,14 @@ def loss(
 
 def _misses(shape: Shape, outputs: Floats, lessons: Lessons) -> tuple[float, Floats]:
     """Summed over the steps, and their slopes by the outputs."""
+    from scipy.special import log_softmax
+
     counts, slopes = shape.outline.action.counts, np.zeros_like(outputs)
     total, steps = 0.0, np.arange(len(outputs))
     for head, end in enumerate(np.cumsum(counts)):
         own = slice(end - counts[head], end)
         scores = np.where(lessons.masks[:, own], outputs[:, own], -np.inf)
-        chances = scipy.special.log_softmax(scores, axis=1)
+        chances = log_softmax(scores, axis=1)
         total -= chances[steps, lessons.choices[:, head] - own.start].sum()
         slopes[:, own] = np.exp(chances)
         slopes[steps, lessons.choices[:, head]] -= 1

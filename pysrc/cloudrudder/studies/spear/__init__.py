@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from cloudrudder.agents.benchmark.tuning import tuned_rule
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.agents.contenders import TREE_SEARCH, Named
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
