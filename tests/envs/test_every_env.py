@@ -35,7 +35,7 @@ VARIANTS = {
     "PacketRouting": [{"load": 9, "failures": [{"link": [0, 1], "start": 0.1}]}],
     "DevicePower": [{"decide": "events", "arrivals": "poisson"}],
     "ClusterPower": [
-        {"local": "learned", "servers": 2, "jobs": 5, "utilization": 0.01},
+        {"local": "learned", "local_training": 9, "servers": 2, "jobs": 5, "utilization": 0.01},
         {"local": "chosen", "servers": 2, "utilization": 0.01},
     ],
     "VideoStreaming": [{"chunks": 4, "missing_chance": 0.3, "bitrates": [200, 900, 2000]}],
@@ -44,7 +44,7 @@ VARIANTS = {
 FEATURES = {
     name: [{"observe": "features"}] for name in BUILT_IN if name not in {"VideoStreaming", "Mdp"}
 }
-FEATURES["LoadBalancing"][0]["decide"] = "request"
+FEATURES["LoadBalancing"][0] |= VARIANTS["LoadBalancing"][0]
 FEATURES["DevicePower"][0]["decide"] = "events"
 SMALLER = {
     "VmTuning": {"cores": 2, "memory": 4096},

@@ -55,7 +55,13 @@ def test_energy_and_waiting_are_those_of_a_plain_program(seed):
     "policy", ["round-robin", "round-robin-30", "best-fit", "first-fit", "random"]
 )
 def test_with_flat_power_energy_is_the_time_in_each_mode_and_no_server_is_overfull(policy):
-    flat = {"peak_power": 87, "sleep_power": 5, "change_power": 200, "local": "learned"}
+    flat = {
+        "peak_power": 87,
+        "sleep_power": 5,
+        "change_power": 200,
+        "local": "learned",
+        "local_training": 100,
+    }
     for one in played(
         "ClusterPower", flat | {"servers": 6, "horizon": 400, "utilization": 0.5}, policy
     ):
@@ -81,7 +87,11 @@ def test_the_local_tier_learns_the_timeout_that_the_weight_calls_for(weight, bet
     }
     learned, good, bad = (
         cr.evaluate("ClusterPower", "first-fit", set=settings | own, episodes=2).metrics["cost"]
-        for own in ({"local": "learned"}, {"timeout": better}, {"timeout": 200 - better})
+        for own in (
+            {"local": "learned", "local_training": 0},
+            {"timeout": better},
+            {"timeout": 200 - better},
+        )
     )
     assert learned < good + 0.4 * (bad - good) < bad
 
