@@ -1,6 +1,6 @@
 """Pensieve's policy network: a layer of its own for each input, and then shared layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
@@ -92,12 +92,10 @@ _SHARED: dict[str, Any] = {
     "entropy": 0.03,
     "final_entropy": 0.0,
 }
-_BY_PPO = PensieveParameters(
-    copies=256,
-    rollout=47,
-    batch_size=1024,
-    epochs=2,
-    **_SHARED | {"discount": 0.99, "entropy": 0.01},
+_BY_PPO = replace(
+    PensieveParameters(copies=256, rollout=47, batch_size=1024, epochs=2, **_SHARED),
+    discount=0.99,
+    entropy=0.01,
 )
 _BY_A3C = PensieveA3cParameters(copies=128, workers=2, **_SHARED)
 _ENV = "VideoStreaming"
