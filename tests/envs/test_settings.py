@@ -36,7 +36,11 @@ def test_a_setting_is_read_as_its_type(key, given, expected):
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("Autoscaling", {"scenaro": "single"}, "Did you mean 'scenario'.*waiting_places, horizon"),
+        (
+            "Autoscaling",
+            {"scenaro": "single"},
+            "Did you mean 'scenario'.*waiting_places, observe, horizon",
+        ),
         ("Autoscaling", {"scenario": "triple"}, "single, double, changing"),
         ("Autoscaling", {"boot": 0}, "boot: 0 will not do. Expected `int` >= 1"),
         ("Autoscaling", {"boot": "1.5"}, "boot: '1.5' will not do"),
