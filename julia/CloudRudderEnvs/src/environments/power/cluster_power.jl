@@ -178,6 +178,8 @@ start(env::ClusterPower, random::Stream) = begin_with(
     random,
 )
 
+const MOST_LESSONS = 20_000 # in a nearly idle cluster every job is one, which would take minutes
+
 "It learns while `best_fit` places the jobs. Threads that meet here find the same."
 function trained_tier(env::ClusterPower)
     isassigned(env.local_tier) && return env.local_tier[]
@@ -185,7 +187,10 @@ function trained_tier(env::ClusterPower)
     tier = LocalManagers(0, break_even(env.machine), random)
     own = Queueing.changed(env; jobs = env.local_training + 1)
     state = begin_with(tier, own, random)
-    foreach(_ -> step!(state, own, best_fit(state, own, random), random), 1:env.local_training)
+    for _ in 1:env.local_training
+        (state.managers::LocalManagers).predictor.updates < MOST_LESSONS || break
+        step!(state, own, best_fit(state, own, random), random)
+    end
     return env.local_tier[] = state.managers
 end
 
