@@ -10,7 +10,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cloudrudder.envs.settings import Count
-from cloudrudder.envs.systems.data_center import SYSTEM
 from cloudrudder.envs.systems.data_center import Settings as EnvSettings
 from cloudrudder.plots.style import COLORS, SERIES, log_scale
 from cloudrudder.studies.claims import Claim, Findings, spread
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ENV, _AGENT = "DataCenter", "mixed-ppo"
-_BASELINE_PUE, _AGENT_PUE, _PUBLISHED_DROPS, _LEAST_COST = 1.082, 1.059, 0.003, 1e-5
+_BASELINE_PUE, _AGENT_PUE, _FEW_DROPPED, _LEAST_COST = 1.082, 1.059, 0.0005, 1e-5
 THESIS: dict[str, Any] = {
     "shared": False,
     "hidden": (256, 256),
@@ -84,8 +83,7 @@ def _course(run: Watched) -> "pd.DataFrame":
     import pandas as pd
 
     own = pd.DataFrame(run.details, [point.steps for point in run.training.curve])
-    added, usual = own.diff().where(own.measured.diff() > 0), SYSTEM.defaults
-    assert isinstance(usual, EnvSettings)
+    added, usual = own.diff().where(own.measured.diff() > 0), EnvSettings()
     costs = {
         "cooling power": usual.energy_price * added.cooling,
         "dropped jobs": usual.drop_penalty * added.dropped,
@@ -132,7 +130,7 @@ def _claims(compared: Comparison, courses: "list[pd.DataFrame]") -> Iterator[Cla
         median(pues) - 1 <= (1 - saving) * (pue["tuned"] - 1),
     )
     dropped, _ = compared.metric("dropped")
-    holds = median(dropped) <= _PUBLISHED_DROPS
+    holds = median(dropped) < _FEW_DROPPED
     yield Claim("Jobs that PPO drops", "about 0.3%", spread(dropped, ".3%"), holds)
     yield Claim(
         "PPO's reward per step beats the best rule's",
