@@ -51,7 +51,7 @@ def run(settings: Settings, data: Path | None) -> Findings:
     changing = _SUITED | {"horizon": _SPELL * (1 + settings.changes)}
     machines = _shares(settings, changing, ("iballoon", *_RULES), settings.seeds)
     large = _shares(settings, changing | {"hosts": settings.hosts}, ("iballoon", *_RULES), 1)
-    searches: tuple[str, ...] = (
+    searches = (
         "cotuner",
         "url",
         *_INGREDIENTS,
@@ -59,8 +59,8 @@ def run(settings: Settings, data: Path | None) -> Findings:
         "random-search",
         "static",
         _EXPERT,
+        _OUR_RULE,
     )
-    searches += (_OUR_RULE,)
     joint = _shares(settings, _UNCHANGING | {"horizon": _LONGEST}, searches, settings.seeds)
     finals = {
         name: one[:, _TRIALS + 1 : _TRIALS + 1 + _SETTLED].mean(axis=1)[None]

@@ -235,10 +235,8 @@ def _scenarios_of(groups: Sequence[Sequence[Named]]) -> list[str]:
 
 
 def _entrants(env: str) -> list[_Entry]:
-    tuned, policies = (
-        tuned_parameters(env),
-        [load_policy(benchmark_file(env, n)) for n in range(SEEDS)],
-    )
+    tuned = tuned_parameters(env)
+    policies = [load_policy(benchmark_file(env, seed)) for seed in range(SEEDS)]
     entries = [_Entry(policies[0].agent, "learned", policies, {})]
     for one in ENTRANTS[env]:
         own = {**tuned.get(one.name, {}), **one.then}
