@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 from matplotlib.figure import Figure
 
+from cloudrudder.agents.benchmark.tuned import tuned_rule
 from cloudrudder.agents.contenders import Named
 from cloudrudder.agents.evaluate import evaluate
 from cloudrudder.agents.policy import Policy
@@ -23,7 +24,7 @@ from cloudrudder.envs.systems.flow_scheduling import thresholds_of
 from cloudrudder.envs.systems.inputs.flow_sizes import MIXTURES, read_workloads, tables_of
 from cloudrudder.plots.style import SERIES
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, Scores, by_policy, lower_claim
+from cloudrudder.studies.comparing import Saving, Scores, bounds, by_policy, lower_claim, room_claim
 from cloudrudder.studies.figures import bars_figure, one_panel, plain_logarithms
 from cloudrudder.studies.inputs import wrong_settings
 from cloudrudder.studies.side_by_side import by_seed, train_each
@@ -33,6 +34,7 @@ _IN_TURN, _BOTH = "pias, each in turn", "pias, one for both"
 _OWN, _OTHER = "pias for it", "pias for the other"
 _SEARCHES, _WORKLOADS = {_IN_TURN: 0, _BOTH: -1}, ("Web search", "Data mining")
 _RULES = ("given", "quantized-las", "quantized-sjf", "fair", "srpt")
+_PUBLISHED_SAVING = 0.48
 _FILES = ("web_search_cdf.csv", "data_mining_cdf.csv")
 _SMALL = {"hosts": 8, "load": 0.6, "spell": 20}
 _SHORT = {"control": "thresholds", "period": 0.5, "horizon": 160}
@@ -57,7 +59,7 @@ class Settings:
 
 EFFORTS = {
     "quick": Settings(seeds=1, steps=4000, long_steps=4000, episodes=6, flows=2000),
-    "usual": Settings(seeds=3, steps=30_000, long_steps=200_000),
+    "usual": Settings(seeds=3, steps=30_000, long_steps=500_000),
     "full": Settings(seeds=6, steps=200_000, long_steps=3_000_000, episodes=100, flows=200_000),
 }
 
@@ -77,11 +79,20 @@ def run(settings: Settings, data: Path | None) -> Findings:
     slowdowns |= scores(short, _RULES, "slowdown")
     orders = [web, mining], [mining, web]
     alone = [_alone(settings, short | {"sizes": sizes}, learned) for sizes in orders]
-    seconds = scores(long, [both, "pias", "balanced", *_RULES], "completion_time")
+    seconds = scores(
+        long, [both, "pias", "balanced", tuned_rule(_ENV, "aging"), *_RULES], "completion_time"
+    )
     times = {name: 1000 * one for name, one in seconds.items()}
     delayed = scores(short | {"delay": 0.06}, [learned[0], "central"], "short_time")
     claims = [_one_link(settings, web), *_threshold_claims(slowdowns, alone)]
     claims += _claims(times, delayed)
+    rule = evaluate(
+        _ENV, tuned_rule(_ENV, "aging"), set=long, episodes=settings.episodes, seed=settings.seed
+    )
+    room = 1 - bounds(_ENV, long, settings.episodes, settings.seed).mean() / rule.returns.mean
+    claims.append(
+        room_claim("The bound is 48% below `aging`", "not published", room, _PUBLISHED_SAVING)
+    )
     panels = {"Workloads in turn": slowdowns} | dict(zip(_WORKLOADS, alone, strict=True))
     thin = {"Web search, on thin uplinks": times}
     figures = {
@@ -128,31 +139,28 @@ def _one_link(settings: Settings, sizes: Floats) -> Claim:
 
 
 def _threshold_claims(in_turn: Scores, alone: Sequence[Scores]) -> Iterator[Claim]:
-    near, beat = "learned thresholds are within 10% of those searched for", "they beat"
-    goals = [
-        (f"In turn: {near} each", "near them", in_turn, _IN_TURN, -0.1),
-        (f"In turn: {beat} one set that is searched for both", "not compared", in_turn, _BOTH, 0),
-    ]
+    name = "In turn: learned thresholds beat the best searched ones"
+    yield lower_claim(name, "they adapt", in_turn, _DDPG, list(_SEARCHES), form=".3f")
     for title, own in zip(_WORKLOADS, alone, strict=True):
-        goals.append((f"{title}: {near} it", "near them", own, _OWN, -0.1))
-        goals.append(
-            (f"{title}: {beat} those searched for the other", "they adapt", own, _OTHER, 0)
-        )
-    for name, published, scores, rival, wanted in goals:
-        yield lower_claim(name, published, scores, _DDPG, [rival], wanted, ".3f")
+        name = f"{title}: they beat the best searched ones"
+        yield lower_claim(name, "they adapt", own, _DDPG, [_OWN, _OTHER], form=".3f", theirs=_OTHER)
 
 
 def _claims(times: Scores, delayed: Scores) -> Iterator[Claim]:
     gap = Saving(1000 * delayed[_DDPG], 1000 * delayed["central"])
     name = "With a delay of 60 ms, short flows end sooner than under central control"
     yield Claim(name, "the reason for two levels", f"{gap} ms", gap.low > 0)
-    quantized, simple = ["quantized-las", "quantized-sjf"], ["pias", "balanced", "given"]
-    sooner = partial(lower_claim, scores=times, ours=_AUTO, unit="ms")
-    name = "Both agents: flows end sooner than with the quantised rules"
-    yield sooner(name, "sooner", rivals=quantized)
-    yield sooner("Both agents: by 48%", "up to 48.14%", rivals=quantized, by=0.48)
-    name = "Both agents: sooner than with the best simple rule"
-    yield sooner(name, "not compared", rivals=simple)
+    rivals = ["quantized-las", "quantized-sjf", "pias", "balanced", "aging", "given"]
+    yield lower_claim(
+        "Both agents: flows end sooner than with the best rule",
+        "by up to 48.14%",
+        times,
+        _AUTO,
+        rivals,
+        unit="ms",
+        size=_PUBLISHED_SAVING,
+        theirs="quantized-sjf",
+    )
 
 
 def _thresholds_figure(policy: Policy) -> Figure:

@@ -10,12 +10,12 @@ import numpy as np
 from cloudrudder.agents.evaluate import Evaluation, evaluate
 from cloudrudder.envs.settings import Count
 from cloudrudder.studies.claims import Claim, Findings
-from cloudrudder.studies.comparing import Saving, by_policy, least
+from cloudrudder.studies.comparing import by_policy, lower_claim
 from cloudrudder.studies.figures import bars_figure, learning_figure
 from cloudrudder.studies.side_by_side import by_seed, train_each
 
 _ENV, _AGENT, _HIGH = "ResourcePacking", "reinforce", 0.7
-_HEURISTICS = ("sjf", "tetris", "packer", "random")
+_HEURISTICS = ("sjf", "patient-sjf", "patient-packer", "tetris", "packer", "random")
 REFERENCE = {
     0.3: {"sjf": 2.59, "packer": 3.99, "random": 7.13},
     0.5: {"sjf": 3.70, "packer": 7.41, "random": 8.28},
@@ -77,9 +77,6 @@ def _claims(results: dict[float, Evaluation]) -> Iterator[Claim]:
         "Minus the return is the total slowdown", "by design", f"within {error:.0e}", error < 1e-9
     )
     for chance, own in slowdowns.items():
-        gap = Saving(own[_AGENT], own[best := least(own, _HEURISTICS)])
-        name = f"DeepRM against the best heuristic at a chance of {chance}"
-        yield Claim(name, "level or better", f"{gap} of `{best}`", gap.high >= 0)
-    gap = Saving(slowdowns[_HIGH][_AGENT], slowdowns[_HIGH]["sjf"])
-    name = "DeepRM is at least 10% below `sjf` at high load"
-    yield Claim(name, "clearly better", f"{gap}", gap.low >= 0.1)
+        name = f"DeepRM is below the best rule at a chance of {chance}"
+        published = "clearly better" if chance == _HIGH else "level or better"
+        yield lower_claim(name, published, own, _AGENT, _HEURISTICS, theirs="tetris")

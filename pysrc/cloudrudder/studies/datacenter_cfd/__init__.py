@@ -10,33 +10,58 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from cloudrudder.agents.policy import Policy
 from cloudrudder.arrays import Floats
-from cloudrudder.plots.style import COLORS, SERIES, log_scale
+from cloudrudder.envs.task import Task
 from cloudrudder.studies.claims import Claim, Findings, spread
 from cloudrudder.studies.comparing import Comparison
 from cloudrudder.studies.datacenter import cooling_figure
 from cloudrudder.studies.datacenter_cfd import experiment
 from cloudrudder.studies.datacenter_cfd.experiment import ENV, Settings
-from cloudrudder.studies.datacenter_cfd.fault import FROZEN, HOUR, LEARNING, PERIOD, TUNED, Course
+from cloudrudder.studies.datacenter_cfd.fault import (
+    FAST,
+    FROZEN,
+    HOUR,
+    LEARNING,
+    PERIOD,
+    TUNED,
+    Course,
+    course_of,
+)
+from cloudrudder.studies.datacenter_cfd.figures import fault_figure, solver_figure, weather_figures
+from cloudrudder.studies.inputs import FRESH_SEED
 
 _BASELINES = ("b18", "b22", "tuned", "scheduled")
 _SMALL_EXCESS = 0.005
-_CLOSE, _RECOVERY_HOURS, _AGREEMENT = 0.05, 12, 0.5
-_LINES = {TUNED: COLORS["recommended"], FROZEN: SERIES[0], LEARNING: COLORS["model"]}
-_LEAST_EXCESS = 1e-4
+_RECOVERY_HOURS, _AGREEMENT = 12, 0.5
 
 EFFORTS = {
-    "quick": Settings(seeds=1, steps=250_000, hours=1, episodes=2, stretches=1, stretch=60),
-    "usual": Settings(seeds=3, steps=2_000_000),
-    "full": Settings(seeds=10, steps=2_000_000, episodes=32),
+    "quick": Settings(
+        seeds=1,
+        steps=250_000,
+        hours=1,
+        episodes=2,
+        stretches=1,
+        stretch=60,
+        filter_steps=2000,
+        solver_steps=20,
+    ),
+    "usual": Settings(seeds=3, steps=2_000_000, seed=FRESH_SEED),
+    "full": Settings(
+        seeds=10,
+        steps=2_000_000,
+        episodes=32,
+        filter_steps=2_000_000,
+        solver_steps=100_000,
+        seed=FRESH_SEED,
+    ),
 }
 
 
 def run(settings: Settings, data: Path | None) -> Findings:
     recorded = data and experiment.recorded_weather(data)
-    outcomes = experiment.train_all(settings)
+    outcomes, filters = experiment.train_all(settings)
     policies, generated = [one.policy for one in outcomes], {"horizon": settings.hours * HOUR}
     compare = partial(Comparison.of, ENV, _BASELINES, policies, seed=settings.seed)
     compared = compare(set=generated, episodes=settings.episodes)
@@ -45,33 +70,60 @@ def run(settings: Settings, data: Path | None) -> Findings:
     claims = [
         *_steady_claims("Generated weather", compared),
         *_steady_claims("Luleå", in_lulea),
+        _filter_claim(filters, compared, generated, settings),
         *_fault_claims([one.courses for one in outcomes], settings),
         _solver_claim(checks),
+        _learning_claim(outcomes[0].in_solver, settings),
     ]
     figures = {
         "cooling": cooling_figure(compared),
-        "fault": _fault_figure(outcomes[0].courses, settings),
-        "solver": _solver_figure(checks, experiment.stretch_starts(settings)),
+        "fault": fault_figure(outcomes[0].courses, settings, _SMALL_EXCESS),
+        "solver": solver_figure(checks, experiment.stretch_starts(settings)),
     }
-    return Findings(claims, figures, policies)
+    task = Task.named(ENV, {"observe": "racks"} | (recorded or generated))
+    named = {"PPO": policies[0], "b18": "b18", "b22": "b22", "scheduled": "scheduled"}
+    courses = {name: course_of(task, one, settings.seed) for name, one in named.items()}
+    return Findings(claims, figures | weather_figures(courses), [*policies, filters])
 
 
 def _steady_claims(weather: str, compared: Comparison | None) -> Iterator[Claim]:
-    thrifty = partial(Claim, f"{weather}: PPO's energy is under that of `b18`", "it is")
-    better = partial(Claim, f"{weather}: PPO's reward per step beats that of `b22`", "it does")
-    name = f"{weather}: PPO's reward per step is at most 5% under that of `tuned`"
-    near = partial(Claim, name, "not compared")
+    thrifty = partial(Claim, f"{weather}: PPO's energy is under the best rule's", "under `b18`'s")
+    better = partial(Claim, f"{weather}: PPO's reward beats the best rule's", "it beats `b22`'s")
     if not compared:
-        yield from (thrifty(), better(), near())
+        yield from (thrifty(), better())
         return
-    energies, energy = compared.metric("energy")
-    rivals = ", ".join(f"{name} {value:.1f}" for name, value in energy.items())
-    yield thrifty(f"{spread(energies, '.1f')} kWh; {rivals}", median(energies) < energy["b18"])
-    rewards, reward = compared.metric("reward_per_step")
-    typical = median(rewards)
-    yield better(f"{spread(rewards, '.4f')}; b22 {reward['b22']:.4f}", typical > reward["b22"])
-    measured = f"{typical:.4f}; tuned {reward['tuned']:.4f}, scheduled {reward['scheduled']:.4f}"
-    yield near(measured, typical >= (1 + _CLOSE) * reward["tuned"])
+    for claim, key, form, sign in (
+        (thrifty, "energy", ".1f", -1),
+        (better, "reward_per_step", ".4f", 1),
+    ):
+        ours, theirs = compared.metric(key)
+        rivals = ", ".join(f"{name} {value:{form}}" for name, value in theirs.items())
+        holds = all(sign * median(ours) > sign * value for value in theirs.values())
+        yield claim(f"{spread(ours, form)}{' kWh' if key == 'energy' else ''}; {rivals}", holds)
+
+
+def _filter_claim(
+    filters: Policy, compared: Comparison, given: dict[str, int], settings: Settings
+) -> Claim:
+    own = Comparison.of(
+        ENV, [], [filters], set=given, episodes=settings.episodes, seed=settings.seed
+    )
+    (ours,), racks = own.metric("reward_per_step")[0], median(compared.metric("reward_per_step")[0])
+    name = "The convolutional network earns less than the one that sees racks"
+    return Claim(name, "it learned erratically", f"{ours:.4f} against {racks:.4f}", ours < racks)
+
+
+def _learning_claim(rewards: dict[str, float], settings: Settings) -> Claim:
+    ours, before = rewards[LEARNING], rewards[FAST]
+    measured = (
+        f"{ours:.4f} after {settings.solver_steps:,} steps, against {before:.4f} without them"
+    )
+    return Claim(
+        "Learning on against the solver raises the reward there",
+        "not compared",
+        measured,
+        ours > before,
+    )
 
 
 def _hourly(excess: Floats) -> Floats:
@@ -135,47 +187,3 @@ def _solver_claim(checks: list[tuple[Floats, Floats]]) -> Claim:
         f"{', '.join(f'{one:.2f}' for one in errors)} K",
         max(errors) <= _AGREEMENT,
     )
-
-
-def _fault_figure(courses: dict[str, Course], settings: Settings) -> Figure:
-    figure, own = Figure(figsize=(9, 9)), courses[LEARNING]
-    rows = figure.subplots(4, sharex=True, height_ratios=(3, 3, 3, 1.6))
-    excess, power, flow, outdoors = rows
-    hours = (np.arange(len(own.excess)) + 0.5) * PERIOD / HOUR
-    for name, color in _LINES.items():
-        floored = np.maximum(courses[name].excess, _LEAST_EXCESS)
-        excess.plot(hours, floored, color=color, linewidth=1.3, label=name)
-        power.plot(hours, courses[name].cooling / 1000, color=color, linewidth=1.3)
-    excess.axhline(_SMALL_EXCESS, color=COLORS["limit"], ls="--", lw=1, label=f"{_SMALL_EXCESS} K")
-    log_scale(excess)
-    for number, color in enumerate(("black", *SERIES)):
-        flow.plot(hours, own.flows[:, number], color=color, lw=0.9, label=f"cooler {number + 1}")
-    outdoors.plot(hours, own.outdoors, color=COLORS["today"], linewidth=1.3)
-    excess.set(title="Mean excess of the inlets over 27 °C", ylabel="K")
-    power.set(title="Power for cooling", ylabel="kW")
-    flow.set(title="What the learner's coolers deliver", ylabel="m³/s")
-    outdoors.set(title="Outdoors", ylabel="°C", xlabel="hours")
-    for axes in rows:
-        axes.axvline(settings.hours, color=COLORS["today"], linestyle=":", linewidth=1)
-    for axes in (excess, flow):
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    figure.suptitle(
-        f"From hour {settings.hours}, cooler 1 delivers {settings.fault_flow:.0%} of its flow"
-    )
-    return figure
-
-
-def _solver_figure(checks: list[tuple[Floats, Floats]], starts: list[int]) -> Figure:
-    columns = min(len(checks), 3)
-    rows = -(-len(checks) // columns)
-    figure = Figure(figsize=(max(3.6 * columns, 5), 2.8 * rows + 0.8))
-    for number, (pair, start) in enumerate(zip(checks, starts, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, number)
-        fitted, solved = (one.mean(axis=0) for one in pair)
-        racks = np.arange(1, len(fitted) + 1)
-        axes.plot(racks, solved, "o", color=COLORS["today"], mfc="white", label="solver")
-        axes.plot(racks, fitted, "+", color=COLORS["model"], label="fast model")
-        axes.set(title=f"From hour {start / HOUR:g}", xlabel="rack", xticks=racks)
-        axes.set_ylabel("mean inlet, °C")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    return figure

@@ -1,5 +1,7 @@
 """Training on the fast model, the fault and the solver's check."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +13,7 @@ from cloudrudder.agents.policy import Policy
 from cloudrudder.agents.real_data import wrong_data
 from cloudrudder.agents.run import Run
 from cloudrudder.agents.table import AGENTS
-from cloudrudder.agents.train import complete
+from cloudrudder.agents.train import complete, train
 from cloudrudder.airflow.julia_solver import JuliaSolver
 from cloudrudder.airflow.mesh import cut
 from cloudrudder.airflow.room_file import read_room
@@ -19,13 +21,28 @@ from cloudrudder.airflow.weather import read_weather
 from cloudrudder.arrays import Floats
 from cloudrudder.envs.settings import Count
 from cloudrudder.envs.task import Task
-from cloudrudder.studies.datacenter_cfd.fault import HOUR, Course, Stretch, run_through_fault
+from cloudrudder.studies.datacenter_cfd.fault import (
+    HOUR,
+    Course,
+    Stretch,
+    learn_in_solver,
+    run_through_fault,
+)
 from cloudrudder.studies.inputs import wrong_settings
 from cloudrudder.studies.side_by_side import side_by_side
 
 ENV, _AGENT, _OBSERVED = "DataCenterCFD", AGENTS["mixed-ppo"], {"observe": "racks"}
 _STRETCH_STARTS = (1, 1.125, 0.25, 0.625, 1.5, 1.875)
 """Over the time of the fault."""
+_FILTERS = {
+    "shared": True,
+    "hidden": (16,),
+    "critic_hidden": (16,),
+    "activation": "relu",
+    "copies": 32,
+    "batch_size": 256,
+    "epochs": 3,
+}
 _LULEA_FILE = "lulea_smhi_2021.csv"
 _LULEA = {"weather_start": "2021-07-02T01:00", "horizon": round(3.6 * 24 * HOUR)}
 LEAD_IN = 60
@@ -44,6 +61,10 @@ class Settings:
     stretches: Count = 6
     stretch: Count = 600
     """Seconds of each that the solver checks."""
+    filter_steps: int = 400_000
+    """Of training for the convolutional network."""
+    solver_steps: int = 6000
+    """For which the first seed goes on learning against the solver itself."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -60,6 +81,8 @@ class Outcome:
     policy: Policy
     courses: dict[str, Course]
     stretches: list[Stretch]
+    in_solver: dict[str, float]
+    """By policy, the reward per step against the solver. Only the first seed has any."""
 
 
 def recorded_weather(data: Path) -> dict[str, Any]:
@@ -79,10 +102,15 @@ def stretch_starts(settings: Settings) -> list[int]:
     return [round(part * settings.hours * HOUR) for part in parts]
 
 
-def train_all(settings: Settings) -> list[Outcome]:
+def train_all(settings: Settings) -> tuple[list[Outcome], Policy]:
+    """And the convolutional network's policy."""
     _AGENT.require()
     seeds = range(settings.seed, settings.seed + settings.seeds)
-    return side_by_side([partial(_one_seed, settings, seed) for seed in seeds])
+    param = _FILTERS | {"steps": settings.filter_steps}
+    jobs: list[Callable[[], Any]] = [partial(_one_seed, settings, seed) for seed in seeds]
+    jobs.append(partial(train, ENV, _AGENT.name, param=param, seed=settings.seed))
+    *outcomes, filters = side_by_side(jobs)
+    return outcomes, filters.policy
 
 
 def _one_seed(settings: Settings, seed: int) -> Outcome:
@@ -93,7 +121,11 @@ def _one_seed(settings: Settings, seed: int) -> Outcome:
     starts = stretch_starts(settings) if seed == settings.seed else []
     stretches = [range(start + 1 - LEAD_IN, start + 1 + settings.stretch) for start in starts]
     learner: Any = run.learner
-    return Outcome(policy, *run_through_fault(learner, faulty, seed, fault_at, stretches))
+    spare = copy.deepcopy(learner)
+    in_solver = learn_in_solver(spare, task, seed, settings.solver_steps) if starts else {}
+    return Outcome(
+        policy, *run_through_fault(learner, faulty, seed, fault_at, stretches), in_solver
+    )
 
 
 def check_in_solver(outcome: Outcome) -> list[tuple[Floats, Floats]]:

@@ -1,4 +1,4 @@
-"""One unbroken run in which a cooler fails: a learner goes on learning, beside frozen policies."""
+"""Unbroken runs: with a cooler that fails, against the solver, and of a policy as it is."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from cloudrudder.agents.contenders import contender
+from cloudrudder.agents.contenders import Named, contender
 from cloudrudder.agents.learners.ppo import MixedPpo
 from cloudrudder.agents.seeds import EVALUATION, first_seed
 from cloudrudder.arrays import Floats
@@ -17,9 +17,10 @@ from cloudrudder.runtime.progress import showing_progress
 
 HOUR, PERIOD = 3600, 600
 LEARNING, FROZEN, TUNED = "PPO, learning", "PPO, frozen at the fault", "tuned"
+FAST = "PPO, from the fast model"
 _COPIES = 8
 """As in the thesis. They meet the same weather and jobs, and differ in how they explore."""
-_ONLINE = {
+_ONLINE: dict[str, Any] = {
     "rollout": 100,
     "batch_size": 800,
     "epochs": 8,
@@ -44,13 +45,19 @@ def _details(player: Player, times: int, steps: int) -> list[dict[str, Any]]:
 
 @dataclass(frozen=True, eq=False)
 class Course:
-    """A row for each period. The first two are means over it, and the others as it ended."""
+    """A row for each period. The first three are means over it, and the others as it ended."""
 
     excess: Floats
     cooling: Floats
-    hottest: Floats
+    compressors: Floats
+    load: Floats
+    inlets: Floats
     flows: Floats
     outdoors: Floats
+
+    @property
+    def hottest(self) -> Floats:
+        return np.asarray(self.inlets.max(axis=1))
 
     @classmethod
     def of(cls, periods: list[dict[str, Any]]) -> "Course":
@@ -61,10 +68,34 @@ class Course:
         return cls(
             mean("excess"),
             mean("server_fans", "cooler_fans", "compressors"),
-            np.array([one["servers"]["inlet"].max() for one in periods]),
+            mean("compressors"),
+            np.array([one["servers"]["load"].sum() for one in periods]),
+            np.array([one["servers"]["inlet"] for one in periods]),
             np.array([one["coolers"]["flow"] for one in periods]),
             np.array([one["outdoors"] for one in periods]),
         )
+
+
+def course_of(task: Task, policy: Named, seed: int) -> Course:
+    """Over one episode."""
+    (batch := Batch(task, 1)).reset([first_seed(seed, EVALUATION)])
+    periods = task.outline.horizon // PERIOD
+    return Course.of(_details(contender(task, policy).player(batch), periods, PERIOD))
+
+
+def learn_in_solver(learner: MixedPpo, task: Task, seed: int, steps: int) -> dict[str, float]:
+    """It goes on learning there. Gives the mean rewards of the next steps, from the same state."""
+    rollout = min(_ONLINE["rollout"], steps // 4 + 2)
+    batch = Batch(task.changed({"air": "solver"}), 1, AutoresetMode.SAME_STEP, horizon=ENDLESS)
+    batch.reset([first_seed(seed, EVALUATION)])
+    before = learner.network()
+    learner.move_to(batch, _ONLINE | {"rollout": rollout, "learning_rate": 1e-4})
+    learner.learn(steps)
+    rewards, scored = {}, steps // 10 + 1
+    for name, network in {LEARNING: learner.network(), FAST: before}.items():
+        network.player(twin := batch.twin()).play(scored)
+        rewards[name] = float(twin.totals[0, 0] - batch.totals[0, 0]) / scored
+    return rewards
 
 
 def run_through_fault(
