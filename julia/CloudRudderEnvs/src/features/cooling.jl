@@ -1,13 +1,11 @@
 # `DataCenter` has a row for each server: its load; and on the scales of the action, the temperature
-# outdoors and the flow that all servers draw.
+# outdoors, as a supply, and the flow that all servers are about to draw.
 
 feature_shape(env::DataCenter) = (env.servers, 3)
 
-drawn_flow((; hall)::DataCenterState) = first(Thermal.exhaust(hall.servers))
-
 function common_features(state::DataCenterState, env::DataCenter)
-    flow = centred(drawn_flow(state), (env.min_flow, env.max_flow))
-    return centred(env.outdoors, SUPPLY_RANGE), flow
+    flow = centred(Thermal.coming_flow(state.hall), (env.min_flow, env.max_flow))
+    return clamp(centred(env.outdoors, SUPPLY_RANGE), -1, 1), flow
 end
 
 function features((; hall)::DataCenterState, (; jobs)::DataCenter, server::Int, common)

@@ -66,13 +66,22 @@ end
 end
 
 "Each fan answers to the processor's temperature of a second ago."
+@inline function next_flow(model::ServerModel, flow, cpu)
+    return clamp(flow + model.gain * (cpu - model.cpu_target), model.min_flow, model.max_flow)
+end
+
 function regulate_fans!((; model, servers)::Hall)
     (; load, flow, inlet, cpu) = servers
     @inbounds @simd ivdep for i in eachindex(load, flow, inlet, cpu)
-        wanted = flow[i] + model.gain * (cpu[i] - model.cpu_target)
+        wanted = next_flow(model, flow[i], cpu[i])
         cpu[i] = inlet[i] + CPU_OVER_AIR * warming(load[i], flow[i])
-        flow[i] = clamp(wanted, model.min_flow, model.max_flow)
+        flow[i] = wanted
     end
+end
+
+"What all servers will draw once their fans have answered."
+function coming_flow((; model, servers)::Hall)
+    return over_servers(i -> @inbounds(next_flow(model, servers.flow[i], servers.cpu[i])), servers)
 end
 
 "Gives the server's outlet temperature over so many seconds, and warms its metal."

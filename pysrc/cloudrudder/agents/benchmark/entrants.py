@@ -54,7 +54,7 @@ ENTRANTS: dict[str, tuple[Entrant, ...]] = {
         Entrant("shortest-queue"),
     ),
     "DataCenter": (
-        Entrant("matched", {**_MATCHING, "least": (0.1, 0.6)}),
+        Entrant("matched", _MATCHING),
         Entrant("tuned", _MATCHING),
         Entrant("thesis", _COOLING),
     ),

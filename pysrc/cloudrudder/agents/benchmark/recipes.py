@@ -51,10 +51,9 @@ BENCHMARK = {
         30e6, {"hidden": (3,), "episodes": 6, "population": 20}, {"horizon": 1500}
     ),
     "DataCenter": Recipe(
-        25e6,
-        # Hidden layers are closer to the rule, but some seeds of them overheat the room.
-        _COOLING
-        | {"hidden": (), "spread": 0.02, "imitate": "matched:margin=0.001,flow=1.1,least=0"},
+        8e6,
+        # With a hidden layer it fits the rule less closely, and stays behind it.
+        _COOLING | {"hidden": (), "spread": 0.003, "imitate": "matched:flow=1.01"},
         _CORNERS,
     ),
     "DataCenterCFD": Recipe(

@@ -50,7 +50,6 @@ class FixedCooling:
 class MatchedCooling:
     margin: Amount = setting(0.1, "Kelvin by which the supply stays under the limit")
     flow: Amount = setting(1.0, "As a multiple of what the servers draw")
-    least: Amount | None = setting(None, "The flow that it keeps to at least, in m³/s")
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,8 @@ class Settings(SharedSettings):
                 parameters=MatchedCooling(),
             ),
             "matched": Baseline(
-                "The same, for the load of the moment", parameters=MatchedCooling()
+                "The same, for what the servers are about to draw",
+                parameters=MatchedCooling(margin=0.001),
             ),
         }
 

@@ -106,7 +106,7 @@ end
 "The sums begin again once the room has filled."
 function details(state::DataCenterState, ::DataCenter)
     load, cooling = first(state.sums), sum(view(state.sums, 2:4))
-    flows = (drawn = drawn_flow(state), blown = only(state.hall.coolers.flow))
+    flows = (drawn = sum(state.hall.servers.flow), blown = only(state.hall.coolers.flow))
     return (; state.measured, load, cooling, state.steps_over, state.placements.dropped, flows...)
 end
 
@@ -128,10 +128,9 @@ end
     rule.flow * env.max_flow,
 )
 
-"The coldest supply that needs no compressor and is `margin` under the limit, and `flow` times what the servers draw: on average, or if it `follows` them, now."
+"The coldest supply that needs no compressor and is `margin` under the limit, and `flow` times what the servers draw: on average, or if it `follows` them, in the coming second."
 Base.@kwdef struct MatchedCooling
     follows::Bool = false
-    least::Float64 = 0 # m³/s
     margin::Float64 = 0.1
     flow::Float64 = 1
 end
@@ -139,16 +138,15 @@ end
 function (rule::MatchedCooling)(state::DataCenterState, env::DataCenter, _)
     # A little over outdoors, or an action in single precision may start the compressor.
     supply = clamp(min(env.outdoors + 1.0e-4, env.limit - rule.margin), SUPPLY_RANGE...)
-    (; model, servers) = state.hall
-    load = rule.follows ? sum(servers.load) / env.servers : mean_load(env.jobs, env.servers)
-    flow = max(env.servers * steady_flow(model, load, supply), rule.follows * drawn_flow(state))
-    return steady_action(state, env, supply, max(rule.flow * flow, rule.least))
+    usual = env.servers * steady_flow(state.hall.model, mean_load(env.jobs, env.servers), supply)
+    flow = rule.follows ? Thermal.coming_flow(state.hall) : usual
+    return steady_action(state, env, supply, rule.flow * flow)
 end
 
 baselines(::DataCenter) = (
     thesis = FixedCooling(),
     tuned = MatchedCooling(),
-    matched = MatchedCooling(follows = true, least = 0.3),
+    matched = MatchedCooling(follows = true, margin = 0.001),
 )
 
 function draw!(picture::Picture, state::DataCenterState, env::DataCenter)
