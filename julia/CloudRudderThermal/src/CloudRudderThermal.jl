@@ -24,6 +24,7 @@ public channel_flow, lid_driven_cavity, heated_cavity, populations, settle!
 include("lattice/lanes.jl")
 include("lattice/collision.jl")
 include("lattice/cell.jl")
+include("lattice/pace.jl")
 include("lattice/lattice.jl")
 include("lattice/faces.jl")
 include("lattice/stepping.jl")

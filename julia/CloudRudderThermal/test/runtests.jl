@@ -1,6 +1,7 @@
 # What only Julia can see. Published flows, rooms and environments are tested through Python.
 using CloudRudderThermal
-using CloudRudderThermal: MINUS_X, PLUS_X, PLUS_Z, populations, smallest_mesh
+using CloudRudderThermal: MINUS_X, PLUS_X, PLUS_Z, Pace, advance_in_slabs!, note!, smallest_mesh
+using CloudRudderThermal: populations
 using Random: Xoshiro
 using Test
 
@@ -58,7 +59,25 @@ end
         alone = after(4, with_warm_floor(solid))
         @test maximum(abs, fields(alone) - wanted) < 1.0e-6
         for threads in 2:4
+            shared = with_warm_floor(solid)
+            @test all(_ -> advance_in_slabs!(shared, threads), 1:4)
+            @test populations(shared) == populations(alone)
             @test populations(after(4, with_warm_floor(solid); threads)) == populations(alone)
+        end
+    end
+
+    @testset "the pace follows the faster way, whatever threads gain or cost" for seed in 1:3
+        random, pace = Xoshiro(seed), Pace()
+        # One machine after another. A pair takes 0.3 ms alone, and is now and then interrupted.
+        for ratio in (0.55, 1.2, 0.8, 30, 0.5, 3, 1)
+            spent = least = 0.0
+            for _ in 1:100_000
+                alone = 3.0e5 * (1 + 0.2rand(random) + 10 * (rand(random) < 0.002))
+                nanoseconds = alone * (pace.is_shared ? ratio : 1)
+                note!(pace, nanoseconds)
+                spent, least = spent + nanoseconds, least + alone * min(ratio, 1)
+            end
+            @test spent < 1.06least
         end
     end
 

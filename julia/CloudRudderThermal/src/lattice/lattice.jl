@@ -32,6 +32,7 @@ struct Lattice{F <: Fluid, S <: AbstractVector, B <: AbstractVector, L <: Abstra
     links::L                  # in the order of their cells
     links_before::Vector{Int} # each stretch
     inputs::S
+    pace::Pace
 end
 
 const CACHE_LINE = 16 # numbers
@@ -58,6 +59,7 @@ function Lattice(solid::AbstractArray{Bool, 3}, fluid::Fluid)
         flags,
         stretches,
         no_links...,
+        Pace(),
     )
     mark_walls!(lattice, solid)
     return lattice

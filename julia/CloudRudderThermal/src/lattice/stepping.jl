@@ -17,12 +17,20 @@ const CELLS_PER_THREAD = 8000
     advance!(lattice; threads = 1) -> is_sound
 
 Take two steps. Gives false once a speed has passed that of sound, while all numbers are still
-finite. Threads make no difference to the result.
+finite. The threads are used only while they save time, and make no difference to the result.
 """
 function advance!(lattice::Lattice{<:Fluid, Vector{Float32}}; threads::Int = 1)
+    count = clamp(min(lattice.size[3] ÷ 3, prod(lattice.size) ÷ CELLS_PER_THREAD), 1, threads)
+    count == 1 && return advance_in_slabs!(lattice, 1)
+    began = time_ns()
+    is_sound = advance_in_slabs!(lattice, lattice.pace.is_shared ? count : 1)
+    note!(lattice.pace, time_ns() - began)
+    return is_sound
+end
+
+function advance_in_slabs!(lattice::Lattice, count::Int)
     (; slots, links, inputs), planes = lattice, lattice.size[3]
     foreach(i -> apply_link!(i, slots, links, inputs, false), eachindex(links))
-    count = clamp(min(planes ÷ 3, prod(lattice.size) ÷ CELLS_PER_THREAD), 1, threads)
     count == 1 && return sweep!(lattice, 1:planes)
     slab(i) = ((i - 1) * planes ÷ count + 1):(i * planes ÷ count)
     return all_at_once(i -> sweep!(lattice, slab(i)), count) &
