@@ -15,6 +15,7 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, listing
 from cloudrudder.traces.builder import BadRecord
 from cloudrudder.traces.input.files import InputFile
+from cloudrudder.traces.input.numbers import NUMBER, read_numbers
 from cloudrudder.traces.input.streams import read_text
 from cloudrudder.traces.times import SECOND, instant, is_day_first, with_seconds
 
@@ -22,18 +23,12 @@ _BLANK = frozenset(("", "null", "undefined"))
 _QUOTED = re.compile(r'"[^"]*"')
 _THOUSANDS_SPACE = re.compile(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)")
 _DATE_AND_RATE = re.compile(r"(\d+[-/.]\w+[-/.]\d\S*(?: +\d+:\S+)?(?: [-+A-Za-z]\S*)?) *(.*)")
-_NUMBER = re.compile(
-    r"[-+]?(?:\d{1,30}[.,]?|\d{0,30}[.,]\d{1,30}"
-    r"|[1-9]\d{0,2}(?:,\d{3}){1,6}(?:\.\d+)?|[1-9]\d{0,2}(?:\.\d{3}){1,6}(?:,\d+)?)"
-    r"(?:[eE][-+]?\d\d?)?"
-)
 _AMOUNT = re.compile(
-    rf"({_NUMBER.pattern})\s*([kKM]|Mil|)\s*((?:req|ops|c|)/(?:s|m|min|h)|(?:req|[rqoc])p[sm]|)"
+    rf"({NUMBER.pattern})\s*([kKM]|Mil|)\s*((?:req|ops|c|)/(?:s|m|min|h)|(?:req|[rqoc])p[sm]|)"
 )
 """With Grafana's units for requests, operations and counts, in present and older spellings."""
 _amount = lru_cache(maxsize=4096)(_AMOUNT.fullmatch)
 _SCALES = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "Mil": 1e6}
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _UNITS = {
     r"ns(ecs?)?|.*nanos.*": 1e-9,
     r"[uµμ]s(ecs?)?|micros|.*microsec.*": 1e-6,
@@ -90,7 +85,7 @@ def read_dated_rates(path: str | os.PathLike[str]) -> DatedRates:
         raise table.error(row, "only some rates have a unit. Give one to all of them, or to none.")
     times, amounts = times[::direction], amounts[::direction]
     period = own_periods[::direction] if has_unit[0] else _period(table, times, amounts, is_dated)
-    has_zone = is_dated and bool(_NUMBER.fullmatch(table.times[0]) or _ZONE.search(table.times[0]))
+    has_zone = is_dated and bool(NUMBER.fullmatch(table.times[0]) or _ZONE.search(table.times[0]))
     return DatedRates(np.column_stack([times, amounts * (1 / period)]), start, has_zone)
 
 
@@ -109,6 +104,9 @@ class _Table:
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.file.at(self.lines[row])}: {problem}")
+
+    def numbers(self, texts: list[str]) -> Floats:
+        return read_numbers(texts, self.error, self.may_have_decimal_commas)
 
 
 def _read_table(file: InputFile) -> _Table:
@@ -204,45 +202,12 @@ def _read_headings(
         )
 
 
-def _numbers(table: _Table, texts: list[str]) -> Floats:
-    """`1,250` is read only if another number shows which mark is the decimal one."""
-    distinct = dict.fromkeys(text for text in texts if not text.isdecimal())
-    marks = {mark for text in distinct if (mark := _decimal_mark(text))}
-    values = {}
-    for text in distinct:
-        if not _NUMBER.fullmatch(text):
-            raise table.error(texts.index(text), f"{text[:60]!r} is no number. Correct the row.")
-        mark = _decimal_mark(text)
-        if mark is None and len(marks) == 1:
-            (mark,) = marks
-        elif mark is None and "." in text and not table.may_have_decimal_commas:
-            mark = "."
-        elif mark is None:
-            raise table.error(
-                texts.index(text),
-                f"{text} may be thousands or a fraction. Write it without a separator, or with "
-                "more or fewer than three decimals.",
-            )
-        whole, _, fraction = text.partition(mark or ".")
-        digits = re.sub("[.,]", "", whole) if _GROUPED.fullmatch(whole) else whole
-        values[text] = f"{digits}.{fraction}" if fraction else digits
-    return np.array([float(values.get(text, text)) for text in texts])
-
-
-def _decimal_mark(number: str) -> str | None:
-    """Empty for a whole number, and None if it may be either mark."""
-    if grouped := _GROUPED.fullmatch(number):
-        return None if number.count(grouped[1]) == 1 else ".,".replace(grouped[1], "")
-    position = max(number.rfind("."), number.rfind(","))
-    return number[position] if position >= 0 else ""
-
-
 def _amounts(table: _Table) -> tuple[Floats, Floats]:
     """And the seconds that each is for, where its cell says so, or else 0."""
     parts = {text: match for text in set(table.amounts) if (match := _amount(text))}
     periods = {unit: _unit(unit) or 0.0 for unit in {match[3] for match in parts.values()}}
     cells = [parts[text] for text in table.amounts]
-    amounts = _numbers(table, [cell[1] for cell in cells]) * [_SCALES[cell[2]] for cell in cells]
+    amounts = table.numbers([cell[1] for cell in cells]) * [_SCALES[cell[2]] for cell in cells]
     return amounts, np.array([periods[cell[3]] for cell in cells])
 
 
@@ -252,9 +217,9 @@ def _seconds(table: _Table) -> tuple[Floats, float | None]:
     if not table.times:
         step = _per(table.time_heading) or max(unit or 1.0, 1.0)
         return np.arange(len(table.amounts), dtype=float) * step, None
-    if not _NUMBER.fullmatch(table.times[0]):
+    if not NUMBER.fullmatch(table.times[0]):
         return _seconds_of_dates(table)
-    numbers = _numbers(table, table.times)
+    numbers = table.numbers(table.times)
     first, last = numbers.min(), numbers.max()
     for size in [unit] if unit else [1.0, 1e-3, 1e-6, 1e-9]:
         if first * size >= _EARLIEST and last * size < _LATEST:
