@@ -5,6 +5,7 @@ import pytest
 from cloudrudder.airflow import running
 
 SMALL = Path(__file__).with_name("small.toml")
+SENSED = SMALL.with_name("format2.toml")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from scipy.optimize import approx_fprime
 import cloudrudder as cr
 from cloudrudder.airflow import fast_model
 from cloudrudder.airflow.mixing import loss_and_slopes
+from cloudrudder.airflow.room_file import read_room
 from tests.airflow.conftest import SMALL
 
 STORED = SMALL.with_name("format1.fitted")
@@ -36,12 +37,16 @@ def test_the_slopes_of_the_fit_are_those_of_its_loss():
     assert slopes == pytest.approx(approx_fprime(np.append(hidden, scores), loss), abs=1e-6)
 
 
-def test_the_packaged_model_is_of_the_packaged_room_and_predicts_the_solver():
-    model = fast_model.from_bytes(fast_model.THESIS_FILE.read_bytes(), "")
-    room, _ = fast_model.parts_of(model)
-    assert room.devices == cr.airflow.room_file.read_room().devices
-    action = [-0.3, -0.1, -0.2, 0.0, -0.1, 0.2, 0.1, 0.15]  # uneven, and short of air
-    fitted, solved = (inlets_after(90, action, air=air) for air in ("fitted", "solver"))
+@pytest.mark.parametrize(("leaks", "less"), [(False, 0), (True, 0.2)])
+def test_a_packaged_model_is_of_the_packaged_room_and_predicts_the_solver(leaks, less):
+    file, own = fast_model.LEAKY_FILE if leaks else fast_model.THESIS_FILE, read_room()
+    room, _ = fast_model.parts_of(fast_model.from_bytes(file.read_bytes(), ""))
+    assert (room.devices, room.leaks) == (own.devices, (own if leaks else own.sealed()).leaks)
+    flows = np.array([-0.1, 0.2, 0.1, 0.15]) - less  # uneven, and short of air
+    fitted, solved = (
+        inlets_after(90, [-0.3, -0.1, -0.2, 0, *flows], air=air, leaks=leaks)
+        for air in ("fitted", "solver")
+    )
     assert np.ptp(room.by_rack(solved)) > 1
     assert np.abs(room.by_rack(fitted - solved)).max() < 0.5
 
@@ -67,6 +72,14 @@ def test_a_room_without_load_has_a_finite_fit(edited):
 def test_a_stored_model_of_format_1_gives_what_it_gave():
     found = inlets_after(30, [-0.5, -0.7, 0, 0], room=STORED, job_duration=230)
     assert found[[0, 5, 11]] == pytest.approx([24.208, 25.887, 29.810], abs=1e-3)
+
+
+def test_a_stored_model_of_format_2_gives_what_it_gave():
+    stored = SMALL.with_name("format2.fitted")
+    found = inlets_after(30, [-0.5, -0.7, 0, 0], room=stored, job_duration=230)
+    assert found[[0, 5, 8]] == pytest.approx([23.080, 25.342, 22.499], abs=1e-3)
+    with pytest.raises(cr.InputError, match="Yours has its own"):
+        inlets_after(1, [0] * 4, room=stored, leaks=True)
 
 
 def test_a_damaged_or_foreign_file_is_refused(tmp_path):

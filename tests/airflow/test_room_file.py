@@ -1,5 +1,7 @@
 """What a room's file means, and the rooms that are refused before they run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,12 +13,13 @@ from cloudrudder.airflow.room_file import read_room
 from tests.airflow.conftest import SMALL
 
 _LID = '[[obstacle]]\nname = "lid"\nx = [0, 0.3]\ny = [1, 1.5]\nz = [1.8, 2]\n[[obstacle]]'
+_SENSOR = '[[sensor]]\nname = "s"\nat = {}\n[racks]'
 _WALL = "x = [1.8, 1.85]\ny = [0, 2.4]\nz = [2.1, 2.4]"
 
 
 @pytest.fixture(scope="module")
 def room():
-    return read_room()
+    return replace(read_room(), time_step=0.004)  # some coarse cells narrow the coolers' intakes
 
 
 def test_the_default_room_is_the_thesiss(room):
@@ -31,7 +34,8 @@ def test_the_default_room_is_the_thesiss(room):
 
 @given(cell=st.floats(0.07, 0.3))
 def test_at_any_resolution_a_device_blows_what_it_draws_where_its_file_says(room, cell):
-    mesh = cut(room, cell)
+    leaky, mesh = cut(room, cell), cut(room.sealed(), cell)
+    assert np.bincount(leaky.devices, leaky.shares) == pytest.approx(0, abs=1e-12)
     assert not mesh.solid.ravel(order="F")[mesh.cells].any()
     places = (np.array(np.unravel_index(mesh.cells, mesh.solid.shape, order="F")) + 0.5) * cell
     for sign, side in ((-1, "intakes"), (1, "outlets")):
@@ -79,7 +83,13 @@ def test_at_any_resolution_a_device_blows_what_it_draws_where_its_file_says(room
         (("load = 250", "load = nan"), "load"),
         (('intake = "-x"', 'intake = "left"'), "'left'"),
         (("flow = 0.25", "flow = 0"), "Give its max_flow"),
-        (("format_version = 1", "format_version = 2"), "Upgrade cloudrudder"),
+        (("format_version = 1", "format_version = 3"), "Upgrade cloudrudder"),
+        (("load = 250", "load = 250\nleak = 19"), "racks.leak"),
+        (("load = 250", "load = 250\nsealed = true\ngap = 0.1"), "sealed, but has a leak or a gap"),
+        (("load = 250", "load = 250\nsensors = { top = 2 }"), "sensors.top: 2 m is above the rack"),
+        (("[racks]", _SENSOR.format("[1.8, 0.3, 1]")), "inside rack 'A'"),
+        (("[racks]", _SENSOR.format("[1, 1, 3]")), "outside the room"),
+        (("[racks]", _SENSOR.format("[1, 1, 1]") * 2, "[racks][[", "[["), "2 sensors are named"),
         (("size = [3.6, 2.4, 2.4]", "size = [3.6, 2.4"), "not valid TOML"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",

@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 import cloudrudder as cr
+from cloudrudder.airflow.room_file import read_room
 from cloudrudder.airflow.solver import Solver
-from tests.airflow.conftest import SMALL
+from tests.airflow.conftest import SENSED, SMALL
 
 CAPACITY = 1183
 
@@ -43,9 +44,16 @@ def test_the_default_room_closes_its_heat_balance_and_its_fans_find_their_flow()
     assert result.removed == pytest.approx(72_000, rel=0.01)
     servers = result.to_frame()
     assert servers.flow.to_numpy() == pytest.approx(600 / CAPACITY / (60 - servers.inlet), rel=0.01)
-    assert servers.inlet.mean() == pytest.approx(22.04, abs=0.1)
+    assert servers.inlet.mean() > 24.5
     assert servers.inlet.groupby("chassis").mean().idxmax() == 10
     assert (result.seconds, result.steady, result.warnings) == (90, True, ())
+
+
+def test_with_sealed_racks_it_is_the_thesiss_ideal_room(tmp_path):
+    (path := tmp_path / "ideal.toml").write_text(
+        read_room().text.replace("[racks]", "[racks]\nsealed = true")
+    )
+    assert cr.room(path).to_frame().inlet.mean() == pytest.approx(22.04, abs=0.1)
 
 
 def test_the_air_before_a_cooler_moves_as_its_flow_and_opening_say(small):
@@ -116,8 +124,9 @@ def test_a_run_until_steady_still_is_one_after_a_resume(edited, tmp_path, checkp
 
 def test_a_checkpoint_is_of_one_room_and_whole(small, tmp_path, edited):
     checkpoint = Path(shutil.copy(small[0] / "checkpoint", tmp_path))
-    with pytest.raises(cr.InputError, match="another room or cell size"):
-        cr.room(edited("load = 250", "load = 251"), output=tmp_path, resume=True)
+    for change in ("load = 251", "load = 250\nleak = 0.1", "load = 250\nsealed = true"):
+        with pytest.raises(cr.InputError, match="another room or cell size"):
+            cr.room(edited("load = 250", change), output=tmp_path, resume=True)
     with pytest.raises(cr.InputError, match="already at 100 s"):
         cr.room(SMALL, seconds=50, output=tmp_path, resume=True)
     checkpoint.write_bytes(checkpoint.read_bytes()[:-500])
@@ -125,10 +134,21 @@ def test_a_checkpoint_is_of_one_room_and_whole(small, tmp_path, edited):
         cr.room(SMALL, output=tmp_path, resume=True)
 
 
-def test_a_stored_checkpoint_of_format_1_goes_on(tmp_path, checkpoint_only):
+def test_a_stored_checkpoint_of_format_1_goes_on_sealed_as_it_began(
+    tmp_path, edited, checkpoint_only
+):
     shutil.copy(SMALL.with_name("format1.checkpoint"), tmp_path / "checkpoint")
     resumed = cr.room(SMALL, seconds=8, output=tmp_path, resume=True)
-    assert np.abs(resumed.temperature - cr.room(SMALL, seconds=8).temperature).max() < 1e-3
+    sealed = cr.room(edited("[racks]", "[racks]\nsealed = true"), seconds=8)
+    assert np.abs(resumed.temperature - sealed.temperature).max() < 1e-3
+    assert "began with sealed racks" in resumed.warnings[0]
+    assert resumed.racks["A"].high > cr.room(SMALL, seconds=8).racks["A"].hottest
+
+
+def test_a_stored_checkpoint_of_a_leaky_room_goes_on(tmp_path, checkpoint_only):
+    shutil.copy(SMALL.with_name("format1-leaky.checkpoint"), tmp_path / "checkpoint")
+    resumed = cr.room(SENSED, seconds=8, output=tmp_path, resume=True)
+    assert np.abs(resumed.temperature - cr.room(SENSED, seconds=8).temperature).max() < 1e-3
 
 
 def test_a_run_that_diverges_says_where_and_when(edited, tmp_path):

@@ -36,6 +36,7 @@ def test_with_no_argument_it_lists_the_studies(cli):
         "real-service",
         "learned-corrections",
         "lattice",
+        "real-room",
         "deeprm",
         "spear",
         "decima",
@@ -90,12 +91,12 @@ def test_the_live_study_runs_on_the_testbed(cli, require_testbed):
 TINY = {
     "datacenter": ("steps=20000 horizon=2000", 5, ["PUE of `thesis`"], ["PPO's PUE"]),
     "datacenter-cfd": (
-        "steps=20000 hours=1 episodes=1 stretch=10",
-        3,
+        "steps=20000 hours=1 episodes=1 stretch=10 filter_steps=100 solver_steps=4",
+        8,
         ["Fault: it pushes `tuned`"],
-        ["Generated weather: PPO's reward per step is at most 5%"],
+        ["Generated weather: PPO's reward beats"],
     ),
-    "autoscaling": ("steps=2000", 3, [], ["SAC's reward"]),
+    "autoscaling": ("steps=2000", 6, [], ["SAC's reward"]),
     "lattice": ("cells=64", 2, ["Poiseuille", "The thesis's room"], []),
     "deeprm": ("steps=1000 episodes=50", 2, ["Minus the return"], ["DeepRM"]),
     "spear": (
@@ -107,7 +108,7 @@ TINY = {
     "decima": ("steps=500 episodes=2", 2, [], ["Generated: batches of 10"]),
     "q-routing": ("seeds=2", 3, ["Delivery time of `shortest-path`"], ["At a load of 2.5"]),
     "pytheas": ("seeds=6 tuning_seeds=1 rounds=60", 2, ["Less regret than `global"], []),
-    "auto": ("steps=50 long_steps=50 episodes=2 flows=100", 3, ["One link"], ["Both agents: by"]),
+    "auto": ("steps=50 long_steps=50 episodes=2 flows=100", 3, ["One link"], ["Both agents"]),
     "vm-tuning": ("seeds=3 training=200 hosts=1", 2, [], ["Its performance"]),
     "device-power": ("duration=2000", 2, ["The break-even timeout"], ["Bursts: `adaptive-dpm`"]),
     "cluster-power": (
@@ -143,6 +144,15 @@ def test_on_the_norway_traces_the_rules_match_and_an_untrained_network_fails(
     assert all(f"| {claim['name']} |" in PAGE.read_text() for claim in result["claims"])
     assert [claim["holds"] for claim in result["claims"][:3]] == [True, True, False]
     assert len(plots_of(result)) == 3
+
+
+@pytest.mark.parametrize("has_data", [False, True])
+def test_the_real_room_is_matched_even_on_a_coarse_lattice(cli, request, has_data):
+    data = ["--data", request.getfixturevalue("real_traces").parent] if has_data else []
+    result = cli("reproduce", "real-room", "--quick", *data, "--json").json
+    assert all(f"| {claim['name']} |" in PAGE.read_text() for claim in result["claims"])
+    assert [claim["holds"] for claim in result["claims"]] == [True] + [has_data or None] * 9
+    assert len(plots_of(result)) == (3 if has_data else 1)
 
 
 def test_the_recorded_sweep_has_the_values_measured_separately(cli, real_traces):

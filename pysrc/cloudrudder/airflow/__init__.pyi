@@ -1,6 +1,20 @@
+from .calibration import Calibration, calibrate_room
+from .comparison import Comparison, compare_room
 from .exchange import from_julia, to_julia
 from .fast_model import FastModel, fit_room
-from .results import Airflow
+from .results import Airflow, Headroom
 from .running import room
 
-__all__ = ["Airflow", "FastModel", "fit_room", "from_julia", "room", "to_julia"]
+__all__ = [
+    "Airflow",
+    "Calibration",
+    "Comparison",
+    "FastModel",
+    "Headroom",
+    "calibrate_room",
+    "compare_room",
+    "fit_room",
+    "from_julia",
+    "room",
+    "to_julia",
+]

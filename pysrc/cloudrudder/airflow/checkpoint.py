@@ -5,6 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import astuple
 
+from cloudrudder.airflow.description import Room
+from cloudrudder.airflow.mesh import Mesh
 from cloudrudder.airflow.record import Record
 from cloudrudder.airflow.solver import Solver
 from cloudrudder.documents import Archive, read_bytes, replacing
@@ -13,21 +15,28 @@ from cloudrudder.errors import InputError, option
 CHECKPOINT_FILE = Archive("room checkpoint", 1, "Delete it to start afresh, or use another folder.")
 
 
-def _fingerprint(solver: Solver) -> str:
+def _fingerprint(room: Room, mesh: Mesh) -> str:
     """Of what bears on the flow, so that comments and the limit may change."""
-    room, mesh = solver.room, solver.mesh
     facts = room.size, mesh.cell, mesh.pairs, room.smagorinsky, *astuple(room.model)
     boxes = [solid.box.spans for solid in room.solids]
     openings = [
         (one.face, one.box.spans) for own in room.devices for one in own.intakes + own.outlets
     ]
     running = room.loads.tolist(), [(one.temperature, one.flow) for one in room.coolers]
-    return hashlib.sha256(repr((facts, boxes, openings, running)).encode()).hexdigest()
+    leaks = [] if room == room.sealed() else [(one.leak, one.gap) for one in room.leaks]
+    return hashlib.sha256(repr((facts, boxes, openings, running, *leaks)).encode()).hexdigest()
+
+
+def began_sealed(path: Path, solver: Solver) -> bool:
+    """Whether it is a run of this room, but without its leaks."""
+    room, mesh = solver.room, solver.mesh
+    with CHECKPOINT_FILE.opened(read_bytes(path), str(path)) as tables:
+        return bool(_fingerprint(room, mesh) != tables["room"] == _fingerprint(room.sealed(), mesh))
 
 
 def write_checkpoint(path: Path, solver: Solver, record: Record, goal: int | None) -> None:
     tables = {
-        "room": _fingerprint(solver),
+        "room": _fingerprint(solver.room, solver.mesh),
         "seconds": solver.seconds,
         "goal": goal,
         "equipment": vars(solver.equipment),
@@ -41,7 +50,7 @@ def write_checkpoint(path: Path, solver: Solver, record: Record, goal: int | Non
 def restore_checkpoint(path: Path, solver: Solver) -> tuple[Record, int | None]:
     """Also gives the seconds that the run was to last, or None for until it is steady."""
     with CHECKPOINT_FILE.opened(read_bytes(path), str(path)) as tables:
-        if tables["room"] != _fingerprint(solver):
+        if tables["room"] != _fingerprint(solver.room, solver.mesh):
             raise InputError(
                 f"{path}: this is a run of another room or cell size. Give those that it began "
                 f"with, or leave out {option('resume')}."

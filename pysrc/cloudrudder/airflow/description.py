@@ -1,6 +1,7 @@
 """A room as its file describes it, in metres, watts, °C and m³/s. z is up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,8 @@ AIR_HEAT_CAPACITY = 1183.0
 """J/(K m³)."""
 CPU_OVER_AIR = 3.0
 TOUCHING = 1e-6
+SUPPLIES = (0.0, 60.0)
+"""The temperatures that a cooler may have."""
 
 Span = tuple[float, float]
 
@@ -90,6 +93,37 @@ class Cooler(Device):
         return str(self.owner)
 
 
+@dataclass(frozen=True)
+class Leaks:
+    """A rack's, as `leaks.py` describes them. None is unknown."""
+
+    leak: float | None
+    gap: float | None
+
+    @property
+    def is_sealed(self) -> bool:
+        return self.leak == self.gap == 0
+
+    @property
+    def is_unknown(self) -> bool:
+        return None in (self.leak, self.gap)
+
+
+SEALED = Leaks(0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Sensor:
+    name: str
+    kind: Literal["inlet", "outlet", "intake", "air"]
+    group: str
+    """Those of one are scored together."""
+    owner: str = ""
+    members: tuple[int, ...] = ()
+    """The servers whose mean it reads, or its cooler, or its number among those in the air."""
+    place: tuple[float, ...] = ()
+
+
 class ServerModel(Table, frozen=True):
     """The fields of Julia's, which has the equations."""
 
@@ -122,6 +156,36 @@ class Room:
     servers: tuple[Server, ...]
     """By rack, then chassis, then from left to right as one faces the intakes."""
     coolers: tuple[Cooler, ...]
+    leaks: tuple[Leaks, ...]
+    """By rack."""
+    sensors: tuple[Sensor, ...]
+    margin: float
+    calibrated: bool
+
+    def sealed(self) -> "Room":
+        return replace(self, leaks=(SEALED,) * len(self.leaks))
+
+    def running(self, loads: Floats, supplies: Floats, flows: Floats) -> "Room":
+        """With these for its servers and its coolers."""
+        servers = zip(self.servers, loads.tolist(), strict=True)
+        coolers = zip(self.coolers, supplies.tolist(), flows.tolist(), strict=True)
+        return replace(
+            self,
+            servers=tuple(replace(one, load=load) for one, load in servers),
+            coolers=tuple(
+                replace(one, temperature=supply, flow=flow, max_flow=max(flow, one.max_flow))
+                for one, supply, flow in coolers
+            ),
+        )
+
+    def at_sensors(self, **by_kind: Floats) -> Floats:
+        """What each reads of these temperatures. It is NaN if those of its kind are not given."""
+        return np.array(
+            [
+                by_kind[one.kind][list(one.members)].mean() if one.kind in by_kind else np.nan
+                for one in self.sensors
+            ]
+        )
 
     @property
     def devices(self) -> tuple[Server | Cooler, ...]:

@@ -1,23 +1,23 @@
 """A room as a `Hall` of CloudRudderThermal.jl, and a changed one as a room's file."""
 
 import os
-import tomllib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tomli_w
 from msgspec.structs import asdict
 
-from cloudrudder import documents, runtime
-from cloudrudder.airflow.description import Room
-from cloudrudder.airflow.mesh import cut
-from cloudrudder.airflow.room_file import FORMAT_VERSION, THESIS, parse_room, read_room
+from cloudrudder import runtime
+from cloudrudder.airflow.description import Room, ServerModel
+from cloudrudder.airflow.mesh import cut, with_cell
+from cloudrudder.airflow.room_file import THESIS, parse_room, read_room
+from cloudrudder.airflow.room_writer import write_room
 from cloudrudder.airflow.solver import Equipment
 from cloudrudder.errors import InputError
 from cloudrudder.julia.values import ask, encode
 from cloudrudder.runtime.package import AIRFLOW
 
-_FILE, _PLACE = documents.sealed("a room"), "the hall from Julia"
+_PLACE = "the hall from Julia"
 _GEOMETRY = ("solid", "pairs", "devices", "cells", "normals", "shares")
 
 
@@ -63,7 +63,7 @@ def open_hall(room: Room, cell: float | None) -> runtime.Handle:
 def write_hall(hall: runtime.Handle, file: str | os.PathLike[str], *, force: bool = False) -> None:
     runtime.load_package(AIRFLOW)
     mesh, model, loads, supplies, flows = ask("describe_hall", owner=hall)
-    room, tables = parse_room(mesh["origin"].encode(), _PLACE), tomllib.loads(mesh["origin"])
+    room = parse_room(mesh["origin"].encode(), _PLACE)
     own = cut(room, mesh["cell"]).for_julia()
     is_whole = len(loads) == len(room.servers) and len(supplies) == len(flows) == len(room.coolers)
     if not (is_whole and all(np.array_equal(mesh[key], own[key]) for key in _GEOMETRY)):
@@ -71,17 +71,6 @@ def write_hall(hall: runtime.Handle, file: str | os.PathLike[str], *, force: boo
             f"{_PLACE}: its cells, openings or time step are no longer those of its room. Change "
             "those in the room's file, and hand that over again."
         )
-    for number, rack in enumerate(tables["rack"]):
-        watts = loads[room.rack_of_server == number].tolist()
-        rack["load"] = watts if len(set(watts)) > 1 else watts[0]
-    for table, cooler, supply, flow in zip(
-        tables["cooler"], room.coolers, supplies.tolist(), flows.tolist(), strict=True
-    ):
-        table |= {"temperature": supply, "flow": flow, "max_flow": max(flow, cooler.max_flow)}
-    if room.time_step:
-        tables["time_step"] = room.time_step * mesh["cell"] / room.cell
-    tables |= {"cell": mesh["cell"], "smagorinsky": mesh["smagorinsky"], "server": model}
-    text = documents.seal(tomli_w.dumps(tables | {"format_version": FORMAT_VERSION}), _FILE.name)
-    parse_room(text.encode(), _PLACE)
-    with _FILE.writing(file, force=force) as target:
-        target.write(text.encode())
+    changed = with_cell(room, mesh["cell"]).running(loads, supplies, flows)
+    changed = replace(changed, smagorinsky=mesh["smagorinsky"], model=ServerModel(**model))
+    write_room(changed, file, force=force)

@@ -11,6 +11,7 @@ from cloudrudder.airflow.description import Room
 from cloudrudder.airflow.mesh import cut
 from cloudrudder.airflow.mixing import Mixing, fit_mixing
 from cloudrudder.airflow.room_file import THESIS, parse_room, read_room
+from cloudrudder.airflow.room_writer import as_toml
 from cloudrudder.airflow.survey import LEANS, Survey, survey
 from cloudrudder.documents import Archive
 from cloudrudder.errors import option
@@ -18,7 +19,9 @@ from cloudrudder.runtime.progress import showing_progress
 from cloudrudder.units import parse_count
 
 THESIS_FILE = Path(__file__).with_name("thesis.fitted")
-FITTED_ROOM = Archive("fitted room", 1, "Make one with `cloudrudder room FILE --fit`.")
+"""Of the thesis's room with sealed racks, as the thesis has it."""
+LEAKY_FILE = THESIS_FILE.with_name("thesis-leaky.fitted")
+FITTED_ROOM = Archive("fitted room", 2, "Make one with `cloudrudder room FILE --fit`.")
 _HELD_OUT = 5
 """One setting in so many."""
 
@@ -100,6 +103,8 @@ def fitted_to(found: Survey, room: Room, cell: float, seed: int) -> FastModel:
 def from_bytes(content: bytes, file: str) -> FastModel:
     with FITTED_ROOM.opened(content, file) as tables:
         room, mixing = parse_room(tables["room"].encode(), file), Mixing(**tables["mixing"])
+        if tables["format_version"] == 1:  # it was fitted before racks had leaks
+            room = parse_room(as_toml(room.sealed()).encode(), file)
         outlets, units = len(room.coolers) + 1, len(mixing.hidden)
         arrays = mixing.low, mixing.high, mixing.hidden, mixing.scores
         inputs, outputs = 2 * outlets + LEANS, outlets * len(room.servers)

@@ -88,14 +88,15 @@ def inlets_figure(room: Room, result: Airflow) -> Figure:
     axes = (figure := Figure(figsize=(min(max(8, 0.25 * count), 30), 4.2))).subplots()
     heights = np.array([np.mean(one.intakes[0].box.spans[2]) for one in room.servers])
     spread = 0.6 * (heights - heights.mean()) / max(np.ptp(heights), 0.1)
-    inlets = result.to_frame().inlet
-    dots = axes.scatter(room.rack_of_server + spread, inlets, 14, heights, cmap="viridis")
+    own, places = result.to_frame(), room.rack_of_server + spread
+    axes.vlines(places, own.low, own.high, color=_SOLID, linewidth=2, zorder=0, label="range")
+    dots = axes.scatter(places, own.inlet, 14, heights, cmap="viridis")
     axes.axhline(result.limit, color=COLORS["limit"], linestyle="--", linewidth=1.5, label="limit")
     names = [printable(name)[:12] for name in result.racks]
     is_crowded = count * max(map(len, names)) > 70
     axes.set_xticks(range(count), names, rotation=90 if is_crowded else 0)
     axes.set(title="Each server's inlet", xlabel="rack", ylabel="°C")
-    figure.legend(loc="outside upper right")
+    figure.legend(loc="outside upper right", ncols=2)
     figure.colorbar(dots, label="height, m")
     return figure
 

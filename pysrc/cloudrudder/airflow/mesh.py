@@ -3,13 +3,14 @@
 import math
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cloudrudder.airflow.description import FACES, TOUCHING, Box, Cooler, Opening, Room, Server
+from cloudrudder.airflow.leaks import returned_shares
 from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.errors import InputError, option
 from cloudrudder.units import parse_number
@@ -46,6 +47,13 @@ class Mesh:
         return vars(self) | from_one
 
 
+def with_cell(room: Room, cell: float | None) -> Room:
+    """The same room, with this cell in the place of its file's."""
+    side = room.cell if cell is None else parse_number(cell, option("cell"))
+    step = room.time_step and room.time_step * side / room.cell
+    return replace(room, cell=side, time_step=step)
+
+
 def cut(room: Room, cell: float | None = None, *, at_full_flow: bool = False) -> Mesh:
     """Refuses a room that cannot be run: with its coolers as they are set, or `at_full_flow`."""
     side = room.cell if cell is None else parse_number(cell, option("cell"))
@@ -61,12 +69,17 @@ def cut(room: Room, cell: float | None = None, *, at_full_flow: bool = False) ->
         solid[_snapped(one.box, side, shape)] = True
     _refuse_blocked(room)
     walled = np.pad(solid, 1, constant_values=True)
-    parts = [
-        (np.full(len(cells), number), cells, normals, sign * areas / areas.sum())
-        for number, device in enumerate(room.devices)
-        for sign, openings in ((-1, device.intakes), (1, device.outlets))
-        for cells, normals, areas in [_pieces(room, device, openings, walled, side)]
-    ]
+    returned = np.append(returned_shares(room), np.zeros(len(room.coolers)))
+    parts = []
+    for number, (device, share) in enumerate(zip(room.devices, returned, strict=True)):
+        front, back = (
+            _pieces(room, device, one, walled, side) for one in (device.intakes, device.outlets)
+        )
+        parts += [
+            (np.full(len(cells), number), cells, normals, part * areas / areas.sum())
+            for part, (cells, normals, areas) in ((share - 1, front), (-share, back), (1, back))
+            if part
+        ]
     devices, cells, normals, shares = map(np.concatenate, zip(*parts, strict=True))
     step = room.time_step * side / room.cell if room.time_step else USUAL_STEP * side
     pairs = max(round(1 / (2 * step)), 1)
@@ -75,7 +88,23 @@ def cut(room: Room, cell: float | None = None, *, at_full_flow: bool = False) ->
         solid, side, pairs, room.temperature, room.smagorinsky, devices, cells, normals, shares
     )
     _refuse_fast_flows(room, mesh, at_full_flow)
+    sensor_cells(room, mesh)
     return mesh
+
+
+def sensor_cells(room: Room, mesh: Mesh) -> Ints:
+    """For each sensor in the air, the nearest cell that has any, as a row of x, y and z."""
+    around, found = np.indices((3, 3, 3)).reshape(3, -1).T - 1, []
+    for sensor in (one for one in room.sensors if one.kind == "air"):
+        place = np.array(sensor.place) / mesh.cell
+        near = (place.astype(int) + around).clip(0, np.array(mesh.solid.shape) - 1)
+        if not len(near := near[~mesh.solid[tuple(near.T)]]):
+            raise InputError(
+                f"{room.file}: the room's air does not reach sensor {sensor.name!r} in cells of "
+                f"{mesh.cell:g} m. Move it into the open, or use a smaller cell."
+            )
+        found.append(near[np.linalg.norm(near + 0.5 - place, axis=1).argmin()])
+    return np.array(found, int).reshape(-1, 3)
 
 
 def _snapped(box: Box, side: float, shape: list[int]) -> tuple[slice, ...]:
@@ -179,11 +208,12 @@ def _refuse_fast_flows(room: Room, mesh: Mesh, at_full_flow: bool) -> None:
     coolers = [one.max_flow if at_full_flow else one.flow for one in room.coolers]
     flows = np.array([room.model.max_flow] * len(room.servers) + coolers)[mesh.devices]
     faces = np.unique(mesh.cells * len(FACES) + mesh.normals, return_inverse=True)[1]
-    speeds = np.bincount(faces, flows * np.abs(mesh.shares))[faces] / mesh.cell**2
+    speeds = np.abs(np.bincount(faces, flows * mesh.shares))[faces] / mesh.cell**2
     piece, allowed = speeds.argmax(), FASTEST * mesh.cell / mesh.time_step
     if speeds[piece] > allowed:
         device = room.devices[mesh.devices[piece]]
-        opening = (device.intakes if mesh.shares[piece] < 0 else device.outlets)[0]
+        draws = mesh.shares[faces == faces[piece]].sum() < 0
+        opening = (device.intakes if draws else device.outlets)[0]
         raise InputError(
             f"{room.file}: air may pass {_role(device, opening)} at {speeds[piece]:.3g} m/s, and "
             f"this lattice carries {allowed:.3g} m/s. Check its flow and size, or set "

@@ -12,6 +12,8 @@ from cloudrudder.airflow.solver import Singles, Solver
 
 BLOCK = 30
 """Seconds. Means cover the last whole block and what has come since, however long the run is."""
+MOST_SECONDS = 3600
+"""For which a room may settle."""
 _MOST_FRAMES = 80
 
 Sums = dict[str, NDArray[Any]]

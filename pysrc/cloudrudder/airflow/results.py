@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cloudrudder.airflow.description import Room
+from cloudrudder.airflow.leaks import Surroundings, returned_shares
+from cloudrudder.airflow.mesh import Mesh, sensor_cells
 from cloudrudder.airflow.record import Record
 from cloudrudder.airflow.solver import Singles, Solver
 from cloudrudder.arrays import Floats
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SETTLED = 0.02
+_TYPICAL = (
+    "Racks that state no leaks have typical ones, and wide ranges. A calibration narrows those."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,10 @@ class RackInlets:
     hottest: float
     over: int
     """Servers over the limit."""
+    low: float
+    """The hottest lies from this to `high`."""
+    high: float
+    may_be_over: int
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,45 @@ class CoolerDuty:
     flow: float
     intake: float
     heat: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    hottest: float
+    high: float
+    over: int
+    steady: bool
+
+
+@dataclass(frozen=True)
+class CoolerSetting(Outcome):
+    supplies: dict[str, float]
+    flows: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Loss(Outcome):
+    duty: float
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """How far a room is from its limit, by the upper ends of its inlets' ranges.
+
+    Each answer has the room's `hottest` inlet, the `high` end of its range, the servers that are
+    `over`, and whether it was `steady`.
+
+    Attributes:
+        warmest_supply: The `supplies` and `flows` by cooler, with all supplies changed alike. None
+            if no supply is cold enough.
+        least_flow: The same, with all flows changed by one factor. None if no flow is enough.
+        losses: By cooler, the room without it, and the highest `duty` of the others in watts. They
+            blow as before. None if no other runs.
+    """
+
+    warmest_supply: CoolerSetting | None
+    least_flow: CoolerSetting | None
+    losses: dict[str, Loss | None]
 
 
 @dataclass(frozen=True)
@@ -46,6 +94,9 @@ class Airflow:
         time_step: The solver's, in seconds.
         limit: The warmest inlet that the room's file allows.
         racks: By name, the `mean` and the `hottest` inlet, and how many servers are `over`.
+            The hottest has a range from `low` to `high`, by whose upper end servers `may_be_over`.
+        sensors: By name, what each reads.
+        headroom: If it was asked for, or the room is calibrated.
         coolers: By name, the `supply` and `intake` temperatures, the `flow` and the `heat`.
         files: Those that were written.
         load: The heat that the servers make.
@@ -63,6 +114,8 @@ class Airflow:
     limit: float
     racks: dict[str, RackInlets]
     coolers: dict[str, CoolerDuty]
+    sensors: dict[str, float]
+    headroom: Headroom | None
     load: float
     removed: float
     steady: bool
@@ -72,6 +125,7 @@ class Airflow:
     _servers: dict[str, Floats] = field(repr=False, compare=False)
     _fields: Singles = field(repr=False, compare=False)
     _solid: np.ndarray = field(repr=False, compare=False)
+    _surroundings: Surroundings = field(repr=False, compare=False)
 
     @property
     def temperature(self) -> np.ma.MaskedArray:
@@ -84,7 +138,7 @@ class Airflow:
         return self._fields[..., :3]
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per server."""
+        """One row per server. `low` and `high` are the range of its inlet."""
         import pandas as pd
 
         places = [(one.owner.name, one.chassis, one.column) for one in self._room.servers]
@@ -95,19 +149,62 @@ class Airflow:
         return notebook_html(airflow_blocks(self), self.warnings)
 
 
-def is_steady(room: Room, record: Record) -> bool:
+def is_steady(room: Room, record: Record, within: float = _SETTLED) -> bool:
     load = room.loads.sum()
-    return bool(not load or abs(record.mean("cooler_heat").sum() / load - 1) <= _SETTLED)
+    return bool(not load or abs(record.mean("cooler_heat").sum() / load - 1) <= within)
 
 
-def summarised(solver: Solver, record: Record, speed: float | None) -> Airflow:
-    room, mesh = solver.room, solver.mesh
+def surroundings_of(result: Airflow) -> Surroundings:
+    return result._surroundings
+
+
+def sensor_ranges(result: Airflow, room: Room) -> tuple[Floats, Floats]:
+    low, high = _ranges(result._surroundings, result._room, result._servers["inlet"], room)
+    return room.at_sensors(inlet=low), room.at_sensors(inlet=high)
+
+
+def _ranges(
+    around: Surroundings, solved: Room, inlets: Floats, described: Room
+) -> tuple[Floats, Floats]:
+    """With the least and the most of the leaks that are unknown, and the margin beyond."""
+    least, most = (around.inlets(described, guess) for guess in ("least", "most"))
+    least, most = inlets + np.sort([least, most] - around.inlets(solved), axis=0)
+    return np.minimum(least, inlets) - described.margin, np.maximum(most, inlets) + described.margin
+
+
+def _behind_servers(mesh: Mesh, count: int, temperature: Singles) -> Floats:
+    blown = np.maximum(mesh.shares, 0) * temperature.ravel(order="F")[mesh.cells]
+    return np.bincount(mesh.devices, blown)[:count].astype(float)
+
+
+def _rack_inlets(own: dict[str, Floats], limit: float) -> RackInlets:
+    inlets, low, high = own["inlet"], own["low"], own["high"]
+    return RackInlets(
+        *(float(inlets.mean()), float(inlets.max()), int((inlets > limit).sum())),
+        *(float(low.max()), float(high.max()), int((high > limit).sum())),
+    )
+
+
+def summarised(
+    solver: Solver, record: Record, speed: float | None, described: Room | None = None
+) -> Airflow:
+    """`described` has the leaks that the ranges cover, if the solver's room has others."""
+    room, mesh, fields = solver.room, solver.mesh, record.mean("fields")
     servers = {key: record.mean(key) for key in ("inlet", "outlet", "cpu", "flow", "load")}
+    inlets, described, owners = servers["inlet"], described or room, room.rack_of_server
+    around = Surroundings.of(room, inlets, _behind_servers(mesh, len(inlets), fields[..., 3]))
+    servers["low"], servers["high"] = _ranges(around, room, inlets, described)
     racks = {
-        rack.name: RackInlets(float(own.mean()), float(own.max()), int((own > room.limit).sum()))
+        rack.name: _rack_inlets({k: v[owners == number] for k, v in servers.items()}, room.limit)
         for number, rack in enumerate(room.racks)
-        for own in [servers["inlet"][room.rack_of_server == number]]
     }
+    readings = room.at_sensors(
+        inlet=inlets,
+        outlet=servers["outlet"],
+        intake=record.mean("cooler_intake"),
+        air=fields[(*sensor_cells(room, mesh).T, 3)],
+    )
+    sensors = dict(zip((one.name for one in room.sensors), readings.tolist(), strict=True))
     duties = zip(
         room.coolers, record.mean("cooler_intake"), record.mean("cooler_heat"), strict=True
     )
@@ -118,23 +215,45 @@ def summarised(solver: Solver, record: Record, speed: float | None) -> Airflow:
     load, removed = float(room.loads.sum()), sum(one.heat for one in coolers.values())
     steady = is_steady(room, record)
     return Airflow(
-        *(solver.seconds, record.seconds, mesh.solid.shape, mesh.cell, mesh.time_step, speed),
-        *(room.limit, racks, coolers, load, removed, steady),
-        tuple(_warnings(room, servers, removed, steady=steady)),
-        (),
-        *(room, servers, record.mean("fields"), mesh.solid),
+        seconds=solver.seconds,
+        averaged=record.seconds,
+        cells=mesh.solid.shape,
+        cell=mesh.cell,
+        time_step=mesh.time_step,
+        speed=speed,
+        limit=room.limit,
+        racks=racks,
+        coolers=coolers,
+        sensors=sensors,
+        headroom=None,
+        load=load,
+        removed=removed,
+        steady=steady,
+        warnings=tuple(_warnings(room, described, servers, removed, steady=steady)),
+        files=(),
+        _room=room,
+        _servers=servers,
+        _fields=fields,
+        _solid=mesh.solid,
+        _surroundings=around,
     )
 
 
 def _warnings(
-    room: Room, servers: dict[str, Floats], removed: float, *, steady: bool
+    room: Room, described: Room, servers: dict[str, Floats], removed: float, *, steady: bool
 ) -> Iterator[str]:
+    if room.leaks != described.leaks:
+        yield (
+            "This run began with sealed racks, and went on so. Only its ranges cover their leaks. "
+            f"For the room as it is, start afresh without {option('resume')}."
+        )
     if not steady:
         yield (
             f"The room is not steady yet: the coolers take out {removed / room.loads.sum():.0%} of "
             f"its heat. Go on with {option('resume', True)} and more {option('seconds')}."
         )
-    drawn, blown = servers["flow"].sum(), sum(one.flow for one in room.coolers)
+    drawn = servers["flow"] @ (1 - returned_shares(room))
+    blown = sum(one.flow for one in room.coolers)
     if drawn > blown:
         yield (
             f"The servers draw {drawn:.3g} m³/s and the coolers blow {blown:.3g}, so the rest is "
@@ -151,20 +270,61 @@ def _warnings(
 
 def airflow_blocks(result: Airflow) -> list[Block]:
     racks = [
-        [name, f"{one.mean:.1f}", f"{one.hottest:.1f}", str(one.over)]
+        [
+            name,
+            f"{one.mean:.1f}",
+            f"{one.hottest:.1f}",
+            f"{one.low:.1f} to {one.high:.1f}",
+            str(one.over),
+            str(one.may_be_over),
+        ]
         for name, one in result.racks.items()
     ]
     coolers = [
         [name, f"{one.supply:.1f}", f"{one.flow:.2f}", f"{one.intake:.1f}", f"{one.heat / 1e3:.1f}"]
         for name, one in result.coolers.items()
     ]
+    points = [one.name for one in result._room.sensors if one.kind == "air"]
+    sensors = [[name, f"{result.sensors[name]:.1f}"] for name in points]
+    over = f"servers over {result.limit:g}"
     speed = f", at {result.speed:.3g} times real time" if result.speed else ""
     state = "" if result.steady else ", while the room is still settling"
     return [
         f"{result.seconds:,} s on {' x '.join(map(str, result.cells))} cells of {result.cell:g} m"
         f"{speed}. Means over the last {result.averaged} s{state}:",
-        Table(["rack", "mean inlet, °C", "hottest", f"servers over {result.limit:g}"], racks),
+        Table(["rack", "mean inlet, °C", "hottest", "its range", over, "may be over"], racks),
         Table(["cooler", "supply, °C", "flow, m³/s", "intake, °C", "heat, kW"], coolers),
+        *[Table(["sensor", "°C"], sensors)] * bool(sensors),
         f"The servers make {result.load / 1e3:.1f} kW, and the coolers take out "
         f"{result.removed / 1e3:.1f} kW.",
+        *[_TYPICAL] * any(one.is_unknown for one in result._room.leaks),
+        *(_headroom_blocks(result.headroom, result.limit) if result.headroom else ()),
     ]
+
+
+def _headroom_blocks(headroom: Headroom, limit: float) -> Iterator[Block]:
+    yield f"To keep the whole range of every inlet under {limit:g} °C:"
+    columns = {}
+    if warmest := headroom.warmest_supply:
+        columns["warmest supply, °C"] = {k: f"{v:.1f}" for k, v in warmest.supplies.items()}
+    if least := headroom.least_flow:
+        columns["or least flow, m³/s"] = {k: f"{v:.3g}" for k, v in least.flows.items()}
+    if columns:
+        names = next(iter(columns.values()))
+        rows = [[name, *(one[name] for one in columns.values())] for name in names]
+        yield Table(["cooler", *columns], rows)
+    if not warmest:
+        yield "At the present flows, no supply is cold enough."
+    if not least:
+        yield "At the present supplies, no flow that the coolers can blow is enough."
+    rows = [
+        [name, *(_loss_cells(one) if one else ["no cooling is left", "", "", ""])]
+        for name, one in headroom.losses.items()
+    ]
+    headings = ["hottest inlet, °C", "up to", f"servers over {limit:g}", "highest duty, kW"]
+    yield Table(["without cooler", *headings], rows)
+
+
+def _loss_cells(loss: Loss) -> list[str]:
+    hottest = f"{loss.hottest:.1f}{'' if loss.steady else ' and rising'}"
+    return [hottest, f"{loss.high:.1f}", str(loss.over), f"{loss.duty / 1e3:.1f}"]

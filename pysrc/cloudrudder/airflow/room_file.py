@@ -1,22 +1,29 @@
 """A room's TOML file. docs/rooms.md describes every key."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations, pairwise, product
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from cloudrudder.airflow.description import (
     AXES,
     FACES,
+    SEALED,
+    SUPPLIES,
     TOUCHING,
     Box,
     Cooler,
+    Leaks,
     Opening,
     Room,
+    Sensor,
     Server,
     ServerModel,
     Solid,
@@ -38,7 +45,7 @@ from cloudrudder.validation import (
     one_or_many,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 THESIS = "example:thesis"
 _LARGEST, _MOST_SERVERS = 1000, 100_000
 
@@ -49,6 +56,13 @@ _Span = Annotated[
 ]
 
 
+class _SensorTable(Table, frozen=True):
+    name: Annotated[str, Meta(min_length=1)]
+    at: Annotated[
+        tuple[ZeroOrMore, ZeroOrMore, ZeroOrMore], Meta(description="3 numbers, as [x, y, z]")
+    ]
+
+
 class _RoomTable(Table, frozen=True):
     size: Annotated[tuple[_Length, _Length, _Length], Meta(description="3 numbers, as [x, y, z]")]
     format_version: float = FORMAT_VERSION
@@ -56,6 +70,9 @@ class _RoomTable(Table, frozen=True):
     time_step: Seconds | None = None
     smagorinsky: Annotated[float, Meta(ge=0, le=1)] = 0.1
     limit: Annotated[float, Meta(ge=0, le=100)] = 27.0
+    margin: Annotated[float, Meta(ge=0, le=100)] = 2.0
+    calibrated: bool = False
+    sensor: tuple[_SensorTable, ...] = ()
     server: ServerModel = ServerModel()
     rack: tuple[dict[str, Any], ...] = ()
     cooler: tuple[dict[str, Any], ...] = ()
@@ -81,6 +98,10 @@ class _RackTable(_SolidTable, frozen=True):
     ]
     load: _Watts | tuple[_Watts, ...]
     columns: Annotated[int, Meta(ge=1, le=1000)] = 1
+    sealed: bool = False
+    leak: Annotated[float, Meta(ge=0, le=0.8)] | None = None
+    gap: Annotated[float, Meta(ge=0, le=0.3)] | None = None
+    sensors: dict[str, ZeroOrMore] = msgspec.field(default_factory=dict)
 
 
 class _OpeningTable(Table, frozen=True):
@@ -94,7 +115,7 @@ class _OpeningTable(Table, frozen=True):
 class _CoolerTable(_SolidTable, frozen=True):
     supply: Annotated[tuple[_OpeningTable, ...], one_or_many(_OpeningTable)]
     intake: Annotated[tuple[_OpeningTable, ...], one_or_many(_OpeningTable)]
-    temperature: Annotated[float, Meta(ge=0, le=60)]
+    temperature: Annotated[float, Meta(ge=SUPPLIES[0], le=SUPPLIES[1])]
     flow: Annotated[float, Meta(ge=0, le=1e4)]
     max_flow: Annotated[float, Meta(ge=1e-6, le=1e5)] | None = None
 
@@ -133,9 +154,17 @@ def parse_room(content: bytes, file: str) -> Room:
         solids=tuple(solid for solid, _, _ in (*racks, *coolers, *obstacles)),
         servers=tuple(server for rack in racks for server in _servers(*rack)),
         coolers=tuple(_cooler(*cooler, top.size) for cooler in coolers),
+        leaks=tuple(_leaks(table, place) for _, table, place in racks),
+        sensors=(),
+        margin=top.margin,
+        calibrated=top.calibrated,
     )
     _refuse_overlaps(room)
-    return room
+    sensors = (*_rack_sensors(room, racks), *_other_sensors(room, top.sensor, at / "sensor"))
+    for name, count in Counter(one.name for one in sensors).most_common(1):
+        if count > 1:
+            raise at.error(f"{count} sensors are named {name!r}. Give each a name of its own.")
+    return replace(room, sensors=sensors)
 
 
 def _solids(
@@ -204,6 +233,46 @@ def _servers(solid: Solid, rack: _RackTable, at: Location) -> Iterator[Server]:
             for side in (front, back)
         )
         yield Server(solid, (intake,), (outlet,), chassis, column, watts)
+
+
+def _leaks(rack: _RackTable, at: Location) -> Leaks:
+    if rack.sealed and (rack.leak or rack.gap):
+        raise at.error(
+            "it is sealed, but has a leak or a gap. Remove those, or set sealed = false."
+        )
+    return SEALED if rack.sealed else Leaks(rack.leak, rack.gap)
+
+
+def _rack_sensors(room: Room, racks: list[tuple[Solid, _RackTable, Location]]) -> Iterator[Sensor]:
+    """Each height has one at the inlet and one at the outlet of the nearest chassis."""
+    firsts = np.searchsorted(room.rack_of_server, range(len(racks))).tolist()
+    for side in ("inlet", "outlet"):
+        for first, (solid, rack, at) in zip(firsts, racks, strict=True):
+            middles, top = np.add(rack.chassis, rack.opening[1] / 2), rack.z[1] - rack.z[0]
+            for label, height in rack.sensors.items():
+                if height > top + TOUCHING:
+                    raise (at / "sensors" / label).error(
+                        f"{height:g} m is above the rack. Give metres from its base, up to {top:g}."
+                    )
+                start = first + rack.columns * int(np.abs(middles - height).argmin())
+                servers, name = (
+                    range(start, start + rack.columns),
+                    f"rack{solid.name}.{side}_{label}",
+                )
+                yield Sensor(name, side, f"{side} {label}", solid.name, tuple(servers))
+
+
+def _other_sensors(room: Room, tables: tuple[_SensorTable, ...], at: Location) -> Iterator[Sensor]:
+    for number, cooler in enumerate(room.coolers):
+        yield Sensor(f"cooler{cooler.owner.name}.intake", "intake", "cooler intake", "", (number,))
+    for number, table in enumerate(tables):
+        if (np.array(table.at) > room.size).any():
+            raise (at / number / "at").error("this is outside the room. Move it in.")
+        for solid in room.solids:
+            low, high = np.transpose(solid.box.spans)
+            if ((low + TOUCHING < table.at) & (table.at < high - TOUCHING)).all():
+                raise (at / number / "at").error(f"this is inside {solid}. Move it into the air.")
+        yield Sensor(table.name, "air", table.name, "", (number,), table.at)
 
 
 def _cooler(solid: Solid, own: _CoolerTable, at: Location, size: tuple[float, ...]) -> Cooler:

@@ -10,15 +10,18 @@ from cloudrudder import documents
 from cloudrudder.airflow.backends import start_solver
 from cloudrudder.airflow.checkpoint import (
     CHECKPOINT_FILE,
+    began_sealed,
     refuse_unfinished,
     restore_checkpoint,
     write_checkpoint,
 )
-from cloudrudder.airflow.mesh import cut
-from cloudrudder.airflow.record import BLOCK, Record, cuts_of
+from cloudrudder.airflow.headroom import find_headroom
+from cloudrudder.airflow.mesh import cut, with_cell
+from cloudrudder.airflow.record import BLOCK, MOST_SECONDS, Record, cuts_of
 from cloudrudder.airflow.results import Airflow, is_steady, summarised
 from cloudrudder.airflow.room_file import THESIS, read_room
 from cloudrudder.airflow.solver import Solver
+from cloudrudder.airflow.steady import SteadyStates
 from cloudrudder.documents import exclusive_folder, replacing
 from cloudrudder.errors import InputError, option
 from cloudrudder.runtime.progress import announce, showing_progress
@@ -26,12 +29,12 @@ from cloudrudder.spreadsheets import to_csv
 from cloudrudder.units import parse_count, parse_number
 
 CHECKPOINT = "checkpoint"
-_LEAST_SECONDS, _MOST_SECONDS = 90, 3600
+_LEAST_SECONDS = 90
 """Of a run that goes on until the room is steady."""
 _FILES = {
     CHECKPOINT: CHECKPOINT_FILE,
     "servers.csv": documents.opening_with(
-        "a table of servers", rb"rack,chassis,server,inlet,outlet,cpu,flow,load\r?\n"
+        "a table of servers", rb"rack,chassis,server,inlet,outlet,cpu,flow,load(,low,high)?\r?\n"
     ),
 }
 _PICTURES = {
@@ -55,6 +58,7 @@ def room(
     force: bool = False,
     resume: bool = False,
     checkpoint_every: float = 60,
+    headroom: bool | None = None,
 ) -> Airflow:
     """Solve the airflow and the heat in a room, from still air. docs/rooms.md describes the file.
 
@@ -69,6 +73,9 @@ def room(
         force: Replace an unfinished run there, and files of those names that are not ours.
         resume: Go on from the checkpoint there, if there is one, exactly as an unbroken run would.
         checkpoint_every: Seconds of the clock between checkpoints.
+        headroom: Also find the warmest supply, the least flow, and what the loss of each cooler
+            does. That takes about 20 more runs. By default a calibrated room does it, unless
+            `seconds` is given.
 
     Returns:
         The inlet temperatures by rack and server, the coolers' duties, and the air's fields.
@@ -82,10 +89,15 @@ def room(
     wanted = None if seconds is None else parse_count(seconds, option("seconds"), 1, 10**7)
     period = parse_number(checkpoint_every, option("checkpoint_every"), zero=True)
     described = read_room(file)
-    solver = start_solver(described, cut(described, cell), backend, threads)
+    asks_headroom = described.calibrated and seconds is None if headroom is None else headroom
+    mesh = cut(described, cell, at_full_flow=asks_headroom)
+    solver = start_solver(described, mesh, backend, threads)
     with nullcontext() if output is None else exclusive_folder(output) as folder:
         record, goal, checkpoint = Record(), None, folder and folder / CHECKPOINT
         if checkpoint and checkpoint.exists() and resume:
+            if began_sealed(checkpoint, solver):
+                sealed = described.sealed()
+                solver = start_solver(sealed, cut(sealed, cell), backend, threads)
             record, goal = restore_checkpoint(checkpoint, solver)
         if folder:
             documents.check_folder(folder, _FILES, _PICTURES, force=force)
@@ -105,8 +117,13 @@ def room(
                     f"{folder}."
                 )
             raise
-        result = summarised(solver, record, speed)
-        return replace(result, files=_write(folder, solver, record, result)) if folder else result
+        result = summarised(solver, record, speed, described)
+        files = _write(folder, solver, record, result) if folder else ()
+    if not asks_headroom:
+        return replace(result, files=files)
+    with showing_progress("Finding the headroom") as report:
+        found = find_headroom(with_cell(described, cell), SteadyStates(backend, threads), report)
+    return replace(result, files=files, headroom=found)
 
 
 def _complete(
@@ -132,7 +149,7 @@ def _complete(
 
 
 def _is_done(solver: Solver, record: Record, goal: int | None) -> bool:
-    if solver.seconds >= (goal or _MOST_SECONDS):
+    if solver.seconds >= (goal or MOST_SECONDS):
         return True
     is_due = goal is None and solver.seconds >= _LEAST_SECONDS and solver.seconds % BLOCK == 0
     return is_due and is_steady(solver.room, record)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cloudrudder.airflow.description import Room
+from cloudrudder.airflow.description import CPU_OVER_AIR, Room
+from cloudrudder.airflow.leaks import returned_shares
 from cloudrudder.airflow.solver import Solver
 from cloudrudder.arrays import Floats
 from cloudrudder.runtime.progress import Report
@@ -69,8 +70,13 @@ def _most(room: Room) -> Floats:
 
 
 def _matched(room: Room, loads: Floats, supply: float) -> Floats:
-    """Coolers' flows that add up to what the servers draw."""
-    drawn = room.model.steady_flow(loads, supply).sum()
+    """Coolers' flows that add up to what the servers draw from the room."""
+    share = returned_shares(room)
+    # Their own exhaust makes the fans run faster, and it is also a part of what they draw.
+    inlets = supply + share * (room.model.cpu_target - supply) / (
+        CPU_OVER_AIR * (1 - share) + share
+    )
+    drawn = ((1 - share) * room.model.steady_flow(loads, inlets)).sum()
     return np.asarray(drawn * _most(room) / _most(room).sum())
 
 
@@ -89,7 +95,8 @@ def _drawn(room: Room, random: np.random.Generator) -> _Setting:
         loads = _loads(room, random.uniform(0.25, 1.5), random)
         return _Setting(loads, random.uniform(*SUPPLY_RANGE, count), flow, False)
     loads, supply = _loads(room, random.uniform(0.9, 1.1), random), random.uniform(*SUPPLY_RANGE)
-    flow = _matched(room, loads, supply) * random.triangular(0.75, 0.95, 1.7)
+    flow, unleaked = (_matched(one, loads, supply) for one in (room, room.sealed()))
+    flow *= random.triangular(0.75, 0.95, 1.7 * unleaked.sum() / flow.sum())
     flow *= random.lognormal(0, random.uniform(0, 0.3), count)
     supplies = random.normal(supply, random.uniform(0, 2), count)
     return _Setting(loads, supplies.clip(*SUPPLY_RANGE), flow.clip(LEAST_FLOW * most, most))

@@ -9,12 +9,14 @@ from cloudrudder.airflow.fast_model import FITTED_ROOM
 from cloudrudder.airflow.mesh import cut
 from cloudrudder.airflow.results import airflow_blocks
 from cloudrudder.airflow.room_file import THESIS, read_room
-from cloudrudder.cli import options
+from cloudrudder.cli import options, room_readings
 from cloudrudder.cli.options import flag, output_flag, switch
 from cloudrudder.cli.output import print_json, say, say_written, warn
 from cloudrudder.cli.tables import print_blocks
 from cloudrudder.documents import exclusive_folder
 from cloudrudder.errors import InputError
+
+_ALONE = "without --fit and --measured"
 
 
 def room(
@@ -33,6 +35,26 @@ def room(
     ] = None,
     resume: Annotated[bool, switch("--resume", "Go on from the checkpoint.")] = False,
     checkpoint_every: Annotated[float, flag("SECONDS", "Of the clock.")] = 60,
+    headroom: Annotated[
+        bool | None,
+        typer.Option(
+            help="Find the warmest supply, the least flow, and what each cooler's loss does. "
+            "[default: if calibrated]",
+            show_default=False,
+        ),
+    ] = None,
+    measured: Annotated[
+        str | None, flag("CSV", "Compare the room with these readings of its sensors instead.")
+    ] = None,
+    calibrate: Annotated[
+        bool, switch("--calibrate", "Fit the room to the readings, and write its file.")
+    ] = False,
+    held_out: Annotated[
+        float | None, flag("SHARE", "Of the readings, that only scores the fit. [default: 0.5]")
+    ] = None,
+    states: Annotated[
+        int | None, flag("N", "Steady states for the readings, at most. [default: 12]")
+    ] = None,
     fit: Annotated[
         bool, switch("--fit", "Make the room's fast model for DataCenterCFD instead.")
     ] = False,
@@ -47,9 +69,29 @@ def room(
 ) -> None:
     if template:
         return print(read_room().text, end="")
-    folder = Path(output or Path("rooms", "thesis" if file == THESIS else Path(file).stem))
-    if (fit and (seconds or resume)) or (settings is not None and not fit):
-        raise InputError("--settings goes with --fit, and --seconds and --resume without it.")
+    name = "thesis" if file == THESIS else Path(file).stem
+    folder, is_plain = Path(output or Path("rooms", name)), not (fit or measured)
+    for flags, is_given, company, is_fine in (
+        ("--settings", settings is not None, "with --fit", fit),
+        ("--held-out", held_out is not None, "with --calibrate", calibrate),
+        ("--calibrate or --states", calibrate or states is not None, "with --measured", measured),
+        ("--measured", measured, "without --fit", not fit),
+        ("--seconds, --resume or --headroom", seconds or resume or headroom, _ALONE, is_plain),
+    ):
+        if is_given and not is_fine:
+            raise InputError(f"{flags} goes {company}.")
+    if measured:
+        given = {"cell": cell, "threads": threads, "states": states, "held_out": held_out}
+        return room_readings.compare(
+            file,
+            measured,
+            folder,
+            {key: value for key, value in given.items() if value is not None}
+            | {"backend": backend},
+            calibrated=folder / f"{name}-calibrated.toml" if calibrate else None,
+            force=force,
+            as_json=as_json,
+        )
     if fit:
         # A mistake in the room is to leave no empty folder behind.
         cut(read_room(file), cell, at_full_flow=True)
@@ -71,6 +113,7 @@ def room(
         force=force,
         resume=resume,
         checkpoint_every=checkpoint_every,
+        headroom=headroom,
     )
     if as_json:
         print_json(result)

@@ -131,6 +131,7 @@ def _data_center() -> Scenario:
 
 def _data_center_cfd() -> Scenario:
     training = {
+        "leaks": True,
         "outdoors": between(14, 25),
         "job_chance": one_of(0.4, 0.5, 0.6),
         "fault_at": between(0, 20_000),

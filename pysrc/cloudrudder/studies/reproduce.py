@@ -32,6 +32,7 @@ STUDIES = {
     "real-service": "Predictions for gunicorn and PostgreSQL, against what their client measures",
     "learned-corrections": "Heimerson (2023), chapter 9: networks added to the fluid model",
     "lattice": "The airflow solver against Poiseuille, Ghia and de Vahl Davis",
+    "real-room": "The airflow solver against a real room's sensors, before and after a calibration",
     "deeprm": "Mao et al. (2016): REINFORCE packs jobs with several resources",
     "spear": "Hu et al. (2019): guided tree search schedules a job graph",
     "decima": "Mao et al. (2019): a graph policy schedules Spark jobs",

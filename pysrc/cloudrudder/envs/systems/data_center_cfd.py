@@ -97,6 +97,7 @@ class Settings(SharedSettings):
         "What `room --fit` wrote, or a TOML file, in the place of the thesis's",
         read=_room_file,
     )
+    leaks: bool = setting(False, "Whether the thesis's racks leak as real ones typically do")
     air: Literal["fitted", "solver"] = setting("fitted", "The fast model, or the lattice itself")
     cell: Positive | None = setting(None, "The solver's, in metres. Else the room's own")
     observe: Literal["servers", "racks", "features"] = setting(
@@ -123,13 +124,16 @@ class Settings(SharedSettings):
         super().__post_init__()
         if self.cell is not None and self.air == "fitted":
             raise InputError("DataCenterCFD: cell is for the solver. Add air=solver.")
+        if self.leaks and self.room is not None:
+            raise InputError("DataCenterCFD: leaks is for the thesis's room. Yours has its own.")
         if self.weather_start is not None and self.weather is None:
             raise InputError("DataCenterCFD: weather_start is for a recording. Add weather=FILE.")
 
     @cached_property
     def contents(self) -> tuple[Room, Mixing | None, float]:
         if self.room is None:
-            return _opened(read_content(fast_model.THESIS_FILE), THESIS)
+            file = fast_model.LEAKY_FILE if self.leaks else fast_model.THESIS_FILE
+            return _opened(read_content(file), THESIS)
         return _opened(self.room.tobytes(), "DataCenterCFD, room")
 
     def arguments(self) -> dict[str, Any]:

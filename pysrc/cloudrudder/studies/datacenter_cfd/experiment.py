@@ -138,7 +138,7 @@ def replay(stretch: Stretch) -> tuple[Floats, Floats]:
     The solver gets the loads and what the coolers blew. Its servers' fans and metal follow its own
     air once the lead-in is over.
     """
-    room = read_room()
+    room = read_room().sealed()
     solver = JuliaSolver(room, cut(room, at_full_flow=True), room.model)
     own, solved = solver.equipment, []
     for second, moment in enumerate(stretch):
