@@ -160,6 +160,10 @@ def seal(text: str, name: str) -> str:
     return body + _last_line(as_bytes(body), name)
 
 
+def unsealed(text: str) -> str:
+    return re.sub(r"^# cloudrudder wrote this as .*Checksum.*\n?", "", text, flags=re.MULTILINE)
+
+
 def _last_line(body: bytes, name: str) -> str:
     checksum = hashlib.sha256(body).hexdigest()[:12]
     return f"# cloudrudder wrote this as {name}. Checksum, to notice edits: {checksum}\n"

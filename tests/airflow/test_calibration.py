@@ -1,6 +1,5 @@
 """A room against readings that runs of a known room made."""
 
-import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,6 +74,7 @@ def test_a_calibration_finds_the_room_that_made_the_readings(leakier, saved, tmp
         ("leak", "B"): pytest.approx(0.22, abs=0.04),
         ("gap", "A", "B"): pytest.approx(0.045, abs=0.01),
         ("cpu_target",): pytest.approx(68, abs=3),
+        ("flow_factor",): pytest.approx(1, abs=0.1),
     }
     assert result.after.inlet_rmse < 0.4 < 2 < result.before.inlet_rmse
     assert min(one.covered for one in result.after.sensors.values() if one.high) >= 0.95
@@ -89,6 +89,15 @@ def test_a_calibration_finds_the_room_that_made_the_readings(leakier, saved, tmp
     assert (back.loads.tolist(), back.coolers[0].temperature) == ([360] * 9, 16)
 
 
+def test_coolers_that_blow_less_than_they_report_are_found_out(leakier, saved, tmp_path):
+    flows = leakier.filter(like="flow").columns
+    result = cr.airflow.calibrate_room(SENSED, saved(leakier.assign(**leakier[flows] / 0.7)))
+    assert result.parameters[-1].after == pytest.approx(0.7, abs=0.05)
+    result.save(path := tmp_path / "calibrated.toml")
+    assert read_room(path).coolers[0].flow == pytest.approx(0.35, abs=0.03)
+    assert cr.airflow.compare_room(path, tmp_path / "readings.csv").inlet_rmse < 0.5
+
+
 def test_the_held_out_rows_have_no_say_in_the_fit(leakier, own, saved):
     mixed = pd.concat([leakier[:20], own[20:]])
     one, other = (cr.airflow.calibrate_room(SENSED, saved(each)) for each in (leakier, mixed))
@@ -98,7 +107,7 @@ def test_the_held_out_rows_have_no_say_in_the_fit(leakier, own, saved):
 
 def test_what_no_sensor_shows_stays_unknown(leakier, saved, tmp_path):
     result = cr.airflow.calibrate_room(SENSED, saved(leakier.filter(regex="load|cool|A.inlet_b")))
-    assert [(one.key, one.racks) for one in result.parameters] == [("leak", ("A",))]
+    assert [(one.key, one.racks) for one in result.parameters[:-1]] == [("leak", ("A",))]
     assert "racks A, so their ranges stay wide" in result.warnings[-1]
     result.save(path := tmp_path / "calibrated.toml")
     assert read_room(path).leaks[0].gap is None
@@ -109,7 +118,7 @@ def test_the_command_writes_the_table_the_plot_and_a_room_with_headroom(cli, lea
     assert Image.open("rooms/format2/compared.png").width > 1000
     assert len(pd.read_csv("rooms/format2/compared.csv")) == 20 * 21
     room = printed.split("cloudrudder room ")[1].strip()
-    assert tomllib.loads(Path(room).read_text())["calibrated"]
+    assert Path(room).read_text().startswith("# Three racks in a row")
     assert cli("room", room, "--json").json["headroom"]["losses"].keys() == {"south", "north"}
     again = cli("room", room, "--measured", saved(leakier), "--json").json
     assert (again["inlet_rmse"] < 0.4, len(again["files"])) == (True, 2)

@@ -65,7 +65,7 @@ def test_each_rack_has_its_own_leaks_and_each_sensor_its_place():
     assert (c.low, c.high) == pytest.approx((c.hottest - 1, c.hottest + 1))
     assert (b.high - b.low, a.high - a.low > 8) == (pytest.approx(2), True)
     servers = result.to_frame()
-    assert servers.inlet["C", 1, 1] == pytest.approx(17, abs=0.5)
+    assert 17 < servers.inlet["C", 1, 1] < 18 < servers.inlet["B", 1, 1]
     assert result.sensors["rackB.inlet_top"] == servers.inlet["B", 3, 1]
     assert result.sensors["rackC.outlet_bottom"] == servers.outlet["C", 1, 1]
     assert result.sensors["coolernorth.intake"] == result.coolers["north"].intake

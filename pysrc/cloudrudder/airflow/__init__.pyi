@@ -2,7 +2,8 @@ from .calibration import Calibration, calibrate_room
 from .comparison import Comparison, compare_room
 from .exchange import from_julia, to_julia
 from .fast_model import FastModel, fit_room
-from .results import Airflow, Headroom
+from .headroom import Headroom
+from .results import Airflow
 from .running import room
 
 __all__ = [

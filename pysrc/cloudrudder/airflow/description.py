@@ -161,6 +161,8 @@ class Room:
     sensors: tuple[Sensor, ...]
     margin: float
     calibrated: bool
+    flow_factor: float
+    """What the coolers blow, for each m³/s in their readings."""
 
     def sealed(self) -> "Room":
         return replace(self, leaks=(SEALED,) * len(self.leaks))

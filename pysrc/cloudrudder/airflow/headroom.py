@@ -1,98 +1,76 @@
 """How warm and how slow a room's coolers may run, and what the loss of each does."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from cloudrudder.airflow.description import SUPPLIES, Room
-from cloudrudder.airflow.results import Airflow, CoolerSetting, Headroom, Loss, Outcome
-from cloudrudder.airflow.steady import SteadyStates
-from cloudrudder.arrays import Floats
-from cloudrudder.runtime.progress import Report
-
-_SUPPLY_STEP, _SUPPLY_WITHIN = 3.0, 0.2
-_FLOW_STEP, _FLOW_WITHIN, _LEAST_FLOW = 0.25, 0.04, 0.1
-"""The steps are of the flows' logarithm."""
+from cloudrudder.display import Block, Table
 
 
 @dataclass(frozen=True)
-class _Trials:
-    room: Room
-    states: SteadyStates
-    report: Report
-
-    def solve(self, supplies: Floats, flows: Floats, words: str) -> Airflow:
-        self.report(None, words)
-        return self.states.solve(self.room.running(self.room.loads, supplies, flows))
+class Outcome:
+    hottest: float
+    high: float
+    over: int
+    steady: bool
 
 
-def find_headroom(room: Room, states: SteadyStates, report: Report) -> Headroom:
-    supplies, flows, most = np.array(
-        [(one.temperature, one.flow, one.max_flow) for one in room.coolers]
-    ).T
-    trials, running = _Trials(room, states, report), np.flatnonzero(flows).tolist()
-    today = trials.solve(supplies, flows, "as it runs")
-
-    def warmer(kelvin: float) -> Airflow:
-        return trials.solve(supplies + kelvin, flows, f"supplies {kelvin:+.1f} K")
-
-    def slower(steps: float) -> Airflow:
-        blown = np.minimum(flows * np.exp(-steps), most)
-        return trials.solve(supplies, blown, f"{blown.sum():.3g} m³/s")
-
-    def without(number: int) -> Loss | None:
-        if len(running) == 1:
-            return None
-        left = flows * (np.arange(len(flows)) != number)
-        found = trials.solve(supplies, left, f"without {room.coolers[number]}")
-        return Loss(**vars(_outcome(found)), duty=max(one.heat for one in found.coolers.values()))
-
-    shifts = SUPPLIES[0] - supplies.min(), SUPPLIES[1] - supplies.max()
-    cuts = np.log(flows[running] / most[running]).min(initial=0), -np.log(_LEAST_FLOW)
-    return Headroom(
-        _furthest_safe(warmer, today, shifts, _SUPPLY_STEP, _SUPPLY_WITHIN),
-        _furthest_safe(slower, today, cuts, _FLOW_STEP, _FLOW_WITHIN),
-        {room.coolers[number].owner.name: without(number) for number in running},
-    )
+@dataclass(frozen=True)
+class CoolerSetting(Outcome):
+    supplies: dict[str, float]
+    flows: dict[str, float]
 
 
-def _outcome(found: Airflow) -> Outcome:
-    racks = found.racks.values()
-    hottest, high = max(one.hottest for one in racks), max(one.high for one in racks)
-    return Outcome(hottest, high, sum(one.over for one in racks), found.steady)
+@dataclass(frozen=True)
+class Loss(Outcome):
+    duty: float
 
 
-def _is_safe(found: Airflow) -> bool:
-    return found.steady and _outcome(found).high <= found.limit
+@dataclass(frozen=True)
+class Headroom:
+    """How far a room is from its limit, by the upper ends of its inlets' ranges.
 
+    Each answer has the room's `hottest` inlet, the `high` end of its range, the servers that are
+    `over`, and whether it was `steady`.
 
-def _furthest_safe(
-    solve: Callable[[float], Airflow],
-    today: Airflow,
-    ends: tuple[float, float],
-    step: float,
-    within: float,
-) -> CoolerSetting | None:
-    """Of a change that warms the room as it grows, and is 0 today. The answer was itself solved.
-
-    It steps out from today, since rooms far beyond the limit take long to settle.
+    Attributes:
+        warmest_supply: The `supplies` and `flows` by cooler, with all supplies changed alike. None
+            if no supply is cold enough.
+        least_flow: The same, with all flows changed by one factor. None if no flow is enough.
+        losses: By cooler, the room without it, and the highest `duty` of the others in watts. They
+            blow as before. None if no other runs.
     """
-    tried, place, starts_safe = {0.0: today}, 0.0, _is_safe(today)
-    while _is_safe(tried[place]) == starts_safe and place != ends[starts_safe]:
-        place = float(np.clip(place + (step if starts_safe else -step), *ends))
-        tried[place] = solve(place)
-    while True:
-        unsafe = min((one for one in tried if not _is_safe(tried[one])), default=np.inf)
-        safe = max((one for one in tried if one < unsafe), default=None)
-        if safe is None:
-            return None
-        if not within < unsafe - safe < np.inf:
-            break
-        tried[(safe + unsafe) / 2] = solve((safe + unsafe) / 2)
-    coolers = tried[safe].coolers
-    return CoolerSetting(
-        **vars(_outcome(tried[safe])),
-        supplies={name: one.supply for name, one in coolers.items()},
-        flows={name: one.flow for name, one in coolers.items()},
-    )
+
+    warmest_supply: CoolerSetting | None
+    least_flow: CoolerSetting | None
+    losses: dict[str, Loss | None]
+
+
+def headroom_blocks(headroom: Headroom, flows: dict[str, float], limit: float) -> Iterator[Block]:
+    columns = {}
+    if warmest := headroom.warmest_supply:
+        columns["warmest supply, °C"] = {k: f"{v:.1f}" for k, v in warmest.supplies.items()}
+    if least := headroom.least_flow:
+        columns["least flow, m³/s"] = {k: f"{v:.3g}" for k, v in least.flows.items()}
+        columns["of its flow now"] = {
+            name: f"{least.flows[name] / flow:.0%}" if flow else "" for name, flow in flows.items()
+        }
+    if columns:
+        yield f"To keep every inlet's whole range under {limit:g} °C, with the rest as it is:"
+        names = next(iter(columns.values()))
+        rows = [[name, *(one[name] for one in columns.values())] for name in names]
+        yield Table(["cooler", *columns], rows)
+    if not warmest:
+        yield f"At the present flows, no supply keeps every range under {limit:g} °C."
+    if not least:
+        yield f"At the present supplies, no flow keeps every range under {limit:g} °C."
+    rows = [
+        [name, *(_loss_cells(one) if one else ["no cooling is left", "", "", ""])]
+        for name, one in headroom.losses.items()
+    ]
+    headings = ["hottest inlet, °C", "up to", f"servers over {limit:g}", "highest duty, kW"]
+    yield Table(["without cooler", *headings], rows)
+
+
+def _loss_cells(loss: Loss) -> list[str]:
+    hottest = f"{loss.hottest:.1f}{'' if loss.steady else ' and rising'}"
+    return [hottest, f"{loss.high:.1f}", str(loss.over), f"{loss.duty / 1e3:.1f}"]

@@ -116,6 +116,7 @@ def _quantities(room: Room) -> list[_Quantity]:
     # With its fans at their most, this load would warm a rack's air by 60 K.
     most = np.maximum(60 * AIR_HEAT_CAPACITY * room.model.max_flow * servers, loads)
     coolers = [(f"cooler{one.owner.name}", one) for one in room.coolers]
+    factor = room.flow_factor
     return [
         *(
             _Quantity(f"rack{rack.name}.load", _WATTS, (0, top), load)
@@ -123,7 +124,7 @@ def _quantities(room: Room) -> list[_Quantity]:
         ),
         *(_Quantity(f"{name}.supply", _KELVIN, (0, 45), one.temperature) for name, one in coolers),
         *(
-            _Quantity(f"{name}.flow", _FLOWS, (0, 2 * one.max_flow), one.flow)
+            _Quantity(f"{name}.flow", _FLOWS, (0, 2 * one.max_flow / factor), one.flow / factor)
             for name, one in coolers
         ),
         *(

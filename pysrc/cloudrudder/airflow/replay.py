@@ -64,7 +64,7 @@ def running_as(room: Room, readings: Readings) -> Room:
     weights = np.where(np.bincount(racks, room.loads)[racks] > 0, room.loads, 1)
     loads = readings.loads.mean(axis=0)[racks] * weights / np.bincount(racks, weights)[racks]
     supplies, flows = readings.supplies.mean(axis=0), readings.flows.mean(axis=0)
-    return room.running(loads.round(1), supplies.round(2), flows.round(4))
+    return room.running(loads.round(1), supplies.round(2), (room.flow_factor * flows).round(4))
 
 
 def _grouped(room: Room, readings: Readings, most: int) -> Ints:
@@ -72,7 +72,7 @@ def _grouped(room: Room, readings: Readings, most: int) -> Ints:
     from scipy.cluster.vq import vq
 
     loads = readings.loads / (readings.loads.mean() or 1) / np.sqrt(len(room.racks))
-    flows = readings.flows / [one.max_flow for one in room.coolers]
+    flows = room.flow_factor * readings.flows / [one.max_flow for one in room.coolers]
     points = np.hstack([readings.supplies, _KELVIN_PER_SHARE * np.hstack([loads, flows])])
     # Starting from the rows furthest apart gives a rare event, such as a failure, its own state.
     centres = points[:1]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cloudrudder.airflow.description import Room
+from cloudrudder.airflow.headroom import Headroom, headroom_blocks
 from cloudrudder.airflow.leaks import Surroundings, returned_shares
 from cloudrudder.airflow.mesh import Mesh, sensor_cells
 from cloudrudder.airflow.record import Record
@@ -42,45 +43,6 @@ class CoolerDuty:
     flow: float
     intake: float
     heat: float
-
-
-@dataclass(frozen=True)
-class Outcome:
-    hottest: float
-    high: float
-    over: int
-    steady: bool
-
-
-@dataclass(frozen=True)
-class CoolerSetting(Outcome):
-    supplies: dict[str, float]
-    flows: dict[str, float]
-
-
-@dataclass(frozen=True)
-class Loss(Outcome):
-    duty: float
-
-
-@dataclass(frozen=True)
-class Headroom:
-    """How far a room is from its limit, by the upper ends of its inlets' ranges.
-
-    Each answer has the room's `hottest` inlet, the `high` end of its range, the servers that are
-    `over`, and whether it was `steady`.
-
-    Attributes:
-        warmest_supply: The `supplies` and `flows` by cooler, with all supplies changed alike. None
-            if no supply is cold enough.
-        least_flow: The same, with all flows changed by one factor. None if no flow is enough.
-        losses: By cooler, the room without it, and the highest `duty` of the others in watts. They
-            blow as before. None if no other runs.
-    """
-
-    warmest_supply: CoolerSetting | None
-    least_flow: CoolerSetting | None
-    losses: dict[str, Loss | None]
 
 
 @dataclass(frozen=True)
@@ -286,6 +248,7 @@ def airflow_blocks(result: Airflow) -> list[Block]:
     ]
     points = [one.name for one in result._room.sensors if one.kind == "air"]
     sensors = [[name, f"{result.sensors[name]:.1f}"] for name in points]
+    flows = {name: one.flow for name, one in result.coolers.items()}
     over = f"servers over {result.limit:g}"
     speed = f", at {result.speed:.3g} times real time" if result.speed else ""
     state = "" if result.steady else ", while the room is still settling"
@@ -298,33 +261,5 @@ def airflow_blocks(result: Airflow) -> list[Block]:
         f"The servers make {result.load / 1e3:.1f} kW, and the coolers take out "
         f"{result.removed / 1e3:.1f} kW.",
         *[_TYPICAL] * any(one.is_unknown for one in result._room.leaks),
-        *(_headroom_blocks(result.headroom, result.limit) if result.headroom else ()),
+        *(headroom_blocks(result.headroom, flows, result.limit) if result.headroom else ()),
     ]
-
-
-def _headroom_blocks(headroom: Headroom, limit: float) -> Iterator[Block]:
-    yield f"To keep the whole range of every inlet under {limit:g} °C:"
-    columns = {}
-    if warmest := headroom.warmest_supply:
-        columns["warmest supply, °C"] = {k: f"{v:.1f}" for k, v in warmest.supplies.items()}
-    if least := headroom.least_flow:
-        columns["or least flow, m³/s"] = {k: f"{v:.3g}" for k, v in least.flows.items()}
-    if columns:
-        names = next(iter(columns.values()))
-        rows = [[name, *(one[name] for one in columns.values())] for name in names]
-        yield Table(["cooler", *columns], rows)
-    if not warmest:
-        yield "At the present flows, no supply is cold enough."
-    if not least:
-        yield "At the present supplies, no flow that the coolers can blow is enough."
-    rows = [
-        [name, *(_loss_cells(one) if one else ["no cooling is left", "", "", ""])]
-        for name, one in headroom.losses.items()
-    ]
-    headings = ["hottest inlet, °C", "up to", f"servers over {limit:g}", "highest duty, kW"]
-    yield Table(["without cooler", *headings], rows)
-
-
-def _loss_cells(loss: Loss) -> list[str]:
-    hottest = f"{loss.hottest:.1f}{'' if loss.steady else ' and rising'}"
-    return [hottest, f"{loss.high:.1f}", str(loss.over), f"{loss.duty / 1e3:.1f}"]

@@ -72,6 +72,7 @@ class _RoomTable(Table, frozen=True):
     limit: Annotated[float, Meta(ge=0, le=100)] = 27.0
     margin: Annotated[float, Meta(ge=0, le=100)] = 2.0
     calibrated: bool = False
+    flow_factor: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
     sensor: tuple[_SensorTable, ...] = ()
     server: ServerModel = ServerModel()
     rack: tuple[dict[str, Any], ...] = ()
@@ -158,6 +159,7 @@ def parse_room(content: bytes, file: str) -> Room:
         sensors=(),
         margin=top.margin,
         calibrated=top.calibrated,
+        flow_factor=top.flow_factor,
     )
     _refuse_overlaps(room)
     sensors = (*_rack_sensors(room, racks), *_other_sensors(room, top.sensor, at / "sensor"))

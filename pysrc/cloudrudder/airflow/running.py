@@ -15,7 +15,7 @@ from cloudrudder.airflow.checkpoint import (
     restore_checkpoint,
     write_checkpoint,
 )
-from cloudrudder.airflow.headroom import find_headroom
+from cloudrudder.airflow.headroom_search import find_headroom
 from cloudrudder.airflow.mesh import cut, with_cell
 from cloudrudder.airflow.record import BLOCK, MOST_SECONDS, Record, cuts_of
 from cloudrudder.airflow.results import Airflow, is_steady, summarised
