@@ -62,6 +62,7 @@ nav:
           - Learning through the model: learning.md
           - From a fitted model to SciML: sciml.md
           - Server rooms: rooms.md
+          - Calibrating a room: calibration.md
       - Studies: studies.md
   - Reference:
       - Commands: commands.md

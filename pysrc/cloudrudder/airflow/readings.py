@@ -15,7 +15,7 @@ from cloudrudder.arrays import Floats, Ints, Mask
 from cloudrudder.errors import InputError, listing, unknown_name
 from cloudrudder.traces.builder import BadRecord
 from cloudrudder.traces.input.files import InputFile
-from cloudrudder.traces.input.numbers import NUMBER, read_numbers
+from cloudrudder.traces.input.numbers import NUMBER, THOUSANDS_SPACE, read_numbers
 from cloudrudder.traces.input.streams import read_text
 from cloudrudder.traces.times import SECOND, instant, is_day_first, with_seconds
 
@@ -25,7 +25,7 @@ _KELVIN: _Units = {"c": (1, 0), "f": (5 / 9, -160 / 9), "k": (1, -273.15)}
 _WATTS: _Units = {"w": (1, 0), "kw": (1e3, 0)}
 _FLOWS: _Units = {"m3s": (1, 0), "m3h": (1 / 3600, 0), "ls": (1e-3, 0), "cfm": (4.719474e-4, 0)}
 _TIMES = ("time", "timestamp", "datetime", "date", "seconds")
-_GAPS = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "none", "null", "undefined"))
+_GAP = re.compile(r"|-+|n/?a|nan|none|null|undefined|[-+]?inf|#[a-z/0]+[!?]?", re.IGNORECASE)
 _INPUT = re.compile(r"rack.+\.load(_\w*)?|cooler.+\.(supply|flow)(_\w*)?")
 _RACK_FLOW = re.compile(r"rack.+\.flow_\w+")
 _SERIAL_DAYS = (36_526, 54_789)
@@ -135,7 +135,7 @@ def _quantities(room: Room) -> list[_Quantity]:
 
 
 def _read_table(file: InputFile) -> _Table:
-    lines = io.StringIO(read_text(file), newline=None).readlines()
+    lines = io.StringIO(THOUSANDS_SPACE.sub("", read_text(file)), newline=None).readlines()
     for header, line in enumerate(lines[:50], 1):
         delimiter = max(",;\t|", key=line.count)
         reader = csv.reader(lines[header - 1 :], delimiter=delimiter, skipinitialspace=True)
@@ -211,7 +211,7 @@ def _matched(
 def _numbers(table: _Table, columns: list[int]) -> Floats:
     """By column and row. They are read together, since one may show the others' decimal mark."""
     texts = [text for column in columns for text in table.cells[column]]
-    places = [i for i, text in enumerate(texts) if text.casefold() not in _GAPS]
+    places = [i for i, text in enumerate(texts) if not _GAP.fullmatch(text)]
 
     def error(number: int, problem: str) -> InputError:
         column, row = divmod(places[number], len(table.lines))

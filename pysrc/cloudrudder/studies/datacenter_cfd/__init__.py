@@ -92,13 +92,18 @@ def _steady_claims(weather: str, compared: Comparison | None) -> Iterator[Claim]
     if not compared:
         yield from (thrifty(), better())
         return
+    # Coolers that are off would save the most energy.
+    rewards, of_rules = compared.metric("reward_per_step")
+    cools = min(rewards) > of_rules["b22"]
     for claim, key, form, sign in (
         (thrifty, "energy", ".1f", -1),
         (better, "reward_per_step", ".4f", 1),
     ):
         ours, theirs = compared.metric(key)
         rivals = ", ".join(f"{name} {value:{form}}" for name, value in theirs.items())
-        holds = all(sign * median(ours) > sign * value for value in theirs.values())
+        holds = cools and all(
+            sign * one > sign * value for one in ours for value in theirs.values()
+        )
         yield claim(f"{spread(ours, form)}{' kWh' if key == 'energy' else ''}; {rivals}", holds)
 
 
@@ -108,9 +113,10 @@ def _filter_claim(
     own = Comparison.of(
         ENV, [], [filters], set=given, episodes=settings.episodes, seed=settings.seed
     )
-    (ours,), racks = own.metric("reward_per_step")[0], median(compared.metric("reward_per_step")[0])
-    name = "The convolutional network earns less than the one that sees racks"
-    return Claim(name, "it learned erratically", f"{ours:.4f} against {racks:.4f}", ours < racks)
+    (ours,), (racks, rules) = own.metric("reward_per_step")[0], compared.metric("reward_per_step")
+    name = "The convolutional network beats `b22`, but not the one that sees racks"
+    measured = f"{ours:.4f} against {median(racks):.4f}"
+    return Claim(name, "it learned erratically", measured, rules["b22"] < ours < median(racks))
 
 
 def _learning_claim(rewards: dict[str, float], settings: Settings) -> Claim:

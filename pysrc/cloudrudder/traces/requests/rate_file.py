@@ -15,13 +15,12 @@ from cloudrudder.arrays import Floats
 from cloudrudder.errors import InputError, listing
 from cloudrudder.traces.builder import BadRecord
 from cloudrudder.traces.input.files import InputFile
-from cloudrudder.traces.input.numbers import NUMBER, read_numbers
+from cloudrudder.traces.input.numbers import NUMBER, THOUSANDS_SPACE, read_numbers
 from cloudrudder.traces.input.streams import read_text
 from cloudrudder.traces.times import SECOND, instant, is_day_first, with_seconds
 
 _BLANK = frozenset(("", "null", "undefined"))
 _QUOTED = re.compile(r'"[^"]*"')
-_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\xa0\u2009\u202f](?=\d{3}\b)")
 _DATE_AND_RATE = re.compile(r"(\d+[-/.]\w+[-/.]\d\S*(?: +\d+:\S+)?(?: [-+A-Za-z]\S*)?) *(.*)")
 _AMOUNT = re.compile(
     rf"({NUMBER.pattern})\s*([kKM]|Mil|)\s*((?:req|ops|c|)/(?:s|m|min|h)|(?:req|[rqoc])p[sm]|)"
@@ -151,7 +150,7 @@ def _delimiter(line: str) -> str:
 @lru_cache(maxsize=1024)
 def _cells(line: str) -> tuple[str, ...]:
     """Those that hold something."""
-    line = line.strip() if line.isascii() else _THOUSANDS_SPACE.sub("", line.strip())
+    line = line.strip() if line.isascii() else THOUSANDS_SPACE.sub("", line.strip())
     delimiter = _delimiter(line)
     if line.startswith(("#", "sep=")):
         return ()
