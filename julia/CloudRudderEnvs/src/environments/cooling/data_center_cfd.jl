@@ -104,10 +104,19 @@ function start(env::DataCenterCFD, random::Stream)
         end
         placements.arrived = placements.dropped = 0
         hall.coolers.flow .= 0.8env.max_flows
-        hall.air isa FittedAir ? settle!(hall) : settle_servers!(hall)
+        warm_up!(hall, env)
     end
     outdoors = Outdoors(env.weather, random)
     return CfdState(hall, placements, outdoors, copy(hall.coolers.flow), 0, -Inf, 0.0, zeros(6))
+end
+
+warm_up!(hall::Hall{FittedAir}, ::DataCenterCFD) = settle!(hall)
+
+"Servers that start on pure supply air would stay too cool for as long as their metal takes to warm."
+function warm_up!(hall::Hall{<:SolvedAir}, (; mixing)::DataCenterCFD)
+    (; model, servers, coolers) = hall
+    isnothing(mixing) && return settle_servers!(hall)
+    return settle!(Hall(model, servers, coolers, FittedAir(mixing, coolers)))
 end
 
 function step!(state::CfdState, env::DataCenterCFD, action, random::Stream)
