@@ -13,6 +13,7 @@ def tuned(env, *names):
 SCALERS = ["oracle", *tuned("Autoscaling", "feed-forward", "constant")]
 PACKERS = ["sjf", "patient-sjf", *tuned("ResourcePacking", "patient-packer")]
 SPARK = ["weighted-fair", *tuned("SparkScheduling", "marginal-gain")]
+COOLERS = ["tuned", *tuned("DataCenter", "matched")]
 CASES = [
     ("Autoscaling", {"horizon": 2000}, SCALERS, 16),
     ("Autoscaling", {"horizon": 2000, "boot": 10}, SCALERS, 16),
@@ -26,7 +27,11 @@ CASES = [
         tuned("LoadBalancing", "scaled-queue"),
         8,
     ),
+    ("DataCenter", {}, COOLERS, 1),
+    ("DataCenter", {"outdoors": 22}, COOLERS, 1),
+    ("DataCenter", {"job_duration": 500}, COOLERS, 1),
     ("DataCenterCFD", {"horizon": 10_000}, ["scheduled"], 8),
+    ("DataCenterCFD", {"horizon": 10_000, "leaks": True}, ["scheduled"], 8),
     ("ResourcePacking", {}, PACKERS, 400),
     ("ResourcePacking", {"arrival_steps": 1000}, PACKERS, 30),
     ("ResourcePacking", {"objective": "completion"}, ["tetris", *PACKERS], 200),
@@ -50,11 +55,3 @@ def test_it_is_within_a_twentieth_of_the_best_rule(env, given, rules, episodes):
     result = cr.evaluate(env, ["pretrained", *rules], set=given, episodes=episodes)
     ours, *theirs = (one.returns.mean for one in result.policies)
     assert ours > max(theirs) - 0.05 * abs(max(theirs))
-
-
-@pytest.mark.parametrize("given", [{}, {"outdoors": 22}, {"job_duration": 500}], ids=str)
-def test_the_data_centers_keeps_the_limit_and_nearly_the_best_rules_pue(given):
-    """Its return misses the twentieth, as docs/benchmark.md says."""
-    ours, rule = cr.evaluate("DataCenter", ["pretrained", "tuned"], set=given, episodes=1).policies
-    assert ours.metrics["time_over"] == ours.metrics["dropped"] == 0
-    assert ours.metrics["pue"] == pytest.approx(rule.metrics["pue"], abs=0.005)

@@ -1,6 +1,6 @@
 """How the shipped policies are trained. Their parameters were chosen on seeds from 10 on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cloudrudder.agents.benchmark.tuned import tuned_rule
@@ -59,7 +59,9 @@ BENCHMARK = {
     "DataCenterCFD": Recipe(
         1e6,
         {"shared": False, "hidden": (32,), "spread": 0.001, "population": 12, "relative": 0.5},
-        {"horizon": 600, "fault_at": between(0, 300)},
+        # Both ranges are beyond the scenario's.
+        {"horizon": 600, "fault_at": between(0, 100)}
+        | {"outdoors": between(12, 29), "fault_flow": between(0.45, 1)},
         imitates="compensating",
     ),
     "ResourcePacking": Recipe(30e6, {"hidden": (3,), "spread": 1, "episodes": 10, "relative": 0.7}),
@@ -125,6 +127,14 @@ OWN = {
     "ResourcePacking": {
         "slowdown": Recipe(40e6, _PACKING, _ANY_LOAD),
         "completion": Recipe(25e6, _PACKING, _ANY_LOAD | {"objective": "completion"}),
+    },
+    "DataCenterCFD": {
+        "sealed": replace(
+            BENCHMARK["DataCenterCFD"],
+            changes={"horizon": 600, "fault_at": between(0, 300), "leaks": False},
+            imitates=None,
+            param=BENCHMARK["DataCenterCFD"].param | {"imitate": "compensating"},
+        )
     },
     "LoadBalancing": {"weights": Recipe(150e3, {}, _BY_WEIGHTS, "mixed-ppo")},
     "SparkScheduling": {
