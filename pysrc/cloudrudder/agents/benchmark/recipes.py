@@ -1,6 +1,6 @@
 """How the shipped policies are trained. Their parameters were chosen on seeds from 10 on."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from cloudrudder.agents.benchmark.tuned import tuned_rule
@@ -32,6 +32,7 @@ class Recipe:
 _LINEAR: dict[str, Any] = {"hidden": (), "spread": 1, "population": 16}
 _PPO: dict[str, Any] = {"copies": 256, "learning_rate": 0.003, "batch_size": 1024, "epochs": 2}
 _COOLING: dict[str, Any] = {"episodes": 24, "population": 12, "relative": 1}
+_ROOM = {"shared": False, "hidden": (32,), "spread": 0.001, "population": 12, "relative": 0.5}
 _CORNERS = {
     "outdoors": one_of(12, 16, 18, 19, 20, 21, 22, 24, 25.5, 26.5, 27, 30, 36, 44),
     "job_duration": one_of(300, 400, 550),
@@ -57,10 +58,11 @@ BENCHMARK = {
         _CORNERS,
     ),
     "DataCenterCFD": Recipe(
-        1e6,
-        {"shared": False, "hidden": (32,), "spread": 0.001, "population": 12, "relative": 0.5},
-        # Both ranges are beyond the scenario's.
-        {"horizon": 600, "fault_at": between(0, 100)}
+        3e6,
+        _ROOM,
+        # Shorter episodes would end before the servers' metal has warmed. Both ranges are beyond
+        # the scenario's.
+        {"horizon": 2400, "fault_at": between(0, 100)}
         | {"outdoors": between(12, 29), "fault_flow": between(0.45, 1)},
         imitates="compensating",
     ),
@@ -129,11 +131,10 @@ OWN = {
         "completion": Recipe(25e6, _PACKING, _ANY_LOAD | {"objective": "completion"}),
     },
     "DataCenterCFD": {
-        "sealed": replace(
-            BENCHMARK["DataCenterCFD"],
-            changes={"horizon": 600, "fault_at": between(0, 300), "leaks": False},
-            imitates=None,
-            param=BENCHMARK["DataCenterCFD"].param | {"imitate": "compensating"},
+        "sealed": Recipe(
+            1e6,
+            _ROOM | {"imitate": "compensating"},
+            {"horizon": 600, "fault_at": between(0, 300), "leaks": False},
         )
     },
     "LoadBalancing": {"weights": Recipe(150e3, {}, _BY_WEIGHTS, "mixed-ppo")},
