@@ -81,6 +81,12 @@ end
         end
     end
 
+    @testset "a slow first step does not put the threads off" begin
+        pace = note!(Pace(), 1.0e9)
+        foreach(_ -> note!(pace, pace.is_shared ? 6.0e6 : 1.0e7), 1:10)
+        @test pace.is_shared
+    end
+
     @testset "openings add exactly their air and their heat" for seed in 1:3
         solid = scattered(seed, 9, 6, 5)
         ends = [(1, PLUS_X, false), (9, MINUS_X, true)]

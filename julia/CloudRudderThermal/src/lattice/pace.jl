@@ -10,12 +10,16 @@ const FADING = 0.995
 "Threads must gain this much, since they also slow what runs between the steps."
 const WORTHWHILE = 1.05
 
-"`alone` and `shared` are nanoseconds for a pair of steps, or 0 until they are known."
+"The first spells take turns, and only the best of each way counts, since they also compile."
+const OPENING = 6
+
+"`alone` and `shared` are nanoseconds for a pair of steps."
 Base.@kwdef mutable struct Pace
     is_shared::Bool = true
-    alone::Float64 = 0
-    shared::Float64 = 0
-    spent::Float64 = 0 # in this spell
+    alone::Float64 = Inf
+    shared::Float64 = Inf
+    spells::Int = 0
+    spent::Float64 = 0 # in this one
     pairs::Int = 0
 end
 
@@ -24,17 +28,19 @@ function note!(pace::Pace, nanoseconds::Real)
     pace.spent += nanoseconds
     pace.pairs += 1
     pace.spent < SPELL && return pace
-    latest = pace.spent / pace.pairs
+    latest, is_opening = pace.spent / pace.pairs, pace.spells < OPENING
+    update(known) = is_opening ? min(known, latest) : revised(known, latest)
     if pace.is_shared
-        pace.shared, pace.alone = revised(pace.shared, latest), FADING * pace.alone
+        pace.shared, pace.alone = update(pace.shared), FADING * pace.alone
     else
-        pace.alone, pace.shared = revised(pace.alone, latest), FADING * pace.shared
+        pace.alone, pace.shared = update(pace.alone), FADING * pace.shared
     end
-    pace.is_shared, pace.spent, pace.pairs = WORTHWHILE * pace.shared < pace.alone, 0, 0
+    pace.spells, pace.spent, pace.pairs = pace.spells + 1, 0, 0
+    pace.is_shared = pace.spells < OPENING ? !pace.is_shared : WORTHWHILE * pace.shared < pace.alone
     return pace
 end
 
 "One slow spell may be chance, but a fast one is not."
 function revised(known::Float64, latest::Float64)
-    return iszero(known) || latest < known / 2 ? latest : known + (min(latest, 2known) - known) / 4
+    return latest < known / 2 ? latest : known + (min(latest, 2known) - known) / 4
 end

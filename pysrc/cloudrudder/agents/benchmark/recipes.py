@@ -59,11 +59,11 @@ BENCHMARK = {
     ),
     "DataCenterCFD": Recipe(
         3e6,
-        _ROOM,
+        _ROOM | {"hidden": (32, 32)},
         # Shorter episodes would end before the servers' metal has warmed. Both ranges are beyond
         # the scenario's.
-        {"horizon": 2400, "fault_at": between(0, 100)}
-        | {"outdoors": between(12, 29), "fault_flow": between(0.45, 1)},
+        {"horizon": 2400, "fault_at": 0}
+        | {"outdoors": between(14, 29), "fault_flow": between(0.45, 1)},
         imitates="compensating",
     ),
     "ResourcePacking": Recipe(30e6, {"hidden": (3,), "spread": 1, "episodes": 10, "relative": 0.7}),
