@@ -128,9 +128,8 @@ def _parts(room: Room, readings: Readings, held_out: float) -> tuple[Readings, R
     first = round((1 - held_out) * len(readings.seconds))
     parts = readings.part(slice(first)), readings.part(slice(first, None))
     for name, part in zip(("earlier", "later"), parts, strict=True):
-        if (
-            rows := np.isfinite(part.sensors[:, inlet_sensors(room)]).any(axis=1).sum()
-        ) < _FEWEST_ROWS:
+        rows = np.isfinite(part.sensors[:, inlet_sensors(room)]).any(axis=1).sum()
+        if rows < _FEWEST_ROWS:
             raise InputError(
                 f"{readings.file}: {rows} of its {name} rows have a reading of a rack's inlet, and "
                 f"a calibration needs {_FEWEST_ROWS}. Give more, or list those sensors under "
