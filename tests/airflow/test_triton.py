@@ -75,7 +75,7 @@ for kernel, types, constants in [
     (kernels.update_cells, "*fp32 *i32 *i32 i32 i64 i32 i32 fp32 fp32 fp32 fp32", (1, 128)),
     (kernels.take_moments, "*fp32 *i32 *fp32 *fp32 i32", (5, 128)),
     (kernels.pass_through_devices, "*fp32 i32 *i64 *i64" + " *fp64" * 5 + " i32 fp32", (128, 1)),
-    (kernels.apply_links, "*fp32 *i64 *fp64 *i64 *i64 *fp64 *fp64 i32", (4, 128)),
+    (kernels.apply_links, "*fp32 *i64 *fp64 *i64 *i64 *fp64 *fp64 *i32 i32 i32", (4, 128)),
 ]:
     kinds = types.split() + ["constexpr"] * len(constants)
     signature = dict(zip(kernel.arg_names, kinds, strict=True))

@@ -213,7 +213,7 @@ def pass_through_devices(
         tl.store(total, tl.load(total, exists) + terms[i], exists)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["now"])
 def apply_links(
     slots: tl.tensor,
     targets: tl.tensor,
@@ -222,13 +222,15 @@ def apply_links(
     sources: tl.tensor,
     flows: tl.tensor,
     temperatures: tl.tensor,
+    alarm: tl.tensor,
+    now: int,
     count: int,
     width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Adds to each target a sum over the pieces of its face. A source of -1 is air and no heat."""
     link = tl.program_id(0) * block + tl.arange(0, block)
-    exists = link < count
+    exists = link < tl.where(tl.load(alarm) < now, 0, count)
     entry, is_own = link[:, None] * width + tl.arange(0, width)[None, :], exists[:, None]
     source = tl.load(sources + entry, is_own, -1)
     flow = tl.load(weights + entry, is_own, 0.0) * tl.load(

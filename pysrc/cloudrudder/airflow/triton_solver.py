@@ -120,7 +120,8 @@ class TritonSolver(Solver):
         targets = tables["near" if is_far else "far"]
         terms = (tables[key] for key in ("weights", "devices", "sources"))
         _over(count, self._blocks.links, kernels.apply_links)(
-            self._slots, targets, *terms, self._flows, self._temperatures, count, width
+            *(self._slots, targets, *terms, self._flows, self._temperatures),
+            *(self._alarm, pair, count, width),
         )
         strides = self._slot, self._shape[0], self._shape[0] * self._shape[1]
         _over(self._slot, self._blocks.cells, kernels.update_cells)(

@@ -17,7 +17,7 @@ FINGERPRINTS = {
     ("Autoscaling", 1): "1e8c8c30",
     ("LoadBalancing", 1): "0556a646",
     ("DataCenter", 1): "d494717b",
-    ("DataCenterCFD", 1): "c40f29e3",
+    ("DataCenterCFD", 1): "1cc28f59",
     ("ResourcePacking", 1): "a58db8ea",
     ("DagPacking", 1): "3be81867",
     ("SparkScheduling", 1): "eb7988c9",
