@@ -160,7 +160,7 @@ def comparison_blocks(result: Comparison) -> list[Block]:
         result.sensors.items(),
         key=lambda item: (bool(item[1].high), abs(item[1].predicted - item[1].measured)),
     )
-    reasons = [f"{count:,} {what}" for what, count in result.left_out.items()]
+    reasons = [f"{what} ({count:,})" for what, count in result.left_out.items()]
     return [
         f"{result.rows:,} rows of {len(result.sensors)} sensors, in {result.states} steady "
         f"state{'s' * (result.states > 1)}:",

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _SETTLED = 0.02
 _TYPICAL = (
-    "Racks that state no leaks have typical ones, and wide ranges. A calibration narrows those."
+    "Racks that state no leaks have typical ones, and wide ranges. Sensors on them narrow those."
 )
 
 
