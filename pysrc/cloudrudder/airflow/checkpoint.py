@@ -23,7 +23,7 @@ def _fingerprint(room: Room, mesh: Mesh) -> str:
         (one.face, one.box.spans) for own in room.devices for one in own.intakes + own.outlets
     ]
     running = room.loads.tolist(), [(one.temperature, one.flow) for one in room.coolers]
-    leaks = [] if room == room.sealed() else [(one.leak, one.gap) for one in room.leaks]
+    leaks = [] if room.is_sealed else [(one.leak, one.gap) for one in room.leaks]
     return hashlib.sha256(repr((facts, boxes, openings, running, *leaks)).encode()).hexdigest()
 
 

@@ -164,6 +164,10 @@ class Room:
     flow_factor: float
     """What the coolers blow, for each m³/s in their readings."""
 
+    @property
+    def is_sealed(self) -> bool:
+        return all(one.is_sealed for one in self.leaks)
+
     def sealed(self) -> "Room":
         return replace(self, leaks=(SEALED,) * len(self.leaks))
 

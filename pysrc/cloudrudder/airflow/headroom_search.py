@@ -1,7 +1,6 @@
 """The runs that find a room's headroom."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,38 +16,31 @@ _FLOW_STEP, _FLOW_WITHIN, _LEAST_FLOW = 0.25, 0.04, 0.1
 """The steps are of the flows' logarithm."""
 
 
-@dataclass(frozen=True)
-class _Trials:
-    room: Room
-    states: SteadyStates
-    report: Report
-
-    def solve(self, supplies: Floats, flows: Floats, words: str) -> Airflow:
-        self.report(None, words)
-        return self.states.solve(self.room.running(self.room.loads, supplies, flows))
-
-
 def find_headroom(room: Room, states: SteadyStates, report: Report) -> Headroom:
     supplies, flows, most = np.array(
         [(one.temperature, one.flow, one.max_flow) for one in room.coolers]
     ).T
-    trials, running = _Trials(room, states, report), np.flatnonzero(flows).tolist()
-    today = trials.solve(supplies, flows, "as it runs")
+    running = np.flatnonzero(flows).tolist()
+
+    def solve(supplied: Floats, blown: Floats, words: str) -> Airflow:
+        report(None, words)
+        return states.solve(room.running(room.loads, supplied, blown))
 
     def warmer(kelvin: float) -> Airflow:
-        return trials.solve(supplies + kelvin, flows, f"supplies {kelvin:+.1f} K")
+        return solve(supplies + kelvin, flows, f"supplies {kelvin:+.1f} K")
 
     def slower(steps: float) -> Airflow:
         blown = np.minimum(flows * np.exp(-steps), most)
-        return trials.solve(supplies, blown, f"{blown.sum():.3g} m³/s")
+        return solve(supplies, blown, f"{blown.sum():.3g} m³/s")
 
     def without(number: int) -> Loss | None:
         if len(running) == 1:
             return None
         left = flows * (np.arange(len(flows)) != number)
-        found = trials.solve(supplies, left, f"without {room.coolers[number]}")
+        found = solve(supplies, left, f"without {room.coolers[number]}")
         return Loss(**vars(_outcome(found)), duty=max(one.heat for one in found.coolers.values()))
 
+    today = solve(supplies, flows, "as it runs")
     shifts = SUPPLIES[0] - supplies.min(), SUPPLIES[1] - supplies.max()
     cuts = np.log(flows[running] / most[running]).min(initial=0), -np.log(_LEAST_FLOW)
     return Headroom(

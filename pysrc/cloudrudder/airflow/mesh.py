@@ -56,7 +56,8 @@ def with_cell(room: Room, cell: float | None) -> Room:
 
 def cut(room: Room, cell: float | None = None, *, at_full_flow: bool = False) -> Mesh:
     """Refuses a room that cannot be run: with its coolers as they are set, or `at_full_flow`."""
-    side = room.cell if cell is None else parse_number(cell, option("cell"))
+    scaled = with_cell(room, cell)
+    side, step = scaled.cell, scaled.time_step or USUAL_STEP * scaled.cell
     shape = [round(min(length / side, 1e9)) for length in room.size]
     if min(shape) < 4:
         raise InputError(
@@ -81,7 +82,6 @@ def cut(room: Room, cell: float | None = None, *, at_full_flow: bool = False) ->
             if part
         ]
     devices, cells, normals, shares = map(np.concatenate, zip(*parts, strict=True))
-    step = room.time_step * side / room.cell if room.time_step else USUAL_STEP * side
     pairs = max(round(1 / (2 * step)), 1)
     solid = _with_pockets_filled(room, solid, devices, cells)
     mesh = Mesh(

@@ -32,11 +32,15 @@ def warn(warnings: Iterable[str]) -> None:
         complain("warning", printable(warning))
 
 
+def public_fields(table: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in table.items() if not key.startswith("_")}
+
+
 def print_json(result: object) -> None:
     """Infinite numbers become null, and a result's private fields are left out."""
     table = vars(result) if is_dataclass(result) else result
     if isinstance(table, dict):
-        result = {key: value for key, value in table.items() if not key.startswith("_")}
+        result = public_fields(table)
     print(msgspec.json.format(msgspec.json.encode(result)).decode())
 
 

@@ -8,7 +8,7 @@ from cloudrudder import airflow, documents
 from cloudrudder.airflow.calibration import calibration_blocks
 from cloudrudder.airflow.comparison import STATES, comparison_blocks, read_both
 from cloudrudder.airflow.room_writer import ROOM_FILE
-from cloudrudder.cli.output import print_json, say, say_written, warn
+from cloudrudder.cli.output import print_json, public_fields, say, say_written, warn
 from cloudrudder.cli.tables import print_blocks
 from cloudrudder.errors import InputError
 from cloudrudder.spreadsheets import to_csv
@@ -52,7 +52,9 @@ def compare(
             files.append(str(calibrated))
     if as_json:
         parts = {
-            k: _public(v) for k, v in vars(result).items() if isinstance(v, airflow.Comparison)
+            k: public_fields(vars(v))
+            for k, v in vars(result).items()
+            if isinstance(v, airflow.Comparison)
         }
         return print_json(vars(result) | parts | {"files": files})
     say_written(files)
@@ -60,10 +62,6 @@ def compare(
         say("It has the loads, supplies and flows of the busiest readings. For its headroom:")
         say(f"cloudrudder room {shlex.quote(str(calibrated))}")
     return None
-
-
-def _public(result: airflow.Comparison) -> dict[str, Any]:
-    return {key: value for key, value in vars(result).items() if not key.startswith("_")}
 
 
 def _write(folder: Path, result: airflow.Comparison) -> list[str]:

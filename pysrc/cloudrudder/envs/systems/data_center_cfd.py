@@ -214,7 +214,7 @@ class Settings(SharedSettings):
         return 8 if self.air == "fitted" else 1
 
     def variant(self) -> str:
-        return "sealed" if all(one.is_sealed for one in self.contents[0].leaks) else "leaky"
+        return "sealed" if self.contents[0].is_sealed else "leaky"
 
     def turning_points(self) -> list[int]:
         return [] if self.fault_at is None else [self.fault_at]

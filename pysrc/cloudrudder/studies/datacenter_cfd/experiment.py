@@ -121,8 +121,9 @@ def _one_seed(settings: Settings, seed: int) -> Outcome:
     starts = stretch_starts(settings) if seed == settings.seed else []
     stretches = [range(start + 1 - LEAD_IN, start + 1 + settings.stretch) for start in starts]
     learner: Any = run.learner
-    spare = copy.deepcopy(learner)
-    in_solver = learn_in_solver(spare, task, seed, settings.solver_steps) if starts else {}
+    in_solver = {}
+    if starts:
+        in_solver = learn_in_solver(copy.deepcopy(learner), task, seed, settings.solver_steps)
     return Outcome(
         policy, *run_through_fault(learner, faulty, seed, fault_at, stretches), in_solver
     )
